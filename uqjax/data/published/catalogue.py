@@ -75,7 +75,7 @@ def _open_originals(name: str, root: Path) -> Stored:
         return cifar_c.open_local(name, path) if path else cifar_c.open_remote(name, fetch)
     if name == "svhn":
         return _open_svhn(folders, fetch)
-    return _open_idx(name, folders, fetch)
+    return _open_idx(name, folders, root, fetch)
 
 
 def _open_svhn(folders: list[Path], fetch: Callable[[str], Path]) -> Stored:
@@ -87,15 +87,15 @@ def _open_svhn(folders: list[Path], fetch: Callable[[str], Path]) -> Stored:
     return Stored("svhn", splits, class_names.DIGITS)
 
 
-def _open_idx(name: str, folders: list[Path], fetch: Callable[[str], Path]) -> Stored:
-    def find(filename: str) -> Path:
+def _open_idx(name: str, folders: list[Path], root: Path, fetch: Callable[[str], Path]) -> Stored:
+    def read(*filenames: str) -> Part:
         for folder in folders:
-            if (path := idx.locate(folder, filename)) and idx.identify(folder) in (name, None):
-                return path
-        return fetch(filename)
-
-    def read(images: str, labels: str) -> Part:
-        return idx.read(find(images), find(labels))
+            paths = [idx.locate(folder, filename) for filename in filenames]
+            # Half a pair could be another set's, unless its folder is named after this one.
+            found = all(paths) if folder == root else any(paths)
+            if found and idx.identify(folder) in (name, None):
+                return idx.read(*(p or fetch(f) for p, f in zip(paths, filenames, strict=True)))
+        return idx.read(*map(fetch, filenames))
 
     splits = {s: in_one_piece(functools.partial(read, *files)) for s, files in idx.FILES.items()}
     return Stored(name, splits, class_names.BY_SET[name])

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 from uqjax.data.published import cifar, cifar_c, class_names, idx, prepared, svhn, tfds
+from uqjax.data.published.damage import reading
 from uqjax.data.stored import Stored, in_one_piece
 from uqjax.errors import InputError
 
@@ -22,7 +23,10 @@ _PICKLED = (
 def open_published(path: Path) -> Stored | None:
     """A prepared TFDS folder, a folder of original files or one such file; otherwise None."""
     path = path.expanduser().absolute()
-    return _open_folder(path) if path.is_dir() else _open_file(path) if path.is_file() else None
+    with reading(path):
+        if path.is_dir():
+            return _open_folder(path)
+        return _open_file(path) if path.is_file() else None
 
 
 def _open_folder(folder: Path) -> Stored | None:
