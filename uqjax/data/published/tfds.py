@@ -1,6 +1,7 @@
 """Opens one prepared TFDS version folder. No other module imports tensorflow_datasets."""
 
 import functools
+import importlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ def in_catalogue(name: str) -> bool:
     # tfds.list_builders() would contact Google Cloud Storage.
     from tensorflow_datasets.core import registered
 
+    # Builders register when their group is imported, which TFDS puts off.
+    for group in ("image", "image_classification", "object_detection", "vision_language"):
+        importlib.import_module(f"tensorflow_datasets.{group}")
     return name in registered.list_imported_builders()
 
 
@@ -40,7 +44,7 @@ def open_version(name: str, folder: Path) -> Stored:
         raise InputError(
             f"{folder} is stored as {file_format}. Prepare it as tfrecord or array_record."
         )
-    features = dict(_leaves(info.features))
+    features = dict(sorted(_leaves(info.features)))  # Protobuf orders them at random.
     image, label = _image_and_label(folder, features, info.supervised_keys)
     splits = {
         split: functools.partial(_read, file_format, lengths, image, label)
