@@ -4,6 +4,8 @@ from pathlib import Path
 import jax
 import pytest
 
+from uqjax.data.published import catalogue, download
+
 # Tests run tiny programs, so their time goes to compiling.
 jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_default_matmul_precision", "highest")
@@ -13,6 +15,16 @@ jax.config.update("jax_default_matmul_precision", "highest")
 def _compilation_cache(tmp_path_factory):
     jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("xla")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    """No test sees the user's data or cache, or knows a real address to download from."""
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+    monkeypatch.setenv("UQJAX_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(catalogue, "SYSTEM_FOLDERS", {})
+    monkeypatch.setattr(download, "remote_files", lambda name: pytest.fail(f"downloaded {name}"))
 
 
 @pytest.fixture(scope="session")

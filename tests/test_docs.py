@@ -5,7 +5,6 @@ import pytest
 
 import uqjax
 from tests.tiny import ROOT
-from uqjax.data.dataset import load_dataset
 
 
 def examples(page):
@@ -21,19 +20,26 @@ def test_examples_run(page, capsys, tmp_path, monkeypatch):
     assert "nan" not in printed
 
 
-def test_the_cifar_recipe_reads_the_binary_format(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (folder := tmp_path / "cifar-10-batches-bin").mkdir()
-    (folder / "batches.meta.txt").write_text("airplane\nautomobile\n\n")
-    for name in ("data_batch_1.bin", "test_batch.bin"):
-        (folder / name).write_bytes(bytes([1] + [10] * 1024 + [20] * 1024 + [30] * 1024))
-    exec(examples("docs/data.md")[0], {})
-    data = load_dataset("cifar10.npz")
-    assert data.classes[data.test.targets[0]] == "automobile"
-    np.testing.assert_array_equal(data.train.inputs, np.tile([10, 20, 30], (1, 32, 32, 1)))
-
-
 def test_every_public_name_is_in_the_manual():
     manual = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
-    for module in (uqjax, uqjax.calibration, uqjax.methods, uqjax.metrics, uqjax.plots):
+    for module in (
+        uqjax,
+        uqjax.calibration,
+        uqjax.layers,
+        uqjax.methods,
+        uqjax.metrics,
+        uqjax.plots,
+    ):
         assert [n for n in module.__all__ if not re.search(rf"[`.]{n}[`(.]", manual)] == []
+
+
+def test_your_own_modules():
+    names = {}
+    exec("\n".join(examples("docs/own-models.md")), names)
+    for kind in ("linen", "nnx"):
+        samples = names[f"{kind}_samples"]
+        assert 4 < len({row.round(4).tobytes() for row in np.array(samples)}) <= 16  # Of 4 blocks.
+        assert (samples.mean(axis=0).argmax(axis=1) == names["y_test"]).mean() > 0.9
+        results = names[f"{kind}_results"]
+        assert results["error"] < 0.1
+        assert results["mutual_information"] > 1e-3

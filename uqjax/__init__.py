@@ -8,14 +8,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from uqjax import calibration, methods, metrics, plots
+    from uqjax import calibration, layers, methods, metrics, plots
     from uqjax.ensemble import Ensemble
     from uqjax.errors import InputError
     from uqjax.evaluation.evaluate import evaluate
+    from uqjax.evaluation.predict import predict
     from uqjax.evaluation.scoring import score
     from uqjax.metrics import Gaussian
     from uqjax.models.architecture import Architecture
     from uqjax.runs.run import load
+    from uqjax.sampling.monte_carlo import monte_carlo
     from uqjax.sampling.sample import sample
     from uqjax.training.fit import fit
 
@@ -29,10 +31,13 @@ __all__ = [
     "calibration",
     "evaluate",
     "fit",
+    "layers",
     "load",
     "methods",
     "metrics",
+    "monte_carlo",
     "plots",
+    "predict",
     "sample",
     "score",
 ]
@@ -45,6 +50,8 @@ _HOMES = {
     "evaluate": "evaluation.evaluate",
     "fit": "training.fit",
     "load": "runs.run",
+    "monte_carlo": "sampling.monte_carlo",
+    "predict": "evaluation.predict",
     "sample": "sampling.sample",
     "score": "evaluation.scoring",
 }

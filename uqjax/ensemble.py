@@ -4,9 +4,10 @@ from flax import struct
 
 from uqjax import stacking
 from uqjax.data.scaling import Scaling
-from uqjax.models.architecture import Architecture, build
+from uqjax.models.architecture import Architecture, whole_network
 from uqjax.models.network import Network
 from uqjax.models.noise import Noise, Variables
+from uqjax.models.own import OwnArchitecture
 from uqjax.tasks import Task
 
 
@@ -20,7 +21,7 @@ class Ensemble(struct.PyTreeNode):
 
     trunk: Variables
     heads: Variables  # Stacked on a leading axis.
-    architecture: Architecture = struct.field(pytree_node=False)
+    architecture: Architecture | OwnArchitecture = struct.field(pytree_node=False)
     head_depth: int | str | None = struct.field(pytree_node=False)
     noise: Noise = struct.field(pytree_node=False)
     task: Task = struct.field(pytree_node=False)
@@ -37,7 +38,7 @@ class Ensemble(struct.PyTreeNode):
 
     @property
     def network(self) -> Network:
-        return build(self.architecture).with_output(self.task.num_outputs)
+        return whole_network(self.architecture, self.task.num_outputs)
 
     @property
     def trunk_network(self) -> Network:

@@ -5,8 +5,9 @@ from tests import tiny
 from uqjax import InputError
 from uqjax.data import npz
 from uqjax.data.dataset import load_dataset
+from uqjax.data.examples import load_ood_inputs, load_test_split
+from uqjax.data.reading import Reading
 from uqjax.data.scaling import Scaling
-from uqjax.data.sources import load_ood_inputs, load_test_split
 
 CLEAN = tiny.images()
 
@@ -22,6 +23,11 @@ def changed(prefix, change):
         changed("x", lambda x: x.astype(np.int64)),
         changed("x", lambda x: x.astype(">f8")),
         changed("x", np.asfortranarray),
+        changed("x", lambda x: x.transpose(0, 3, 1, 2)),
+        changed("y", lambda y: np.eye(3, dtype=np.float32)[y]),
+        changed("y", lambda y: y.astype(str)),
+        changed("y", lambda y: y.astype(bytes)[:, None]),
+        {f"{name[2:]}_{'images' if name[0] == 'x' else 'labels'}": a for name, a in CLEAN.items()},
         changed("y", lambda y: y[:, None].astype(np.uint8)),
         changed("y", lambda y: y.astype(float)) | {"classes": np.array([b"0", b"1", b"2"])},
         {name.capitalize(): array for name, array in CLEAN.items()},
@@ -41,22 +47,25 @@ def test_files_as_people_save_them(tmp_path, arrays):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        (changed("y_test", lambda y: y + 1), "y_test .* label 3 in row 2.* 0 to 2"),
-        (changed("y_train", lambda y: y - 1), "y_train .* label -1"),
+        (changed("y_test", lambda y: y + 1), "test split .* label 3 in row 2.* 0 to 2"),
+        (changed("y_train", lambda y: y - 1), "train split .* label -1"),
         (changed("y", lambda y: y + 1), "no label 0"),
         (CLEAN | {"classes": ["cat", "dog"]}, "label 2 .* 0 to 1"),
         (changed("y", lambda y: 0 * y), "fewer than two classes"),
         (changed("y", lambda y: y.astype(float)), "Set task"),
-        (changed("y", lambda y: np.eye(3, dtype=int)[y]), "argmax"),
-        (changed("y", lambda y: y.astype(str)), "must hold numbers"),
+        (changed("y", lambda y: 1 - np.eye(3, dtype=int)[y]), "one label or one-hot row"),
+        (changed("x", lambda x: x.astype(str)), "must hold numbers"),
+        (changed("y", lambda y: y.astype(str)) | {"y_test": ["9"] * 19}, "class '9' .row 0"),
         (changed("y", lambda y: y.astype(object)), "never unpickled"),
         (changed("y_train", lambda y: y[1:]), "70 rows, but x_train has 71"),
-        (changed("x_test", lambda x: x[:, 1:]), r"\(7, 8, 1\), but x_train has \(8, 8, 1\)"),
-        (changed("x", lambda x: x.transpose(0, 3, 1, 2)), "channels first"),
+        (
+            changed("x_test", lambda x: x[:, 1:]),
+            r"\(7, 8, 1\), but the training split has \(8, 8, 1\)",
+        ),
         (changed("x", lambda x: np.where(x > 200, np.nan, x)), "NaN or infinity in row"),
         (changed("x", lambda x: x[:0]), "no examples"),
-        ({"x_train": CLEAN["x_train"]}, "no y_train"),
-        ({"arr_0": CLEAN["x_train"]}, "holds arr_0, but none of x_train"),
+        ({"x_train": CLEAN["x_train"]}, "has no labels"),
+        ({"arr_0": CLEAN["x_train"], "arr_1": CLEAN["y_train"]}, "holds arr_0, arr_1. Name"),
     ],
 )
 def test_bad_files_name_the_cause(tmp_path, arrays, message):
@@ -96,9 +105,55 @@ def test_a_given_validation_split_is_used():
     ]
 
 
-def test_test_data_with_other_class_names_is_refused():
-    with pytest.raises(InputError, match="use ood"):
-        load_test_split(CLEAN | {"classes": ["b", "a", "c"]}, ("a", "b", "c"))
+def test_test_labels_are_matched_by_name():
+    def labels(names):
+        scaling = Scaling.of(CLEAN["x_train"])
+        return load_test_split(CLEAN | {"classes": names}, scaling, ("a", "b", "c"), Reading())[1]
+
+    np.testing.assert_array_equal(labels(["b", "a", "c"]), np.array([1, 0, 2])[CLEAN["y_test"]])
+    with pytest.raises(InputError, match=r"class 'd'.*use ood"):
+        labels(["a", "b", "d"])
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("train[:10%]", range(10)),
+        ("[-3:]", range(97, 100)),
+        ("train[ 2 : 4 ] + val[50%:]", [2, 3, 102, 103]),
+    ],
+)
+def test_split_slices(text, rows):
+    x = np.arange(104) + 0.5
+    arrays = {"x_train": x[:100], "y_train": x[:100], "x_val": x[100:], "y_val": x[100:]}
+    data = load_dataset(arrays, reading=Reading(train_split=text))
+    np.testing.assert_array_equal(data.train.inputs[:, 0], x[rows])
+    np.testing.assert_array_equal(data.train.targets[:, 0], x[rows])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("extra", "no extra split. It has train, test"),
+        ("[5:5]", "no examples"),
+        ("[3]", "no split"),
+    ],
+)
+def test_bad_slices(text, message):
+    with pytest.raises(InputError, match=message):
+        load_dataset(CLEAN, reading=Reading(train_split=text))
+
+
+def test_ood_inputs_get_the_size_and_channels_of_the_model():
+    grey = np.full((2, 20, 30), 51, np.uint8)
+    grey[:, :, :3] = 0  # Outside the centre square.
+    model = Scaling.of(tiny.images(channels=3)["x_train"])
+    np.testing.assert_array_equal(
+        load_ood_inputs(grey, model, Reading()), np.full((2, 8, 8, 3), 51)
+    )
+    red = np.tile(np.uint8([200, 0, 0]), (1, 8, 8, 1))
+    unit = Scaling.of(CLEAN["x_train"] / 255)
+    np.testing.assert_allclose(load_ood_inputs(red, unit, Reading()), 60 / 255, rtol=1e-6)
 
 
 def test_builtin_sets():
@@ -109,7 +164,7 @@ def test_builtin_sets():
     assert len(diabetes.train.inputs) + len(diabetes.test.inputs) == 442
     x, y = toy.train
     assert ((y - np.sin(x)) * (1 + np.exp(-x))).std() == pytest.approx(0.15, rel=0.05)
-    assert abs(x).max() <= np.pi < abs(load_ood_inputs("toy")).min()
+    assert abs(x).max() <= np.pi < abs(load_ood_inputs("toy", Scaling.of(x), Reading())).min()
 
 
 def test_scaling_standardises_each_channel():

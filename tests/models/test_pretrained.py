@@ -10,7 +10,8 @@ from safetensors.numpy import save_file
 from tests.tiny import KEY
 from uqjax import Architecture, InputError
 from uqjax.models.architecture import build
-from uqjax.models.pretrained import read_weights
+from uqjax.models.pretrained import as_variables
+from uqjax.models.weights import open_weights
 
 
 def state_dict(blocks=2, projections=False):
@@ -68,7 +69,7 @@ def imported(path, tensors=None, classes=10, **options):
         save_file(tensors, path)
     network = build(Architecture("resnet14", **options)).with_output(classes)
     shapes = jax.eval_shape(network.init, KEY, jnp.zeros((1, 8, 8, 3)))
-    return network, read_weights(path, network, shapes)
+    return network, as_variables(open_weights(path).tensors, str(path), network, shapes)
 
 
 @pytest.mark.parametrize("shortcut", ["type_a", "projection"])

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Sequence
 
 from uqjax.cli import flags as flag_tools
-from uqjax.cli.evaluate import add_scoring_flags
+from uqjax.cli.evaluate import add_scoring_flags, add_test_data_flags
 from uqjax.comparison import tables
 from uqjax.comparison.groups import load_groups
 from uqjax.comparison.page import as_html
@@ -26,7 +26,7 @@ def run(argv: Sequence[str]) -> None:
     add("workdirs", type=flag_tools.path, nargs="+", metavar="DIR", help="finished runs")
     text = "also write an .html page, or a .csv or .tex table; may be repeated"
     add("--output", type=flag_tools.path, action="append", metavar="FILE", help=text)
-    add("--dataset", metavar="DATA", help="the test data; by default the runs' own")
+    add_test_data_flags(parser)
     add_scoring_flags(parser)
     flags = parser.parse(argv)
     outputs = flags.get("output", [])

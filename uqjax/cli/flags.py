@@ -5,7 +5,7 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn, get_type_hints
+from typing import Any, NoReturn, get_origin, get_type_hints
 
 from uqjax.errors import InputError
 from uqjax.options import choices_of, kinds_of
@@ -41,6 +41,8 @@ def add_field(group: Any, owner: type, field: dataclasses.Field[Any], note: str 
         options = {"choices": choices}
     elif bool in kinds:
         options = {"type": boolean, "nargs": "?", "const": True, "metavar": "BOOL"}
+    elif get_origin(kinds[0]) is tuple:
+        options = {"type": int, "nargs": "+", "metavar": "N"}
     elif int in kinds and str in kinds:
         options = {"type": lambda text: int(text) if text.isdecimal() else text, "metavar": "K"}
     else:
@@ -49,9 +51,10 @@ def add_field(group: Any, owner: type, field: dataclasses.Field[Any], note: str 
     group.add_argument(f"--{field.name}", help=text.replace("%", "%%"), **options)
 
 
-def add_fields(group: Any, owner: type) -> None:
+def add_fields(group: Any, owner: type, only: Sequence[str] | None = None) -> None:
     for field in dataclasses.fields(owner):
-        add_field(group, owner, field)
+        if only is None or field.name in only:
+            add_field(group, owner, field)
 
 
 def given(flags: dict[str, Any], owner: type) -> dict[str, Any]:

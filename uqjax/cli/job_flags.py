@@ -6,13 +6,16 @@ from typing import Any, get_args
 from uqjax.cli import flags as flag_tools
 from uqjax.data.arrays import TaskName
 from uqjax.data.builtin import BUILTIN
-from uqjax.data.dataset import load_dataset
+from uqjax.data.published.catalogue import NAMES
+from uqjax.data.reading import Reading
 from uqjax.methods.table import METHODS, make_method, method_named, method_options
 from uqjax.models.architecture import Architecture
+from uqjax.models.weights import WEIGHTS_FILE, open_weights
 from uqjax.runs.config import Config, config_of, read_config
-from uqjax.runs.run import data_source, load, with_stored_choices
-from uqjax.training.job import Init, Job, default_architecture, prepare
+from uqjax.runs.run import data_source, is_own_data, load, with_stored_choices
+from uqjax.training.job import Init, Job
 from uqjax.training.recipe import Recipe
+from uqjax.training.request import make_job
 
 DEFAULT_METHOD = "mcsd"
 
@@ -23,7 +26,8 @@ def add_job_flags(parser: flag_tools.Parser) -> None:
     add(
         "--dataset",
         metavar="DATA",
-        help=f"{', '.join(BUILTIN)} or an .npz file; by default digits, or that of an --init run",
+        help=f"{', '.join([*BUILTIN, *NAMES])}, a TFDS name, a folder, or an .npz or CSV file; "
+        "by default digits, or that of an --init run",
     )
     add("--task", choices=get_args(TaskName), help="where the targets do not tell")
     add("--seed", type=flag_tools.seed, metavar="N", help="by default 0")
@@ -31,12 +35,13 @@ def add_job_flags(parser: flag_tools.Parser) -> None:
         "--init",
         type=flag_tools.path,
         metavar="PATH",
-        help="start from a finished run or a safetensors file",
+        help="a finished run, a safetensors file, or a Hub name like timm/resnet18.a1_in1k",
     )
     for name in ("mean", "std"):
         text = f"of pixels / 255, for each channel; by default the training data's {name}"
         add(f"--input_{name}", type=float, nargs="+", metavar="X", help=text)
 
+    flag_tools.add_fields(parser.add_argument_group("data"), Reading)
     group = parser.add_argument_group("method")
     for name, owners in method_options().items():
         field = next(f for f in dataclasses.fields(owners[0]) if f.name == name)
@@ -51,20 +56,20 @@ def add_job_flags(parser: flag_tools.Parser) -> None:
 
 def job_from(flags: dict[str, Any]) -> tuple[Job, Config]:
     flags = {"method": DEFAULT_METHOD, **flags}
-    init: Init | None = flags.get("init")
-    source = str(flags["init"].resolve()) if init else None
-    if init and flags["init"].is_dir():
-        init = load(flags["init"])
-        flags = _inherited(read_config(flags["init"]), flags) | flags
-    method = make_method(flags["method"], flags)
-    data = load_dataset(flags.get("dataset", "digits"), flags.get("task"))
-    job = prepare(
-        method,
-        dataclasses.replace(
-            default_architecture(data, init), **flag_tools.given(flags, Architecture)
-        ),
-        data,
-        flag_tools.given(flags, Recipe),
+    init: Init | None = None
+    path, source = flags.get("init"), None
+    if path and path.is_dir() and not (path / WEIGHTS_FILE).exists():
+        init, source = load(path), str(path.resolve())
+        flags = _inherited(read_config(path), flags) | flags
+    elif path:
+        init = open_weights(path)
+        source = init.name
+    job = make_job(
+        make_method(flags["method"], flags),
+        flag_tools.given(flags, Architecture),
+        flags.get("dataset", "digits"),
+        flag_tools.given(flags, Reading) | flag_tools.given(flags, Recipe),
+        task=flags.get("task"),
         init=init,
         input_mean=flags.get("input_mean"),
         input_std=flags.get("input_std"),
@@ -77,16 +82,20 @@ def job_from(flags: dict[str, Any]) -> tuple[Job, Config]:
 def _inherited(source: Config, flags: dict[str, Any]) -> dict[str, Any]:
     """The defaults that an `--init` run supplies."""
     plan = source.plan
+    if flags.get("new_output") and "dataset" in flags:
+        return {}
     defaults: dict[str, Any] = {
         "dataset": flags.get("dataset") or data_source(source),
         "task": plan.task.name,
         "validation_fraction": plan.recipe.validation_fraction,
     }
+    if is_own_data(source, defaults["dataset"]):
+        defaults |= dataclasses.asdict(source.reading)
     if method_named(flags["method"]) is type(plan.method):
         defaults |= dataclasses.asdict(plan.method)
         if "drop_rate" in flags:
             defaults.pop("sampling_rate", None)
         if flags.get("num_members", 0) > plan.method.num_members and plan.recipe.epochs:
             defaults |= dataclasses.asdict(plan.recipe)
-            del defaults["heads_together"]
+            del defaults["heads_together"], defaults["new_output"]
     return defaults

@@ -14,6 +14,7 @@ from uqjax.errors import InputError
 COMMANDS = {
     "train": "train a model in a run directory, or resume it, and evaluate it",
     "evaluate": "score a finished run",
+    "predict": "write each input's prediction and uncertainty to a CSV file",
     "tune": "search for the drop rate or the sampling rate on validation data",
     "score": "score predictions from any framework, in an .npz or CSV file",
     "compare": "set runs side by side, as a table or a page with figures",

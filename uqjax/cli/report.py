@@ -24,13 +24,17 @@ def describe_job(job: Job, workdir: Path) -> str:
         f"{recipe.learning_rate:g} ({recipe.schedule}), weight decay {recipe.weight_decay:g}"
         + (f", shift {recipe.shift}" if recipe.shift else "")
         + (", flip" if recipe.flip else "")
+        + ("; a new output layer" if recipe.new_output else "")
+        + (", on a frozen trunk" if recipe.new_output and plan.trunk.stages else "")
         + (f"; {plan.kept_members} of the members kept from init" if plan.kept_members else "")
     )
     lines = {
         "run": workdir,
         "method": f"{plan.method.name} ({', '.join(options)})",
         "model": f"{plan.architecture.model} on {jax.device_count()} {jax.default_backend()}",
-        "data": f"{data.name}, {plan.task.name}: {', '.join(sizes)}",
+        "data": f"{data.name}: {', '.join(sizes)}",
+        "task": f"{plan.task.name} of {' x '.join(map(str, plan.scaling.shape))} inputs"
+        + (f" into {len(data.classes):,} classes" if data.classes else ""),
         "training": training if recipe.epochs else "none",
     }
     return "\n".join(f"{name:10}{text}" for name, text in lines.items())

@@ -24,7 +24,11 @@ def show_results(results: Results, name_when_off: str = "", *, as_json: bool) ->
     if as_json:
         print(to_json(results), flush=True)
         return
-    parts = ["\n" + _title(results), _main_table(results, name_when_off)]
+    parts = ["\n" + _title(results)]
+    if "by_corruption" in results:
+        parts += [_corruption_table(results, name) for name in ("error", "nll", "ece")]
+    else:
+        parts.append(_main_table(results, name_when_off))
     if "ood" in results:
         parts.append(_ood_table(results["ood"]))
     parts += [_decision(name, entry) for name, entry in results.get("decisions", {}).items()]
@@ -57,6 +61,16 @@ def _main_table(results: Results, name_when_off: str) -> str:
         if name in results
     ]
     return table([["", *shown], *rows])
+
+
+def _corruption_table(results: Results, name: str) -> str:
+    severities = results["by_severity"]
+    rows = [[f"{FIGURE_NAMES[name]} at severity", *severities, "mean"]]
+    for corruption, cells in (results["by_corruption"] | {"mean": severities}).items():
+        mean = sum(cell[name] for cell in cells.values()) / len(cells)
+        values = [*(cells.get(severity, {}).get(name) for severity in severities), mean]
+        rows.append([corruption, *(_cell(name, value) for value in values)])
+    return table(rows)
 
 
 def _ood_table(ood: Results) -> str:

@@ -1,6 +1,7 @@
 """Runs, grouped by everything but their seed."""
 
 import dataclasses
+import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from uqjax.runs.config import Config, is_run, read_config, settings_of
 from uqjax.runs.results import evaluate_run, stored_results
 
 # They change how a run is computed or stored, not what it is.
-_INCIDENTAL = ("seed", "heads_together", "classes", "input_mean", "input_std")
+_INCIDENTAL = ("seed", "heads_together", "class_names", "input_mean", "input_std")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +36,11 @@ def load_groups(workdirs: Sequence[Path], options: Mapping[str, Any]) -> Groups:
     for workdir, config in configs.values():
         stored = None if options else stored_results(workdir)
         predictions, results = stored or evaluate_run(workdir, **options)
-        runs.append(Run(workdir, config, predictions.averaged(), results))
+        if predictions is None:
+            raise InputError("Runs are compared on one split. Pick one, like --test_split=fog_3.")
+        runs.append(
+            Run(workdir, config, predictions if stored else predictions.averaged(), results)
+        )
     _check_same(runs, "test", [run.results["test_sha256"] for run in runs], "--dataset")
     with_ood = [run for run in runs if "ood" in run.results]
     _check_same(with_ood, "OOD", [run.results["ood"]["sha256"] for run in with_ood], "--ood")
@@ -57,17 +62,25 @@ def _check_same(runs: list[Run], kind: str, fingerprints: list[str], flag: str) 
             )
 
 
-def _identity(config: Config) -> dict[str, Any]:
+def _identity(config: Config, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
     settings = {k: v for k, v in settings_of(config).items() if k not in _INCIDENTAL}
     init = config.init and Path(config.init.source)
-    # Each seed may build on a run of its own, so a run as init counts by its method alone.
-    origin = init and (read_config(init).plan.method.name if is_run(init) else init.name)
-    moments = hash((config.plan.scaling.mean, config.plan.scaling.std)) % 16**6
+    scaling = _short_hash((config.plan.scaling.mean, config.plan.scaling.std))
+    origin, trained = init and init.name, config.init and config.init.sha256[:6]
+    # Each seed may build on a run of its own, so a run as init counts by all but its seed.
+    if init and is_run(init) and init not in seen:
+        source = read_config(init)
+        origin, trained = source.plan.method.name, _short_hash(_identity(source, (*seen, init)))
     return settings | {
         "init": origin,
+        "init_settings": trained,
         "data": config.dataset.sha256[:6],
-        "scaling": f"{moments:06x}",
+        "scaling": scaling,
     }
+
+
+def _short_hash(value: Any) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:6]
 
 
 def _label(settings: dict[str, Any], every: list[dict[str, Any]]) -> str:
@@ -75,7 +88,7 @@ def _label(settings: dict[str, Any], every: list[dict[str, Any]]) -> str:
     rivals = [other for other in every if other["method"] == settings["method"]]
     parts = [settings["method"]]
     for name, value in settings.items():
-        if any(other[name] != value for other in rivals):
+        if any(other.get(name) != value for other in rivals):
             parts.append(f"{name}={value}")
-            rivals = [other for other in rivals if other[name] == value]
+            rivals = [other for other in rivals if other.get(name) == value]
     return " ".join(parts)

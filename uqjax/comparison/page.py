@@ -13,6 +13,7 @@ from uqjax import metrics, plots
 from uqjax.comparison import tables
 from uqjax.comparison.groups import Groups, Run
 from uqjax.data.dataset import fingerprint
+from uqjax.data.lazy import in_memory
 from uqjax.errors import InputError
 from uqjax.formatting import FIGURE_NAMES, figure
 from uqjax.plots._axes import to_png
@@ -182,7 +183,8 @@ def _ood_figures(runs: dict[str, Run]) -> Iterator[_Figure]:
 def _test_inputs(run: Run) -> np.ndarray | None:
     """The inputs that the run was scored on, if its own data is still there and was used."""
     try:
-        test = dataset_of(run.config).require_test()
+        inputs, targets = dataset_of(run.config).require_test()
+        inputs = in_memory(inputs)
     except InputError:
         return None
-    return test.inputs if fingerprint(test) == run.results["test_sha256"] else None
+    return inputs if fingerprint((inputs, targets)) == run.results["test_sha256"] else None

@@ -8,7 +8,7 @@ import numpy as np
 
 from uqjax.comparison.groups import Groups, Run
 from uqjax.evaluation.scoring import by_example, mean_interval
-from uqjax.formatting import FIGURE_NAMES, figure, printable, table
+from uqjax.formatting import FIGURE_NAMES, figure, printable, spreadsheet_text, table
 
 SCORES = ("error", "rmse", "nll", "crps", "brier", "ece", "ood_auroc")
 _LATEX = str.maketrans(
@@ -94,7 +94,8 @@ def as_csv(groups: Groups) -> str:
     writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
     writer.writeheader()
     writer.writerows(
-        {key: _as_spreadsheet_text(value) for key, value in row.items()} for row in rows
+        {key: spreadsheet_text(v) if isinstance(v, str) else v for key, v in row.items()}
+        for row in rows
     )
     return file.getvalue()
 
@@ -109,11 +110,3 @@ def as_latex(groups: Groups) -> str:
     return "\n".join(
         [begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""]
     )
-
-
-def _as_spreadsheet_text(value: Any) -> Any:
-    """Keeps a name from being run as a formula."""
-    if not isinstance(value, str):
-        return value
-    value = printable(value)
-    return "'" + value if value.lstrip().startswith(("=", "+", "-", "@")) else value

@@ -1,5 +1,6 @@
 """Checks raw arrays and brings them into the one layout that the rest of the library sees."""
 
+import warnings
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,8 +13,8 @@ TaskName = Literal["classification", "regression"]
 class Split(NamedTuple):
     """Inputs `[N, H, W, C]` or `[N, F]`, with int32 labels `[N]` or float32 targets `[N, D]`."""
 
-    inputs: np.ndarray
-    targets: np.ndarray
+    inputs: Any  # An array, or `LazyImages`.
+    targets: Any
 
 
 def read_inputs(inputs: Any, name: str) -> np.ndarray:
@@ -26,11 +27,15 @@ def read_inputs(inputs: Any, name: str) -> np.ndarray:
             f"{name} has shape {inputs.shape}. Use [N, height, width, channels] for images "
             "or [N, features] for a table."
         )
-    if inputs.ndim == 4 and inputs.shape[1] in (1, 3) and inputs.shape[3] > 4:
-        raise InputError(
-            f"{name} has shape {inputs.shape}, which looks like channels first. "
-            "Put them last with .transpose(0, 2, 3, 1)."
-        )
+    if inputs.ndim == 4 and inputs.shape[1] in (1, 3):
+        if inputs.shape[3] > 4:
+            inputs = inputs.transpose(0, 2, 3, 1)
+        else:
+            warnings.warn(
+                f"{name} has shape {inputs.shape}, so its channels could be first or last. "
+                "They are taken to be last.",
+                stacklevel=2,
+            )
     return inputs if inputs.dtype == np.uint8 else _finite_floats(inputs, name)
 
 
@@ -38,8 +43,8 @@ def read_labels(labels: Any, num_classes: int | None, name: str) -> np.ndarray:
     labels = read_numbers(labels, name)
     if labels.shape[1:] not in ((), (1,)):
         raise InputError(
-            f"{name} has shape {labels.shape}, but needs one label per example. "
-            "For one-hot rows, use .argmax(axis=1)."
+            f"{name} has labels of shape {labels.shape}, but needs one label or one-hot row "
+            "each. For several values, set task to regression."
         )
     labels = labels.ravel()
     limit = num_classes or np.iinfo(np.int32).max
@@ -68,7 +73,7 @@ def infer_task(targets: Any, name: str) -> TaskName:
     if (_finite_floats(targets, name) != np.round(targets)).any():
         return "regression"
     raise InputError(
-        f"{name} holds whole numbers stored as floats, which could be labels or values. "
+        f"The targets of {name} are whole numbers stored as floats, so labels or values. "
         "Set task to classification or regression."
     )
 

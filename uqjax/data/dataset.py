@@ -2,18 +2,22 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterable
-from typing import Any, Self, get_args
+from collections.abc import Callable, Iterable
+from typing import Any, Self
 
 import numpy as np
 
-from uqjax.data import arrays
+from uqjax.data import examples
 from uqjax.data.arrays import Split, TaskName
 from uqjax.data.builtin import REGRESSION_SETS
-from uqjax.data.sources import DataLike, Source, open_source
+from uqjax.data.labels import Classes, find_classes
+from uqjax.data.layout import Layout
+from uqjax.data.lazy import LazyImages, natural_shape, subset
+from uqjax.data.reading import Reading
+from uqjax.data.sources import DataLike, open_data
+from uqjax.data.splits import first_split, read_split, with_test_split
+from uqjax.data.stored import EncodedImages, Stored
 from uqjax.errors import InputError
-
-_SPLITS = ("train", "val", "test")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,15 +25,17 @@ class Dataset:
     """The splits, and what identifies them.
 
     Attributes:
-        name: A built-in name or an absolute path.
-        sha256: Of the arrays as they were read, before any were held out.
+        name: A data set's name or an absolute path.
+        sha256: Of the examples as they are stored, before any were held out for validation.
         classes: None for regression.
         held_out: Whether `validation` was taken from the training split.
     """
 
     name: str
     sha256: str
-    classes: tuple[str, ...] | None
+    classes: Classes | None
+    layout: Layout
+    reading: Reading
     train: Split
     validation: Split | None
     test: Split | None
@@ -37,7 +43,10 @@ class Dataset:
 
     def require_test(self) -> Split:
         if self.test is None:
-            raise InputError(f"There is no x_test in {self.name}. Add x_test and y_test.")
+            raise InputError(
+                f"{self.name} has no test split. Add x_test and y_test or a test folder, or take "
+                "rows of the training split: --train_split='[:80%]' --test_split='train[80%:]'."
+            )
         return self.test
 
     def hold_out(self, fraction: float) -> Self:
@@ -52,62 +61,99 @@ class Dataset:
             return self
         held, kept = np.split(np.random.RandomState(0).permutation(total), [size])
         train, validation = (
-            Split(*(a[np.sort(rows)] for a in self.train)) for rows in (kept, held)
+            Split(*(subset(a, np.sort(rows)) for a in self.train)) for rows in (kept, held)
         )
         return dataclasses.replace(self, train=train, validation=validation, held_out=True)
 
+    def map_inputs(self, function: Callable[[Any, str], Any]) -> Self:
+        """Applies `function` to each split's inputs and description."""
+        changed = {
+            name: Split(function(split.inputs, f"the {name} split of {self.name}"), split.targets)
+            for name in ("train", "validation", "test")
+            if (split := getattr(self, name))
+        }
+        return dataclasses.replace(self, **changed)  # type: ignore[arg-type]
 
-def load_dataset(data: DataLike, task: TaskName | None = None) -> Dataset:
-    keys = [*(f"{array}_{split}" for split in _SPLITS for array in "xy"), "classes"]
-    source = open_source(data, keys, pair_is="train")
-    classes = _classes(source, task)
-    train = source.split("train", classes)
 
-    def like_train(name: str) -> Split | None:
-        if f"x_{name}" not in source.arrays:
+def load_dataset(
+    data: DataLike,
+    task: TaskName | None = None,
+    reading: Reading | None = None,
+    like: Layout | None = None,
+) -> Dataset:
+    """Images are not decoded yet. `like` is the layout of a model that the data is for."""
+    reading = reading or Reading()
+    stored = open_data(data, reading, pair_is="train", task=task, like=like)
+    _check_reading(stored, reading)
+    stored = with_test_split(stored, reading.test_fraction)
+    task = task or ("regression" if stored.name in REGRESSION_SETS else None)
+
+    part = read_split(stored, reading.train_split, "train")
+    name = examples.describe(stored, reading.train_split or "train")
+    classes = find_classes(examples.require_targets(part, name), stored.classes, task, name)
+    if classes is not None and len(classes) < 2:
+        raise InputError(f"{stored.name} has fewer than two classes, so there is nothing to learn.")
+    inputs = examples.checked_inputs(part, name)
+    layout = _layout(inputs, stored, reading, like)
+    targets = examples.checked_targets(part, stored, classes, name)
+    train = Split(examples.conformed(inputs, layout, name), targets)
+
+    def like_train(text: str | None, default: str | None) -> Split | None:
+        if not (text or default):
             return None
-        split = source.split(name, classes)
-        for letter, ours, theirs in zip("xy", split, train, strict=True):
-            if ours.shape[1:] != theirs.shape[1:]:
+        part = read_split(stored, text, default or "test")
+        name = examples.describe(stored, text or str(default))
+        own = (
+            examples.checked_inputs(part, name),
+            examples.checked_targets(part, stored, classes, name),
+        )
+        for ours, theirs in zip(own, (inputs, targets), strict=True):
+            if isinstance(ours, np.ndarray) and ours.shape[1:] != theirs.shape[1:]:  # type: ignore[union-attr]
                 raise InputError(
-                    f"{source.describe(f'{letter}_{name}')} has rows of shape {ours.shape[1:]}, "
-                    f"but {letter}_train has {theirs.shape[1:]}."
+                    f"{name} has rows of shape {ours.shape[1:]}, but the training split has "
+                    f"{theirs.shape[1:]}."  # type: ignore[union-attr]
                 )
-        return split
+        return Split(examples.conformed(own[0], layout, name), own[1])
 
-    splits = train, like_train("val"), like_train("test")
+    # As in ImageNet, a validation split serves for testing where there is no other.
+    test = first_split(stored, "test", "validation")
+    validates = "validation" not in (test, (reading.test_split or "").partition("[")[0])
+    validation = first_split(stored, "validation") if validates else None
+    splits = (
+        train,
+        like_train(reading.validation_split, validation),
+        like_train(reading.test_split, test),
+    )
     sha256 = fingerprint(array for split in splits for array in split or ())
-    return Dataset(source.name, sha256, classes, *splits)
+    return Dataset(stored.name, sha256, classes, layout, reading, *splits)
 
 
 def fingerprint(contents: Iterable[Any]) -> str:
     """The SHA-256 of the shapes and bytes of some arrays."""
     digest = hashlib.sha256()
-    for array in map(np.ascontiguousarray, contents):
-        digest.update(repr(array.shape).encode())
-        digest.update(array.data)
+    for content in contents:
+        pieces = content.stored_bytes() if isinstance(content, LazyImages) else [content]
+        for array in map(np.ascontiguousarray, pieces):
+            digest.update(repr(array.shape).encode())
+            digest.update(array.data)
     return digest.hexdigest()
 
 
-def _classes(source: Source, task: TaskName | None) -> tuple[str, ...] | None:
-    if task not in (None, *get_args(TaskName)):
-        raise InputError(f"task must be classification or regression, not {task!r}.")
-    labels, name = source.require("y_train"), source.describe("y_train")
-    names = source.class_names()
-    if task is None and names is None:
-        task = "regression" if source.name in REGRESSION_SETS else arrays.infer_task(labels, name)
-    if task == "regression":
-        return None
-    if names is None:
-        # Without names, a gap is the only sign of a stray label or of counting from 1.
-        present = np.unique(arrays.read_labels(labels, None, name))
-        if present[-1] >= len(present):
-            missing = int((present != np.arange(len(present))).argmax())
-            raise InputError(
-                f"{name} has labels up to {present[-1]} but no label {missing}. Number the classes "
-                "from 0 without gaps, list them in an array `classes`, or set task to regression."
-            )
-        names = tuple(map(str, present))
-    if len(names) < 2:
-        raise InputError(f"{source.name} has fewer than two classes, so there is nothing to learn.")
-    return names
+def _layout(
+    inputs: np.ndarray | EncodedImages, stored: Stored, reading: Reading, like: Layout | None
+) -> Layout:
+    if like is not None:
+        layout = Layout(**like.layout_fields())
+    else:
+        shape = natural_shape(inputs) if isinstance(inputs, EncodedImages) else inputs.shape[1:]
+        layout = Layout(shape, features=stored.features)
+    if reading.image_size is None:
+        return layout
+    if len(layout.shape) != 3:
+        raise InputError(f"image_size is for images, but {stored.name} is a table.")
+    return dataclasses.replace(layout, shape=(*reading.image_size, layout.shape[2]))
+
+
+def _check_reading(stored: Stored, reading: Reading) -> None:
+    if reading.target is not None and stored.features is None:
+        raise InputError(f"target names a column of a CSV file, so leave it out for {stored.name}.")

@@ -1,8 +1,9 @@
-"""Reads .npz files. Nothing is ever unpickled."""
+"""Reads .npz and .npy files. Nothing is ever unpickled."""
 
+import contextlib
 import zipfile
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -15,15 +16,37 @@ MAX_BYTES = 16 * 2**30
 
 def read_npz(path: Path, names: Collection[str]) -> dict[str, np.ndarray]:
     """Those of the arrays `names` that the file holds, whatever their case (`X_train`)."""
+    with _opened(path) as archive:
+        members = _find(archive, path, names)
+        if (size := sum(member.file_size for member in members.values())) > MAX_BYTES:
+            raise InputError(
+                f"{path} unpacks to {size / 2**30:.1f} GiB, and the limit is "
+                f"{MAX_BYTES // 2**30} GiB. Store images as uint8, or use a subset."
+            )
+        return {name: _read(archive, member, path) for name, member in members.items()}
+
+
+def array_names(path: Path) -> list[str]:
+    with _opened(path) as archive:
+        return list(dict.fromkeys(name.removesuffix(".npy").lower() for name in archive.namelist()))
+
+
+def read_npy(path: Path) -> np.ndarray:
+    """Mapped, so that it is read only as it is used."""
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except (OSError, EOFError, ValueError) as error:
+        raise InputError(
+            f"{path} is damaged or is not an .npy file of numbers ({error}). "
+            "Write it again with numpy.save."
+        ) from error
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
-            members = _find(archive, path, names)
-            if (size := sum(member.file_size for member in members.values())) > MAX_BYTES:
-                raise InputError(
-                    f"{path} unpacks to {size / 2**30:.1f} GiB, and the limit is "
-                    f"{MAX_BYTES // 2**30} GiB. Store images as uint8, or use a subset."
-                )
-            return {name: _read(archive, member, path) for name, member in members.items()}
+            yield archive
     except InputError:
         raise
     except (OSError, EOFError, ValueError, MemoryError, zipfile.BadZipFile, zlib.error) as error:

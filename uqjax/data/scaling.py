@@ -11,28 +11,30 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from uqjax.data.layout import Layout
 from uqjax.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
-class Scaling:
+class Scaling(Layout):
     """`(x / divisor - mean) / std`, with a mean and std for each channel or feature.
 
     Raw inputs are in the units of the training data, whatever their dtype. `divisor` is 255
     for images with pixels up to 255, and otherwise 1.
     """
 
-    shape: tuple[int, ...]
     divisor: float
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
     @classmethod
-    def of(cls, inputs: np.ndarray) -> Self:
+    def of(cls, inputs: np.ndarray, layout: Layout | None = None) -> Self:
         """The scaling that standardises `inputs`."""
         pixels = inputs.ndim == 4 and inputs.min() >= 0 and 1 < inputs.max() <= 255
         divisor = 255.0 if pixels else 1.0
-        return cls(inputs.shape[1:], divisor, *column_moments(inputs, divisor))
+        mean, std = column_moments(inputs, divisor)
+        fields = (layout or Layout(inputs.shape[1:])).layout_fields()
+        return cls(divisor=divisor, mean=mean, std=std, **fields)
 
     def with_moments(self, mean: Sequence[float] | None, std: Sequence[float] | None) -> Self:
         """Replaces the mean and the std, where given."""
@@ -51,6 +53,12 @@ class Scaling:
     def __call__(self, x: Array) -> Array:
         mean, std = jnp.array(self.mean, jnp.float32), jnp.array(self.std, jnp.float32)
         return (x.astype(jnp.float32) / self.divisor - mean) / std
+
+    def accept(self, x: np.ndarray, name: str) -> np.ndarray:
+        """`check`, after bringing 8-bit images into the units of a model of pixels up to 1."""
+        if x.dtype == np.uint8 and len(self.shape) == 3 and self._is_unit_range and x.max() > 1:
+            x = x / np.float32(255)
+        return self.check(x, name)
 
     def check(self, x: Any, name: str) -> Any:
         """`x` with any missing last axis of size 1, if it is like the training inputs."""

@@ -4,8 +4,20 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from uqjax.data.layout import Feature
+
 # From the size of a split to the consecutive rows of it that are wanted.
 Rows = Callable[[int], slice]
+
+_SPELLINGS = {
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "dev": "validation",
+    "testing": "test",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +29,10 @@ class EncodedImages:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def __getitem__(self, rows: Any) -> "EncodedImages":
+        rows = np.arange(len(self))[rows].tolist()
+        return EncodedImages([self.names[row] for row in rows], lambda i: self.read(rows[i]))
 
 
 class Part(NamedTuple):
@@ -30,7 +46,10 @@ class Part(NamedTuple):
 
     inputs: Any
     targets: Any = None
-    names: Sequence[str] | None = None
+    names: Any = None
+
+    def take(self, rows: Any) -> "Part":
+        return Part._make(None if field is None else field[rows] for field in self)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,19 +60,25 @@ class Stored:
         name: A name or absolute path that opens it again.
         splits: Readers by name. `train`, `validation`, `test` and `ood` are used by default.
         classes: The names that class numbers stand for, if it has them.
+        features: What its columns are, if it is a CSV file.
     """
 
     name: str
     splits: Mapping[str, Callable[[Rows], Part]]
     classes: tuple[str, ...] | None = None
+    features: tuple[Feature, ...] | None = None
+
+
+def split_named(name: str) -> str:
+    """The usual spelling of a split's name."""
+    return _SPELLINGS.get(name.lower(), name.lower())
 
 
 def in_one_piece(read: Callable[[], Part]) -> Callable[[Rows], Part]:
-    """The reader of a split of arrays that can only be read whole."""
+    """The reader of a split that can only be read whole."""
 
     def read_rows(rows: Rows) -> Part:
         part = read()
-        wanted = rows(len(part.inputs))
-        return Part._make(None if field is None else field[wanted] for field in part)
+        return part.take(rows(len(part.inputs)))
 
     return read_rows

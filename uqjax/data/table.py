@@ -16,6 +16,7 @@ from uqjax.errors import InputError
 MAX_BYTES = 256 * 2**20
 _MAX_ROWS_ABOVE_HEADER = 50
 _DELIMITERS = (",", ";", "\t", "|", " ")
+_INDEX_NAMES = {"", "#", "id", "idx", "index", "row", "unnamed: 0"}
 _NUMBER_SPELLINGS = str.maketrans({",": ".", "\N{MINUS SIGN}": "-", " ": None, "'": None})
 
 
@@ -30,6 +31,21 @@ class Table:
 
     def place(self, row: int) -> str:
         return f"row {self.lines[row]} of {self.path}"
+
+    def column(self, name: str) -> int:
+        found = [i for i, own in enumerate(self.names) if folded(own) == folded(name)]
+        if not found:
+            raise InputError(f"{self.path} has no column named {name!r}, which the model needs.")
+        if len(found) > 1:
+            raise InputError(f"{self.path} has two columns named {name!r}. Rename or remove one.")
+        return found[0]
+
+    def is_index(self, column: int) -> bool:
+        return folded(self.names[column]) in _INDEX_NAMES
+
+    def counts_rows(self, column: int) -> bool:
+        first = list(map(number, self.columns[column][:1000]))
+        return len(first) > 3 and any(first == list(range(n, n + len(first))) for n in (0, 1))
 
     def numbers(self, column: int) -> np.ndarray:
         values = list(map(number, self.columns[column]))
@@ -48,6 +64,12 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).strip().casefold()
 
 
+def canonical(cell: str) -> str:
+    """A label as it is compared: folded, and with 1.0 the same as 1."""
+    value = number(cell)
+    return str(int(value)) if value is not None and value.is_integer() else folded(cell)
+
+
 def number(cell: str) -> float | None:
     """A number with a decimal point or comma, or a percentage. There is no thousands separator."""
     try:
@@ -61,14 +83,15 @@ def number(cell: str) -> float | None:
     return None if value != value else value
 
 
-def read_table(path: Path, key_column: str) -> Table:
+def read_table(path: Path, key_column: str, *, alone: bool = False) -> Table:
     """The table whose header names `key_column`, which also reveals the delimiter.
 
     Rows above the header, blank rows, comments and repeats of the header are passed over.
+    `alone` admits a table of that one column.
     """
     text = _decode(path)
     try:
-        header, rows = _from_header(text, key_column, path)
+        header, rows = _from_header(text, key_column, path, alone)
         same = list(map(folded, header))
         body = [
             (line, cells)
@@ -119,17 +142,22 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _from_header(
-    text: str, key_column: str, path: Path
+    text: str, key_column: str, path: Path, alone: bool
 ) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
-    for delimiter in _DELIMITERS:
+    # A lone column is read with semicolons, so that it may have decimal commas.
+    for delimiter, least in [*((d, 2) for d in _DELIMITERS), *[(";", 1)] * alone]:
         rows = _rows(text, delimiter)
         for _, cells in itertools.islice(rows, _MAX_ROWS_ABOVE_HEADER):
             # numpy.savetxt writes its header as a comment.
             cells = cells[1:] if delimiter == " " and cells[:1] == ["#"] else cells
             cells[:1] = [cell.removeprefix("# ") for cell in cells[:1]]
-            if sum(map(bool, cells)) > 1 and folded(key_column) in map(folded, cells):
+            if sum(map(bool, cells)) >= least and folded(key_column) in map(folded, cells):
                 return cells, rows
-    raise InputError(f"{path} has no header with a column named {key_column!r} and some other.")
+    others = "" if alone else " and some other"
+    raise InputError(
+        f"{path} has no header with a column named {key_column!r}{others}. "
+        f"It begins {text.lstrip().splitlines()[0][:100] if text.strip() else ''!r}."
+    )
 
 
 def _is_comment(cells: list[str], header: list[str]) -> bool:

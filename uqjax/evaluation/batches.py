@@ -1,7 +1,7 @@
 """Sampling a whole data set."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -9,53 +9,55 @@ import numpy as np
 from jax import Array
 
 from uqjax import devices
+from uqjax.batches import map_batches
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.options import check_range
-from uqjax.progress import Progress
 from uqjax.sampling.sample import sample
 
 
-def sample_in_batches(
+def sample_in_batches(ensemble: Ensemble, inputs: Any, title: str, **options: Any) -> Any:
+    """`sample`, a batch at a time over all devices, gathered on the host."""
+    return joined(list(sample_batches(ensemble, inputs, title, **options)))
+
+
+def joined(batches: list[Any]) -> Any:
+    return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *batches)
+
+
+def sample_batches(
     ensemble: Ensemble,
-    inputs: np.ndarray,
+    inputs: Any,
     title: str,
     *,
     key: Array,
     batch_size: int | None,
     progress: bool,
     **options: Any,
-) -> Any:
-    """`sample`, a batch at a time over all devices, gathered on the host."""
+) -> Iterator[Any]:
+    """Yields the samples `[S, B, ...]` of each batch."""
     if batch_size is None:
         batch_size = devices.examples_per_chunk(ensemble.scaling.shape)
     check_range("batch_size", batch_size, 1, whole=True)
-    mesh, total = devices.data_mesh(), len(inputs)
-    size = -(-min(batch_size, total) // mesh.size) * mesh.size
-    ensemble = devices.replicate(ensemble, mesh)
-    sample_batch = _compiled(batch_size=size, **options)
-    batches = []
-    with Progress(title, total, shown=progress) as bar:
-        for start in range(0, total, size):
-            # The last batch is padded, so that there is one shape to compile.
-            batch = inputs[np.minimum(np.arange(start, start + size), total - 1)]
-            batch = jax.device_put(batch, devices.by_example(mesh))
-            batches.append(sample_batch(ensemble, batch, key=key))
-            if len(batches) > 1:  # One batch behind, so that the device never waits.
-                batches[-2] = jax.device_get(batches[-2])
-                bar.update(start)
-        samples = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[:, :total], *batches)
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(samples)):
-        raise InputError(
-            "The model predicts NaN or infinity. Check the scale of the inputs, "
-            "or train again with a lower learning_rate."
-        )
-    return samples
+    ensemble = devices.replicate(ensemble, devices.data_mesh())
+    function = functools.partial(_compiled(**options), ensemble, key)
+    for samples in map_batches(function, inputs, batch_size, title, progress=progress):
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(samples)):
+            raise InputError(
+                "The model predicts NaN or infinity. Check the scale of the inputs, "
+                "or train again with a lower learning_rate."
+            )
+        yield _swapped(samples)
 
 
 @functools.cache
 def _compiled(**options: Any) -> Callable[..., Any]:
     # Under jit, the inputs are not checked again batch by batch.
-    return jax.jit(
-        functools.partial(sample, **options), compiler_options=devices.compiler_options()
-    )
+    def by_example(ensemble: Ensemble, key: Array, x: Array) -> Any:
+        return _swapped(sample(ensemble, x, key=key, batch_size=len(x), **options))
+
+    return jax.jit(by_example, compiler_options=devices.compiler_options())
+
+
+def _swapped(samples: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), samples)

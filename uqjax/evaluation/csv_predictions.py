@@ -6,10 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from uqjax.data.table import Table, folded, number, read_table
+from uqjax.data.table import Table, canonical, folded, number, read_table
 from uqjax.errors import InputError
-
-_INDEX_NAMES = {"", "#", "id", "idx", "index", "row", "unnamed: 0"}
 
 
 def read_csv_predictions(path: Path) -> tuple[Table, np.ndarray, np.ndarray, tuple[str, ...]]:
@@ -19,7 +17,7 @@ def read_csv_predictions(path: Path) -> tuple[Table, np.ndarray, np.ndarray, tup
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise InputError(f"{path} has two columns named {repeated[0]!r}. Rename or remove one.")
     cells = table.columns[names.index("label")]
-    labels = list(map(_canonical, cells))
+    labels = list(map(canonical, cells))
     columns = [i for i, name in enumerate(names) if name != "label" and _is_class(table, i, labels)]
     if not columns:
         raise InputError(f"{path} has no column of numbers besides label.")
@@ -31,7 +29,7 @@ def read_csv_predictions(path: Path) -> tuple[Table, np.ndarray, np.ndarray, tup
     classes = tuple(named.values())
     _check_columns(path, classes, values, set(labels))
 
-    keys = list(map(_canonical, classes))
+    keys = list(map(canonical, classes))
     if len(keys) == 1:
         classes, positions = ("0", "1"), {"0": 0, "1": 1, "false": 0, "true": 1}
     elif any(label in keys for label in set(labels)):
@@ -49,22 +47,13 @@ def read_csv_predictions(path: Path) -> tuple[Table, np.ndarray, np.ndarray, tup
     return table, values, np.array([positions[label] for label in labels]), classes
 
 
-def _canonical(cell: str) -> str:
-    value = number(cell)
-    return str(int(value)) if value is not None and value.is_integer() else folded(cell)
-
-
 def _is_class(table: Table, column: int, labels: list[str]) -> bool:
     name, cells = table.names[column], table.columns[column]
-    if name and _canonical(name) in labels:
+    if name and canonical(name) in labels:
         return True
-    if folded(name) in _INDEX_NAMES:
+    if table.is_index(column):
         return False
-    first = list(map(number, cells[:1000]))
-    counts_rows = (
-        len(first) > 3 and first[0] in (0, 1) and first == list(np.arange(len(first)) + first[0])
-    )
-    if counts_rows or all(value is None for value in first):
+    if table.counts_rows(column) or all(number(cell) is None for cell in cells[:1000]):
         _pass_over(table, column)
         return False
     return True
@@ -76,7 +65,7 @@ def _pass_over(table: Table, column: int) -> None:
 
 def _class_names(headers: dict[int, str], labels: set[str]) -> dict[int, str]:
     """The class of each column, from headers such as `cat`, `prob_cat`, `p0` or `P(0)`."""
-    if labels & set(map(_canonical, headers.values())):
+    if labels & set(map(canonical, headers.values())):
         return headers
     families: dict[tuple[str, str], dict[int, str]] = {}
     for column, header in headers.items():
@@ -84,7 +73,7 @@ def _class_names(headers: dict[int, str], labels: set[str]) -> dict[int, str]:
             prefix, name, suffix = (part for part in match.groups() if part is not None)
             families.setdefault((prefix.lower(), suffix.lower()), {})[column] = name
     fitting = [
-        f for f in families.values() if len(f) > 1 and labels <= set(map(_canonical, f.values()))
+        f for f in families.values() if len(f) > 1 and labels <= set(map(canonical, f.values()))
     ]
     return fitting[0] if len(fitting) == 1 else headers
 
@@ -100,7 +89,7 @@ def _check_columns(
     # Logits have no sum to give away a column of ids or predicted classes.
     whole = (values == np.round(values)).all(axis=0)
     for name, column in zip(np.array(classes)[whole], values.T[whole], strict=True):
-        if not whole.all() and np.ptp(column) > 1 and _canonical(name) not in labels:
+        if not whole.all() and np.ptp(column) > 1 and canonical(name) not in labels:
             raise InputError(
                 f"The column {str(name)!r} of {path} holds whole numbers, unlike the others, so "
                 "it is probably no class. Remove it."

@@ -10,13 +10,17 @@ from jax import Array
 
 from uqjax.data.arrays import Split
 from uqjax.data.dataset import fingerprint
-from uqjax.data.sources import DataLike, load_ood_inputs, load_test_split
+from uqjax.data.examples import load_ood_inputs, load_test_split, open_for
+from uqjax.data.reading import Reading
+from uqjax.data.sources import DataLike
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.batches import sample_in_batches
+from uqjax.evaluation.corruptions import is_corrupted, score_corruptions
 from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.predictions import Predictions
 from uqjax.evaluation.scoring import Results, score_predictions, summarise
+from uqjax.models.architecture import Architecture
 from uqjax.models.cost import count_flops, count_parameters
 from uqjax.models.noise import Noise
 from uqjax.options import check_range
@@ -34,6 +38,7 @@ def evaluate(ensemble: Ensemble, data: DataLike, *, key: Array, **options: Any) 
 
     Keyword Args:
         ood: Unfamiliar inputs: an array, or a name, path or dict.
+        test_split, ood_split, target, data_dir: How to read `data` and `ood`, as the flags.
         num_samples, sampling_rate, sampler: See `sample`.
         batch_size: How many examples go to the devices at once. It does not change the result.
         num_keys: Sample with this many keys in all, to report the spread over them.
@@ -50,6 +55,10 @@ def predict_and_score(
     *,
     key: Array,
     ood: Any = None,
+    test_split: str | None = None,
+    ood_split: str | None = None,
+    target: str | None = None,
+    data_dir: str | None = None,
     num_samples: int | None = None,
     sampling_rate: float | None = None,
     sampler: SamplerName | None = None,
@@ -58,7 +67,8 @@ def predict_and_score(
     validation: tuple[Any, Any] | None = None,
     progress: bool = True,
     **decisions: Any,
-) -> tuple[Predictions, Results]:
+) -> tuple[Predictions | None, Results]:
+    """There are no predictions for a set of corruptions, which is scored a split at a time."""
     if sampling_rate is not None:
         ensemble = ensemble.replace(noise=ensemble.noise.at_rate(sampling_rate))
     task, members, noise, key = ensemble.task, ensemble.num_members, ensemble.noise, as_key(key)
@@ -66,15 +76,24 @@ def predict_and_score(
     wanted.check(task, has_validation=validation is not None)
     check_range("num_keys", num_keys, 1, whole=True)
     num_samples = count_samples(members, noise.is_random, num_samples)
-    inputs, targets = _labelled(ensemble, data, "the test inputs")
-    held_out = validation and _labelled(ensemble, validation, "the validation inputs")
-    if ood is not None:
-        ood = ensemble.scaling.check(load_ood_inputs(ood), "the OOD inputs")
     draw_from = functools.partial(
         sample_in_batches, key=key, sampler=sampler, batch_size=batch_size, progress=progress
     )
     draw = functools.partial(draw_from, ensemble, num_samples=num_samples)
 
+    reading = Reading(data_dir=data_dir, target=target, test_split=test_split)
+    data = open_for(ensemble.scaling, ensemble.classes, data, reading)
+    if is_corrupted(data, reading):
+        if wanted or ood is not None or num_keys > 1:
+            raise InputError("ood, num_keys and decisions need one split, like test_split=fog_3.")
+        return None, {"num_samples": num_samples} | score_corruptions(ensemble, data, reading, draw)
+
+    inputs, targets = _labelled(ensemble, data, reading, "the test inputs")
+    held_out = validation and _labelled(ensemble, validation, Reading(), "the validation inputs")
+    if ood is not None:
+        ood = load_ood_inputs(ood, ensemble.scaling, reading, ood_split)
+    elif ood_split is not None:
+        raise InputError("ood_split picks rows of ood, and there is no ood.")
     predictions = Predictions(
         task,
         draw(inputs, "sampling"),
@@ -86,7 +105,9 @@ def predict_and_score(
         _warn_if_all_equal(predictions.samples)
     results = score_predictions(predictions, wanted, members)
     results["num_members"] = members
-    results |= {"test_sha256": fingerprint((inputs, targets)), "cost": cost(ensemble, num_samples)}
+    results["test_sha256"] = fingerprint((inputs, targets))
+    if isinstance(ensemble.architecture, Architecture):
+        results["cost"] = cost(ensemble, num_samples)
     if ood is not None:
         results["ood"]["sha256"] = fingerprint([ood])
     if (rate := getattr(noise, "rate", None)) is not None:
@@ -122,10 +143,10 @@ def cost(ensemble: Ensemble, num_samples: int) -> Results:
     }
 
 
-def _labelled(ensemble: Ensemble, data: DataLike, name: str) -> Split:
-    inputs, targets = load_test_split(data, ensemble.classes)
-    inputs = ensemble.scaling.check(inputs, name)
-    ensemble.scaling.warn_if_unlike(inputs, name)
+def _labelled(ensemble: Ensemble, data: DataLike, reading: Reading, name: str) -> Split:
+    inputs, targets = load_test_split(data, ensemble.scaling, ensemble.classes, reading)
+    if isinstance(ensemble.architecture, Architecture):  # Others do their own normalising.
+        ensemble.scaling.warn_if_unlike(inputs, name)
     if ensemble.classes is None and 2 * targets.shape[1] != ensemble.task.num_outputs:
         raise InputError(f"The data has {targets.shape[1]} targets, unlike the model.")
     return Split(inputs, targets)

@@ -12,8 +12,8 @@ import jax
 import numpy as np
 
 from uqjax.data import arrays
+from uqjax.data.labels import as_names
 from uqjax.data.npz import read_npz
-from uqjax.data.sources import Source
 from uqjax.errors import InputError
 from uqjax.evaluation.csv_predictions import read_csv_predictions
 from uqjax.files import check_output, replacing
@@ -49,6 +49,17 @@ class Predictions:
         return Predictions(self.task, average(self.samples), self.targets, ood)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Source:
+    """Unchecked arrays, and what messages call them."""
+
+    name: str
+    arrays: Mapping[str, Any]
+
+    def describe(self, key: str) -> str:
+        return f"{key} in {self.name}"
+
+
 def check_predictions_output(path: Path) -> None:
     """Refuses a path that cannot be written, or that holds something other than predictions."""
     check_output(path)
@@ -81,7 +92,7 @@ def write_predictions(path: Path, predictions: Predictions) -> None:
 def read_predictions(data: PredictionsLike, *, from_logits: bool = False) -> Predictions:
     """`from_logits` is for CSV; arrays say by their names what they are."""
     if isinstance(data, Mapping):
-        source = Source("the given predictions", data)
+        source = _Source("the given predictions", data)
     elif not isinstance(data, str | os.PathLike):
         raise InputError(
             "Give predictions as a path, or a dict like {'probs': ..., 'labels': ...}."
@@ -89,7 +100,7 @@ def read_predictions(data: PredictionsLike, *, from_logits: bool = False) -> Pre
     elif not (path := Path(data).expanduser()).is_file():
         raise InputError(f"There is no file {path}. Give an .npz or CSV file of predictions.")
     elif path.suffix.lower() == ".npz":
-        source = Source(str(path), read_npz(path, _KEYS))
+        source = _Source(str(path), read_npz(path, _KEYS))
     else:
         table, values, labels, classes = read_csv_predictions(path)
         samples = _class_samples(values, from_logits, table.place, classes)
@@ -111,7 +122,7 @@ def read_predictions(data: PredictionsLike, *, from_logits: bool = False) -> Pre
     return _from_arrays(_centred(source) if kinds[0] == "mean" else source, kinds[0])
 
 
-def _centred(source: Source) -> Source:
+def _centred(source: _Source) -> _Source:
     """Float64 means and targets less a common offset, which would swamp their gap in float32."""
     targets = np.asarray(source.arrays.get("targets", np.float32(0)))
     if targets.dtype not in (np.float64, np.int64) or not targets.size or not targets.ndim:
@@ -122,10 +133,10 @@ def _centred(source: Source) -> Source:
         for name, values in source.arrays.items()
         if name.endswith(("mean", "targets"))
     }
-    return Source(source.name, {**source.arrays, **moved})
+    return _Source(source.name, {**source.arrays, **moved})
 
 
-def _from_arrays(source: Source, kind: str) -> Predictions:
+def _from_arrays(source: _Source, kind: str) -> Predictions:
     def array(key: str) -> np.ndarray:
         if key not in source.arrays:
             raise InputError(f"There is no {key} in {source.name}. Save it beside {kind}.")
@@ -145,7 +156,7 @@ def _from_arrays(source: Source, kind: str) -> Predictions:
 
     samples = samples_of("")
     width = jax.tree.leaves(samples)[0].shape[2]
-    classes = source.class_names() or tuple(map(str, range(width)))
+    classes = as_names(source.arrays.get("classes", range(width)))
     task: Task = (Classification if kind == "logits" else Probabilities)(classes)
     if kind == "mean":
         task = Regression((0.0,) * width, (1.0,) * width)

@@ -31,6 +31,8 @@ class Method:
     name: ClassVar[str]
     # Whether the method needs training of its own when it starts from a trained network.
     fine_tunes: ClassVar[bool] = True
+    # The default width of a hidden layer between pretrained weights and a new output layer.
+    hidden_on_pretrained: ClassVar[int] = 0
 
     num_members: int = num_members_option(1)
     head_depth: int | str | None = head_depth_option(None)

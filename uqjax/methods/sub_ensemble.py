@@ -13,6 +13,8 @@ class SubEnsemble(Method):
     """
 
     name = "sub_ensemble"
+    # Linear heads on a frozen trunk would all converge to the same function.
+    hidden_on_pretrained = 256
 
     num_members: int = num_members_option(5)
     head_depth: int | str | None = head_depth_option(1)

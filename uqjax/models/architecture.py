@@ -9,6 +9,7 @@ from typing import Literal
 from uqjax.errors import InputError
 from uqjax.models import convnets, mlp, resnet
 from uqjax.models.network import Network
+from uqjax.models.own import OwnArchitecture
 from uqjax.options import check_options, option
 
 # Each builder takes a width. Beside it is the smallest image side that it accepts, or None
@@ -40,6 +41,13 @@ class Architecture:
         None, "how a ResNet changes shape; type_a for 6n+2 and projection for ImageNet style"
     )
     width: int = option(1, "multiplies the number of features of every layer", low=1, below=65)
+    hidden: int = option(
+        0,
+        "the units of a dense layer between pooling and the output; by default none, or 256 for "
+        "a sub_ensemble on pretrained weights",
+        low=0,
+        below=16385,
+    )
     dtype: Literal["float32", "bfloat16"] = option(
         "float32", "the precision of activations; weights and outputs stay float32"
     )
@@ -65,7 +73,15 @@ def build(architecture: Architecture) -> Network:
             f"Unknown model {name!r}. Use a ResNet such as resnet20 or resnet110, "
             f"or one of {', '.join(_BY_NAME)}."
         )
+    if architecture.hidden:
+        network = network.with_hidden(mlp.PooledHidden(architecture.hidden))
     return dataclasses.replace(network, dtype=architecture.dtype)
+
+
+def whole_network(architecture: Architecture | OwnArchitecture, num_outputs: int) -> Network:
+    if isinstance(architecture, OwnArchitecture):
+        return architecture.network
+    return build(architecture).with_output(num_outputs)
 
 
 def with_default_shortcut(architecture: Architecture) -> Architecture:

@@ -4,7 +4,7 @@ import flax.linen as nn
 from jax import Array
 
 from uqjax.models.modules import ActivationNoise, Block, Mode, batch_norm, dense, noisy_batch_norm
-from uqjax.models.network import Network
+from uqjax.models.network import Network, pooled
 
 
 class Hidden(nn.Module):
@@ -15,6 +15,17 @@ class Hidden(nn.Module):
     def __call__(self, x: Array, mode: Mode) -> Array:
         x = nn.relu(dense(x, self.features, "linear"))
         return ActivationNoise()(batch_norm(x, mode, "bn") if self.normalise else x, mode)
+
+
+class PooledHidden(nn.Module):
+    """The average over any spatial axes, then a hidden layer."""
+
+    features: int
+
+    @nn.compact
+    def __call__(self, x: Array, mode: Mode) -> Array:
+        x = nn.relu(dense(pooled(x), self.features, "linear"))
+        return ActivationNoise()(x, mode)
 
 
 class DenseBranch(nn.Module):

@@ -14,7 +14,12 @@ from uqjax.models.layer import Layer
 from uqjax.models.modules import Mode, Output
 from uqjax.models.noise import Noise, Variables
 
-OUTPUT = "output"
+HIDDEN, OUTPUT = "hidden", "output"
+
+
+def pooled(x: Array) -> Array:
+    """The average over any spatial axes."""
+    return x.mean(axis=range(1, x.ndim - 1))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,10 +35,12 @@ class Network:
     """An architecture without variables. It is hashable, so it can be static under `jit`.
 
     Variables are `{layer name: Flax variables}`. A network reads only its own layers' entries.
+    A trunk `pools` its features if its head would begin with that, so that a cache is small.
     """
 
     stages: tuple[Stage, ...]
     dtype: str = "float32"
+    pools: bool = False
 
     @classmethod
     def of(cls, stages: Mapping[str, Sequence[tuple[nn.Module, int]]]) -> Self:
@@ -58,6 +65,12 @@ class Network:
     @property
     def num_blocks(self) -> int:
         return sum(layer.count for layer in self.layers if layer.is_residual)
+
+    def with_hidden(self, module: nn.Module) -> Self:
+        """Adds a stage that pools first. The other layers keep their depths, and it has depth 1."""
+        position = self.layers[-1].start + self.layers[-1].count
+        hidden = Stage(HIDDEN, (Layer(HIDDEN, module, 1, position, position),))
+        return dataclasses.replace(self, stages=(*self.stages, hidden))
 
     def with_output(self, features: int) -> Self:
         last = self.layers[-1]
@@ -84,7 +97,7 @@ class Network:
                 f"({', '.join(names)}), not {head!r}."
             )
         return (
-            dataclasses.replace(self, stages=self.stages[:index]),
+            dataclasses.replace(self, stages=self.stages[:index], pools=names[index] == HIDDEN),
             dataclasses.replace(self, stages=self.stages[index:]),
         )
 
@@ -123,7 +136,7 @@ class Network:
         updated = {}
         for layer in self.layers:
             x, updated[layer.name] = layer.apply(variables[layer.name], x, mode, gates[layer.name])
-        return x, updated
+        return pooled(x) if self.pools else x, updated
 
     def squared_norm(self, variables: Variables, noise: Noise) -> Array:
         """The sum of squared kernels that weight decay acts on: Eq. 12 of the MCSD paper."""

@@ -1,6 +1,6 @@
 """ResNet weights from a safetensors file under PyTorch's tensor names."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from uqjax.errors import InputError
-from uqjax.models.network import Network
+from uqjax.models.network import OUTPUT, Network
 from uqjax.models.noise import Variables
 
 _LEAF_NAMES = {
@@ -25,9 +25,14 @@ _WRAPPERS = ("module.", "_orig_mod.")
 _REMEDY = "Check that model, shortcut, width and the data's classes and channels match the file."
 
 
-def read_weights(path: Path, network: Network, shapes: Variables) -> Variables:
-    """The variables of `network`, which has those `shapes`. Every tensor must find its place."""
-    tensors = _read_tensors(path)
+def as_variables(
+    tensors: Mapping[str, np.ndarray], path: str, network: Network, shapes: Variables
+) -> Variables:
+    """The variables of those layers of `network` that have `shapes`.
+
+    Every tensor must find its place, but for those of an output layer that is left out.
+    """
+    tensors = {n: t for n, t in tensors.items() if OUTPUT in shapes or not n.startswith("linear.")}
 
     def pop(name: str, shape: tuple[int, ...]) -> np.ndarray:
         if name not in tensors:
@@ -76,7 +81,7 @@ def _module_name(modules: Iterable[str]) -> str:
     return {"shortcut.conv": "downsample.0", "shortcut.bn": "downsample.1"}.get(name, name)
 
 
-def _read_tensors(path: Path) -> dict[str, np.ndarray]:
+def read_tensors(path: Path) -> dict[str, np.ndarray]:
     from safetensors import SafetensorError
     from safetensors.numpy import load_file
 

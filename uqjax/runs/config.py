@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 from uqjax.data.dataset import fingerprint
+from uqjax.data.reading import Reading
 from uqjax.data.scaling import Scaling
 from uqjax.errors import InputError
 from uqjax.files import write_json
@@ -38,13 +39,14 @@ class Config:
     seed: int
     dataset: Origin
     init: Origin | None
+    reading: Reading
 
 
 def config_of(job: Job, seed: int, init_source: str | None) -> Config:
     init = None
     if init_source is not None:
-        init = Origin(init_source, fingerprint(jax.tree.leaves(job.inherited)))
-    return Config(job.plan, seed, Origin(job.data.name, job.data.sha256), init)
+        init = Origin(init_source, fingerprint(jax.tree.leaves((job.inherited, job.body))))
+    return Config(job.plan, seed, Origin(job.data.name, job.data.sha256), init, job.data.reading)
 
 
 def write_config(workdir: Path, config: Config) -> None:
@@ -61,6 +63,7 @@ def write_config(workdir: Path, config: Config) -> None:
             "kept_members": plan.kept_members,
             "seed": config.seed,
             "dataset": dataclasses.asdict(config.dataset),
+            "reading": dataclasses.asdict(config.reading),
             "init": config.init and dataclasses.asdict(config.init),
             "versions": {package: _version(package) for package in _PACKAGES},
         },
@@ -96,7 +99,9 @@ def differences(stored: Config, asked: Config) -> list[str]:
     if stored.dataset.sha256 != asked.dataset.sha256:
         # These follow from the data, so they would only bury the cause.
         old = {
-            name: old[name] for name in old if name not in ("classes", "input_mean", "input_std")
+            name: old[name]
+            for name in old
+            if name not in ("class_names", "input_mean", "input_std")
         }
     found = [
         f"{name} is {value} there and {new[name]} here"
@@ -121,7 +126,8 @@ def settings_of(config: Config) -> dict[str, Any]:
         | dataclasses.asdict(plan.method)
         | dataclasses.asdict(plan.architecture)
         | dataclasses.asdict(plan.recipe)
-        | {"task": plan.task.name, "classes": plan.task.classes, "seed": config.seed}
+        | {name: v for name, v in dataclasses.asdict(config.reading).items() if name != "data_dir"}
+        | {"task": plan.task.name, "class_names": plan.task.classes, "seed": config.seed}
         | {"input_mean": plan.scaling.mean, "input_std": plan.scaling.std}
     )
 
@@ -137,11 +143,15 @@ def _parse(stored: dict[str, Any]) -> Config:
         stored["kept_members"],
     )
     init = stored["init"] and Origin(**stored["init"])
-    return Config(plan, stored["seed"], Origin(**stored["dataset"]), init)
+    reading = Reading(**stored.get("reading", {}))
+    return Config(plan, stored["seed"], Origin(**stored["dataset"]), init, reading)
 
 
 def _with_tuples(entries: dict[str, Any]) -> dict[str, Any]:
-    return {key: tuple(v) if isinstance(v, list) else v for key, v in entries.items()}
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    return {key: frozen(value) for key, value in entries.items()}
 
 
 def _version(package: str) -> str | None:

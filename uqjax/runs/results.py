@@ -1,20 +1,28 @@
 """Evaluating a run, and what it stores of that."""
 
+import dataclasses
 import json
+import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 
+from uqjax.data.arrays import Split
+from uqjax.data.dataset import load_dataset
+from uqjax.data.lazy import in_memory
 from uqjax.errors import InputError
+from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.evaluate import predict_and_score
 from uqjax.evaluation.predictions import Predictions, read_predictions, write_predictions
 from uqjax.evaluation.scoring import Results
 from uqjax.files import write_json
 from uqjax.runs.config import Config, read_config
-from uqjax.runs.run import dataset_of, load
+from uqjax.runs.run import dataset_of, is_own_data, load
 
 RESULTS, PREDICTIONS, DECISIONS = "results.json", "predictions.npz", "decisions.json"
+_SAMPLING = ("num_samples", "sampling_rate", "seed")
 
 
 def labelled(results: Results, config: Config, dataset: str, workdir: Path) -> Results:
@@ -38,6 +46,26 @@ def stored_results(workdir: Path) -> tuple[Predictions, Results] | None:
         return None
 
 
+def stored_decisions(
+    workdir: Path, asked: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The run's decisions and the sampling that they hold for, unless another is `asked` for."""
+    if not (path := workdir / DECISIONS).exists():
+        return {}, {}
+    try:
+        decisions = json.loads(path.read_bytes())
+        sampling = {name: decisions.pop(name) for name in _SAMPLING}
+    except (ValueError, KeyError, AttributeError, TypeError) as error:
+        raise InputError(f"{path} is damaged. Remove it, or fit the decisions again.") from error
+    if other := [name for name, value in sampling.items() if asked.get(name, value) != value]:
+        warnings.warn(
+            f"The run's decisions hold for {other[0]}={sampling[other[0]]}, so they are left out.",
+            stacklevel=2,
+        )
+        return {}, {}
+    return decisions, sampling
+
+
 def evaluate_run(
     workdir: Path,
     *,
@@ -45,28 +73,38 @@ def evaluate_run(
     seed: int | None = None,
     validate: bool = False,
     **options: Any,
-) -> tuple[Predictions, Results]:
+) -> tuple[Predictions | None, Results]:
     """Any decisions among `options` are fitted on the run's own validation split, and stored."""
     config, ensemble = read_config(workdir), load(workdir)
     seed = config.seed if seed is None else seed
+    validate = validate or bool(Decisions.among(options))
+    options = {"data_dir": config.reading.data_dir, "target": config.reading.target} | options
+    source = config.dataset.source
+    if dataset and is_own_data(config, dataset):
+        dataset = None
+
     own = None
     if validate or not dataset:
-        try:
-            own = dataset_of(config)
-        except InputError:
-            if not dataset:
-                raise
-            own = dataset_of(config, moved_to=dataset)
+        is_gone = dataset and Path(source).is_absolute() and not Path(source).exists()
+        own = dataset_of(config, dataset if is_gone else None, options["data_dir"])
+    if own and not dataset and "test_split" in options:
+        reading = dataclasses.replace(own.reading, test_split=options.pop("test_split"))
+        test = load_dataset(source, ensemble.task.name, reading, ensemble.scaling).test
+        own = dataclasses.replace(own, test=test)
     predictions, results = predict_and_score(
         ensemble,
-        own.require_test() if own and not dataset else str(dataset),
+        _decoded(own.require_test()) if own and not dataset else str(dataset),
         key=jax.random.key(seed),
-        validation=own.validation if own and validate else None,
+        validation=_decoded(own.validation) if own and own.validation and validate else None,
         **options,
     )
-    results = labelled(results, config, dataset or config.dataset.source, workdir)
+    results = labelled(results, config, dataset or source, workdir)
     if "decisions" in results:
         # The fitted values hold only for predictions that are sampled in the same way.
-        sampling = {name: results.get(name) for name in ("num_samples", "sampling_rate")}
-        write_json(workdir / DECISIONS, sampling | {"seed": seed} | results["decisions"])
+        sampling = {name: results.get(name) for name in _SAMPLING} | {"seed": seed}
+        write_json(workdir / DECISIONS, sampling | results["decisions"])
     return predictions, results
+
+
+def _decoded(split: Split) -> Split:
+    return Split(in_memory(split.inputs), split.targets)

@@ -15,7 +15,6 @@ from pathlib import Path
 import filelock
 import jax
 
-from uqjax.data.builtin import BUILTIN
 from uqjax.data.dataset import Dataset, load_dataset
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
@@ -54,15 +53,20 @@ def load(workdir: str | os.PathLike[str]) -> Ensemble:
 
 def data_source(config: Config) -> str:
     source = config.dataset.source
-    if source not in BUILTIN and not Path(source).is_file():
+    if Path(source).is_absolute() and not Path(source).exists():
         raise InputError(f"The run's data, {source}, is gone. Say where it is now with --dataset.")
     return source
 
 
-def dataset_of(config: Config, moved_to: str | None = None) -> Dataset:
+def is_own_data(config: Config, dataset: str) -> bool:
+    return config.dataset.source in (dataset, str(Path(dataset).expanduser().resolve()))
+
+
+def dataset_of(config: Config, moved_to: str | None = None, data_dir: str | None = None) -> Dataset:
     """The data that a run was trained on, split as it was then."""
     source, plan = moved_to or data_source(config), config.plan
-    data = load_dataset(source, plan.task.name)
+    reading = dataclasses.replace(config.reading, data_dir=data_dir or config.reading.data_dir)
+    data = load_dataset(source, plan.task.name, reading, plan.scaling)
     if data.sha256 != config.dataset.sha256:
         warnings.warn(f"{source} differs from the data that the run was trained on.", stacklevel=2)
     return data.hold_out(plan.recipe.validation_fraction)

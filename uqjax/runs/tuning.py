@@ -8,6 +8,7 @@ import jax
 
 from uqjax.data.arrays import Split
 from uqjax.data.dataset import Dataset
+from uqjax.data.lazy import in_memory
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.batches import sample_in_batches
@@ -52,7 +53,7 @@ def try_sampling_rates(
 def _score(ensemble: Ensemble, split: Split, seed: int, num_samples: int | None) -> Results:
     samples = sample_in_batches(
         ensemble,
-        ensemble.scaling.check(split.inputs, "the validation inputs"),
+        ensemble.scaling.accept(in_memory(split.inputs), "the validation inputs"),
         "validating",
         key=jax.random.key(seed),
         num_samples=num_samples,

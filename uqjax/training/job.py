@@ -1,37 +1,38 @@
 """Turns what a user asks for into a checked job: a plan, its data, and where it starts."""
 
 import dataclasses
-import os
 import warnings
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
 from jax import Array
 
 from uqjax.data.dataset import Dataset
+from uqjax.data.lazy import in_memory
 from uqjax.data.scaling import Scaling
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.methods.base import Method
 from uqjax.models.architecture import Architecture, check_input_shape, with_default_shortcut
 from uqjax.models.noise import Variables
+from uqjax.models.weights import Weights
 from uqjax.tasks import task_of
 from uqjax.training import inheritance
 from uqjax.training.plan import Plan
-from uqjax.training.recipe import Recipe, default_model, make_recipe
+from uqjax.training.recipe import Recipe, make_recipe
 
-Init = Ensemble | str | os.PathLike[str]
+Init = Ensemble | Weights
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """`inherited` holds the whole networks that the first members start from."""
+    """The first members start from the networks `inherited`, and the others from any `body`."""
 
     plan: Plan
     data: Dataset
     inherited: list[Variables]
+    body: Variables
 
     @property
     def steps_per_epoch(self) -> int:
@@ -47,14 +48,11 @@ class Job:
         return self.steps_per_phase * len(self.plan.phases)
 
     def initial_ensemble(self, key: Array) -> Ensemble:
-        fresh = range(len(self.inherited), self.plan.method.num_members)
-        return self.plan.assemble(
-            self.inherited + [self.plan.fresh_variables(jax.random.fold_in(key, m)) for m in fresh]
-        )
-
-
-def default_architecture(data: Dataset, init: Init | None) -> Architecture:
-    return init.architecture if isinstance(init, Ensemble) else Architecture(default_model(data))
+        plan, members = self.plan, list(self.inherited)
+        new = tuple(layer.name for layer in plan.network.layers if layer.name not in self.body)
+        for index in range(len(members), plan.method.num_members):
+            members.append(self.body | plan.fresh_variables(jax.random.fold_in(key, index), new))
+        return plan.assemble(members)
 
 
 def prepare(
@@ -68,54 +66,91 @@ def prepare(
     input_std: Sequence[float] | None = None,
 ) -> Job:
     """Refuses anything that cannot work before any work is done."""
-    check_input_shape(architecture, data.train.inputs.shape[1:])
-    fraction = {k: v for k, v in recipe_options.items() if k == "validation_fraction"}
-    data = data.hold_out(Recipe(**fraction).validation_fraction)
+    check_input_shape(architecture, data.layout.shape)
     architecture = with_default_shortcut(architecture)
-
+    new_output = bool(recipe_options.get("new_output"))
+    if new_output and init is None:
+        raise InputError("new_output replaces the output layer of init, and there is no init.")
     if isinstance(init, Ensemble):
-        inheritance.check_compatible(init, architecture, data)
-        task, scaling = init.task, init.scaling
-    else:
-        task, scaling = task_of(data), Scaling.of(data.train.inputs)
-    for name, split in (("x_val", data.validation), ("x_test", data.test)):
-        if split:
-            scaling.check(split.inputs, f"{name} in {data.name}")
+        inheritance.check_compatible(init, architecture, data, new_output=new_output)
+    data = loaded(data, recipe_options)
+    task = init.task if isinstance(init, Ensemble) and not new_output else task_of(data)
+    scaling = _scaling(data, init, given=input_mean is not None and input_std is not None)
+    data = data.map_inputs(scaling.accept)
     plan = Plan(method, architecture, Recipe(), task, scaling.with_moments(input_mean, input_std))
     method = _resolve_method(plan)
     plan = dataclasses.replace(plan, method=method)
 
-    inherited = []
-    if isinstance(init, Ensemble):
+    inherited, body = [], {}
+    if init is not None and new_output:
+        body = inheritance.inherit_body(init, plan)
+    elif isinstance(init, Ensemble):
         inherited = inheritance.inherit(init, plan)
     elif init is not None:
-        inherited = [inheritance.import_weights(Path(init).expanduser(), plan)]
-        if input_mean is None or input_std is None:
-            warnings.warn(
-                "A weights file does not say how its inputs were normalised, so the data's own "
-                "mean and std are used. If it expects others, set input_mean and input_std.",
-                stacklevel=2,
-            )
+        inherited = [inheritance.import_weights(init, plan)]
     # Members that are there are fine-tuned, unless the point is to add more.
     kept = len(inherited) if len(inherited) < method.num_members else 0
-    fine_tuning = bool(inherited) and not kept
-    if fine_tuning and not method.fine_tunes:
+    all_trained = bool(inherited) and not kept
+    if all_trained and not method.fine_tunes:
         recipe_options = {"epochs": 0, **recipe_options}
 
-    recipe = make_recipe(data, architecture.model, recipe_options, fine_tuning=fine_tuning)
-    if recipe.epochs == 0 and not fine_tuning:
+    frozen = new_output and bool(plan.trunk.stages)
+    recipe = make_recipe(
+        data,
+        architecture.model,
+        recipe_options,
+        fine_tuning=all_trained or (new_output and not frozen),
+        on_frozen_trunk=frozen,
+    )
+    plan = dataclasses.replace(plan, recipe=recipe, kept_members=kept)
+    return Job(completed(plan, data, recipe_options, all_trained), data, inherited, body)
+
+
+def loaded(data: Dataset, recipe_options: Mapping[str, Any]) -> Dataset:
+    """With its validation rows held out, and every image decoded: a damaged one is found now."""
+    fraction = {k: v for k, v in recipe_options.items() if k == "validation_fraction"}
+    data = data.hold_out(Recipe(**fraction).validation_fraction)
+    return data.map_inputs(lambda inputs, name: in_memory(inputs))
+
+
+def completed(
+    plan: Plan, data: Dataset, given: Mapping[str, Any], all_trained: bool = False
+) -> Plan:
+    """Checks the recipe, and fills in what depends on the hardware."""
+    if plan.recipe.epochs == 0 and not all_trained:
         raise InputError(
             "With 0 epochs some members would stay untrained. "
             "Use at least 1, or give an init that has them all."
         )
-    recipe = _fit_batch_size(recipe, data, given="batch_size" in recipe_options)
-    has_batch_norm = any("batch_stats" in layer for layer in plan.variable_shapes().values())
+    recipe = _fit_batch_size(plan.recipe, data, given="batch_size" in given)
+    has_batch_norm = any(layer.get("batch_stats") for layer in plan.variable_shapes().values())
     if recipe.batch_size == 1 and has_batch_norm:
         raise InputError("This model has BatchNorm, which needs a batch_size of at least 2.")
     if recipe.heads_together is None:
         recipe = dataclasses.replace(recipe, heads_together=_faster_together(plan))
-    plan = dataclasses.replace(plan, recipe=recipe, kept_members=kept)
-    return Job(plan, data, inherited)
+    return dataclasses.replace(plan, recipe=recipe)
+
+
+def _scaling(data: Dataset, init: Init | None, *, given: bool) -> Scaling:
+    if isinstance(init, Ensemble):
+        return dataclasses.replace(init.scaling, shape=data.layout.shape)
+    own = Scaling.of(data.train.inputs, data.layout)
+    if init is None:
+        return own
+    if init.scaling is None:
+        if not given:
+            warnings.warn(
+                f"{init.name} does not say how its inputs were normalised, so the data's own mean "
+                "and std are used. If it expects others, set input_mean and input_std.",
+                stacklevel=3,
+            )
+        return own
+    if own.divisor == 1 and not 0 <= data.train.inputs.min() <= data.train.inputs.max() <= 1:
+        raise InputError(
+            f"{init.name} normalises its inputs itself, but those of {data.name} are no plain "
+            "pixels. Give them from 0 to 255 or from 0 to 1."
+        )
+    return dataclasses.replace(own, mean=init.scaling.mean, std=init.scaling.std)
 
 
 def _resolve_method(plan: Plan) -> Method:

@@ -1,6 +1,7 @@
 """The training loop. It yields its states; the caller may save them, or stop."""
 
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Iterator
@@ -14,14 +15,13 @@ from uqjax import devices
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.progress import Progress
+from uqjax.training import features
 from uqjax.training.job import Job
 from uqjax.training.plan import Phase
 from uqjax.training.steps import Examples, Learners, Trainer
 
 # The host waits for the device about this often, however many steps that is.
 _SECONDS_PER_CALL = 2.0
-# Cached features may take this share of a device's memory.
-_CACHE_SHARE = 0.25
 _INIT, _TRAIN, _AFTER_TRAINING = range(3)
 
 
@@ -52,15 +52,18 @@ def train(job: Job, key: Array, state: State, *, progress: bool) -> Iterator[Sta
         return
     mesh, key = devices.data_mesh(), jax.random.fold_in(key, _TRAIN)
     state = dataclasses.replace(state, ensemble=devices.replicate(state.ensemble, mesh))
-    splits = devices.replicate([tuple(s) for s in (job.data.train, job.data.validation) if s], mesh)
+    splits: list[Examples] = []
     cached = False
     with Progress("training", job.num_steps, done=state.step, shown=progress) as bar:
         for phase in job.plan.phases[state.step // job.steps_per_phase :]:
-            caches = cached or (not phase.trains_trunk and _can_cache_features(job))
+            caches = cached or (not phase.trains_trunk and features.can_cache(job))
             trainer = Trainer(job.plan, mesh, job.steps_per_epoch, phase.trains_trunk, caches)
-            if caches and not cached:
-                splits = [(trainer.encode(state.ensemble.trunk, x), y) for x, y in splits]
-                cached = True
+            if not splits or caches != cached:
+                splits = [tuple(s) for s in (job.data.train, job.data.validation) if s]
+                if cached := caches:
+                    encode = functools.partial(features.encode, job.plan, state.ensemble.trunk)
+                    splits = [(encode(x, progress=progress), y) for x, y in splits]
+                splits = devices.replicate(splits, mesh)
             for state, loss in _train_phase(job, phase, trainer, splits, key, state):  # noqa: B020
                 bar.update(state.step, *_status(job, phase, state, loss))
                 yield state
@@ -130,15 +133,6 @@ def _records(
         | {name: float(v[i]) if math.isfinite(v[i]) else None for name, v in figures.items()}
         for i, member in enumerate(phase.members)
     )
-
-
-def _can_cache_features(job: Job) -> bool:
-    plan, data = job.plan, job.data
-    if not plan.trunk.stages or plan.recipe.shift or plan.recipe.flip:
-        return False
-    feature = plan.feature_shape()
-    examples = sum(len(split.inputs) for split in (data.train, data.validation) if split)
-    return examples * feature.size * feature.dtype.itemsize <= _CACHE_SHARE * devices.memory_bytes()
 
 
 def _status(job: Job, phase: Phase, state: State, loss: float) -> Iterator[str]:

@@ -10,10 +10,11 @@ from jax import Array
 from uqjax.data.scaling import Scaling
 from uqjax.ensemble import Ensemble
 from uqjax.methods.base import Method
-from uqjax.models.architecture import Architecture, build
+from uqjax.models.architecture import Architecture, whole_network
 from uqjax.models.modules import Mode
 from uqjax.models.network import Network
 from uqjax.models.noise import Variables
+from uqjax.models.own import OwnArchitecture
 from uqjax.stacking import stack
 from uqjax.tasks import Task
 from uqjax.training.recipe import Recipe
@@ -29,10 +30,10 @@ class Phase:
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """`kept_members` come trained from `init`; with any of them, so does the trunk."""
+    """`kept_members` come trained from `init`; with them or a new output, so does the trunk."""
 
     method: Method
-    architecture: Architecture
+    architecture: Architecture | OwnArchitecture
     recipe: Recipe
     task: Task
     scaling: Scaling
@@ -40,7 +41,7 @@ class Plan:
 
     @property
     def network(self) -> Network:
-        return build(self.architecture).with_output(self.task.num_outputs)
+        return whole_network(self.architecture, self.task.num_outputs)
 
     @property
     def trunk(self) -> Network:
@@ -56,15 +57,15 @@ class Plan:
         phases, members = [], range(self.kept_members, self.method.num_members)
         if self.recipe.epochs == 0:
             return []
-        if self.trunk.stages and not self.kept_members:
+        if self.trunk.stages and not self.kept_members and not self.recipe.new_output:
             phases, members = [Phase(range(1), trains_trunk=True)], members[1:]
         if self.recipe.heads_together and members:
             return [*phases, Phase(members)]
         return phases + [Phase(range(member, member + 1)) for member in members]
 
-    def fresh_variables(self, key: Array) -> Variables:
-        """One whole network, newly initialised."""
-        return _init(self.network, self.scaling.shape, key)
+    def fresh_variables(self, key: Array, layers: tuple[str, ...] | None = None) -> Variables:
+        """One whole network, or some of its layers, newly initialised."""
+        return _init(self.network, self.scaling.shape, layers, key)
 
     def variable_shapes(self) -> Variables:
         return jax.eval_shape(self.fresh_variables, jax.random.key(0))
@@ -92,9 +93,12 @@ class Plan:
         return jax.eval_shape(apply, self.variable_shapes(), x)[0]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _init(network: Network, shape: tuple[int, ...], key: Array) -> Variables:
-    return network.init(key, jnp.zeros((1, *shape)))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _init(
+    network: Network, shape: tuple[int, ...], layers: tuple[str, ...] | None, key: Array
+) -> Variables:
+    variables = network.init(key, jnp.zeros((1, *shape)))
+    return {name: variables[name] for name in layers or variables}
 
 
 # One compilation, where op by op there would be one for each shape.

@@ -29,7 +29,15 @@ class Recipe:
     shift: int = option(0, "move each training image by up to this many pixels", low=0)
     flip: bool = option(False, "mirror half of the training images")
     validation_fraction: float = option(
-        0.1, "the share of the training data to hold out, unless the file has x_val", low=0, below=1
+        0.1,
+        "the share of the training data to hold out, unless the data has such a split",
+        low=0,
+        below=1,
+    )
+    new_output: bool = option(
+        False,
+        "give every member the layers of init and a new output layer; a trunk stays frozen; "
+        "by default if a weights file has another number of classes",
     )
     heads_together: bool | None = option(
         None, "train members at once, under vmap; only the one that trains a trunk goes first"
@@ -61,17 +69,30 @@ _BY_DATASET: dict[str, dict[str, Any]] = {
     "digits": {"batch_size": 64, "shift": 1, "weight_decay": 5e-4},
     "diabetes": {"epochs": 15},
     "toy": {"epochs": 100, "weight_decay": 0.0},
+    "cifar100": {"weight_decay": 5e-4},
+    "svhn": {"epochs": 30, "shift": 2, "flip": False},
+    "mnist": {"epochs": 15, "shift": 2},
+    "fashion_mnist": {"shift": 2, "flip": True},
 }
+# Without augmentation, the trunk's features are computed once.
+_ON_FROZEN_TRUNK = {"epochs": 30, "optimizer": "adam", "batch_size": 64, "shift": 0, "flip": False}
+# The 6n+2 ResNets keep the full resolution for long, which is slow from this side on.
+_LARGE_SIDE = 96
 
 
 def default_model(data: Dataset) -> str:
     if data.train.inputs.ndim == 4:
-        return "resnet20"
+        return "resnet18" if min(data.layout.shape[:2]) >= _LARGE_SIDE else "resnet20"
     return "mlp" if data.name == "toy" else "resmlp"
 
 
 def make_recipe(
-    data: Dataset, model: str, given: Mapping[str, Any], *, fine_tuning: bool
+    data: Dataset,
+    model: str,
+    given: Mapping[str, Any],
+    *,
+    fine_tuning: bool = False,
+    on_frozen_trunk: bool = False,
 ) -> Recipe:
     """The settings `given`, with the rest chosen for this data and model."""
     shape = data.train.inputs.shape[1:]
@@ -81,9 +102,12 @@ def make_recipe(
     if len(shape) == 3 and shape[-1] == 3:
         # Grey images are usually characters, and a mirror image can have another regression target.
         settings |= {"epochs": 100, "shift": min(shape[:2]) // 8, "flip": data.classes is not None}
-    if fine_tuning:
-        settings["epochs"] = 10
-    settings |= _BY_DATASET.get(data.name, {}) | dict(given)
+    settings |= _BY_DATASET.get(data.name, {})
+    if on_frozen_trunk:
+        settings |= _ON_FROZEN_TRUNK
+    elif fine_tuning:
+        settings |= {"epochs": 10} | ({"batch_size": 32} if given.get("new_output") else {})
+    settings |= given
     if unknown := set(settings) - {field.name for field in dataclasses.fields(Recipe)}:
         known = ", ".join(field.name for field in dataclasses.fields(Recipe))
         raise InputError(f"Unknown training option {min(unknown)!r}. The options are {known}.")

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+
+from uqjax import InputError
+from uqjax.data.dataset import load_dataset
+from uqjax.data.examples import load_unlabelled
+from uqjax.data.reading import Reading
+from uqjax.data.scaling import Scaling
+
+CLEAN = (
+    "id,size,colour,price\nk1,1.5,red,10.5\nk2,2.5,blue,20.5\nk3,3.5,red,30.5\nk4,4.5,blue,5.5\n"
+)
+ROWS = [[1.5, 0, 1, 10.5], [2.5, 1, 0, 20.5], [3.5, 0, 1, 30.5], [4.5, 1, 0, 5.5]]
+
+pytestmark = pytest.mark.filterwarnings("ignore:Passing over")
+
+
+def load(tmp_path, text, target="price", task=None, encoding="utf-8"):
+    (path := tmp_path / "data.csv").write_text(text, encoding=encoding)
+    return load_dataset(path, task, Reading(target=target, train_split="all", test_fraction=0))
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (CLEAN, "utf-8-sig"),
+        (CLEAN.replace(",", ";").replace(".", ","), "cp1252"),
+        ("Prices\n\n" + CLEAN.replace(",", "\t").replace("price", " Price") + "\n\n", "utf-16"),
+        (CLEAN.replace("3.5,red", "3.5, Red "), "utf-8"),
+    ],
+)
+def test_files_as_people_save_them(tmp_path, text, encoding):
+    data = load(tmp_path, text, encoding=encoding)
+    assert data.classes is None
+    np.testing.assert_array_equal(np.hstack(data.train), ROWS)
+
+
+@pytest.mark.parametrize(
+    ("labels", "task", "classes"),
+    [
+        (["cat", "Dog", "Cat", "cat"], None, ("cat", "Dog")),
+        (["-1", "1", "-1.0", "-1"], None, ("-1", "1")),
+        (["3", "10", "3", "3"], "classification", ("3", "10")),
+    ],
+)
+def test_class_columns(tmp_path, labels, task, classes):
+    data = load(tmp_path, "x,y\n" + "".join(f"0.5,{y}\n" for y in labels), "y", task)
+    assert (data.classes, data.train.targets.tolist()) == (classes, [0, 1, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("text", "target", "message"),
+    [
+        (CLEAN, None, "--target=COLUMN"),
+        (CLEAN, "cost", "no header with a column named 'cost'.*id,size"),
+        (CLEAN.replace("2.5", ""), "price", "row 3 .*'size' is empty"),
+        (CLEAN.replace("20.5", "NA"), "price", "row 3 .*'price' is 'NA'"),
+        (CLEAN.replace("2.5", "inf"), "price", "row 3 .*infinite"),
+        (CLEAN.replace("20.5", '"1,200"'), "price", "row 3 .*decimals or thousands"),
+        (CLEAN.replace(".5\n", "\n"), "price", "classes or values. Set task"),
+        (CLEAN.replace("2.5,blue", "2.5,"), "colour", "row 3 .*'colour' is missing"),
+        (CLEAN.replace("colour", "Size"), "price", "two columns named"),
+    ],
+)
+def test_doubtful_files_say_why(tmp_path, text, target, message):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, text, target)
+
+
+def test_new_rows_are_read_by_column_name(tmp_path):
+    data = load(tmp_path, CLEAN)
+    scaling = Scaling.of(data.train.inputs, data.layout)
+    (path := tmp_path / "new.csv").write_text("Colour,who,size\nred,Ann,7\ngreen,Bo,8\n")
+    with pytest.warns(UserWarning, match="row 3 .*'green', which training never saw"):
+        part = load_unlabelled(path, scaling, Reading(), None, "all")
+    assert (part.inputs.tolist(), part.names.tolist()) == ([[7, 0, 1], [8, 0, 0]], ["Ann", "Bo"])
+    path.write_text("size\n7\n")
+    with pytest.raises(InputError, match="no column named 'colour'"):
+        load_unlabelled(path, scaling, Reading(), None, "all")

@@ -1,0 +1,100 @@
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+import uqjax
+from tests import tiny
+from tests.tiny import KEY
+from uqjax.layers import NNXStochasticDepth, StochasticDepth, stochastic_depth
+
+
+class LinenHead(nn.Module):
+    @nn.compact
+    def __call__(self, x, train):
+        x = nn.relu(nn.BatchNorm(not train, momentum=0.9)(nn.Dense(16)(x)))
+        return nn.Dense(3)(nn.Dropout(0.1, deterministic=not train)(x))
+
+
+class NNXHead(nnx.Module):
+    def __init__(self, rngs):
+        self.first, self.last = nnx.Linear(4, 16, rngs=rngs), nnx.Linear(16, 3, rngs=rngs)
+        self.norm = nnx.BatchNorm(16, momentum=0.9, rngs=rngs)
+        self.dropout = nnx.Dropout(0.1, rngs=rngs)
+
+    def __call__(self, x):
+        return self.last(self.dropout(nnx.relu(self.norm(self.first(x)))))
+
+
+@pytest.mark.parametrize("head", [LinenHead(), NNXHead], ids=["linen", "nnx"])
+def test_heads_with_batch_norm_and_dropout_on_a_closure(head):
+    data, offset = tiny.blobs(), jnp.full(4, 100.0)  # Only learned statistics undo this.
+    options = {"num_members": 2, "learning_rate": 0.02, "batch_size": 16}
+    ensemble = uqjax.fit("sub_ensemble", head, data, trunk=lambda x: x + offset, key=KEY, **options)
+    logits = uqjax.sample(ensemble, data["x_test"], key=KEY)
+    assert (logits.argmax(axis=2) == data["y_test"]).mean() > 0.9
+    assert abs(logits[0] - logits[1]).max() > 0.1
+    np.testing.assert_array_equal(
+        logits, uqjax.sample(ensemble, data["x_test"], key=jax.random.key(1))
+    )
+
+
+@pytest.mark.parametrize(
+    ("method", "network", "message"),
+    [
+        ("mcsd", LinenHead(), "uqjax.monte_carlo"),
+        ("sub_ensemble", LinenHead(), "trunk= go together"),
+        ("deep_ensemble", nn.Dense(5), r"must give \[N, 3\].* gives \(2, 5\)"),
+        ("deep_ensemble", NNXHead(nnx.Rngs(0)), "own first weights"),
+    ],
+)
+def test_what_cannot_work_is_refused(method, network, message):
+    with pytest.raises(uqjax.InputError, match=message):
+        uqjax.fit(method, network, tiny.blobs(), key=KEY)
+
+
+def linen(key, x, train):
+    return StochasticDepth(0.2).apply({}, x, train=train, rngs={"stochastic_depth": key})
+
+
+def with_nnx(key, x, train):
+    layer = NNXStochasticDepth(0.2)
+    layer.train() if train else layer.eval()
+    return layer(x, rngs=nnx.Rngs(key))
+
+
+def plain(key, x, train):
+    return stochastic_depth(x, 0.2, key=key, per_example=train)
+
+
+@pytest.mark.parametrize("layer", [linen, with_nnx, plain])
+@pytest.mark.parametrize("train", [True, False])
+def test_a_branch_is_kept_whole_and_scaled(layer, train):
+    gates = uqjax.monte_carlo(
+        lambda k: layer(k, jnp.ones((4, 3)), train), key=KEY, num_samples=2000
+    )
+    assert set(np.unique(gates)) == {0, 1.25}
+    assert (gates == 0).mean() == pytest.approx(0.2, abs=0.03)
+    assert (gates == gates[..., :1]).all()
+    assert (gates == gates[:, :1]).all() != train
+
+
+def test_layers_keep_the_branch_without_a_key_and_refuse_to_train_without_one():
+    x, layer = jnp.ones(3), NNXStochasticDepth(0.9)
+    for train in (lambda: layer(x), lambda: StochasticDepth(0.9).apply({}, x, train=True)):
+        with pytest.raises(uqjax.InputError, match="needs rngs"):
+            train()
+    layer.eval()
+    assert layer(x).tolist() == StochasticDepth(0.9).apply({}, x).tolist() == [1, 1, 1]
+
+
+def test_monte_carlo_equals_a_loop():
+    def noisy(key, tree):
+        return {"y": tree["x"] + jax.random.normal(key, (2,))}
+
+    tree = {"x": jnp.array([1.0, 2.0])}
+    expected = [noisy(jax.random.fold_in(KEY, s), tree)["y"] for s in range(7)]
+    samples = uqjax.monte_carlo(noisy, tree, key=KEY, num_samples=7, chunk_size=3)
+    np.testing.assert_allclose(samples["y"], expected, rtol=1e-6)

@@ -1,0 +1,84 @@
+"""Writes one CSV row for each input: the prediction, and how far to trust it.
+
+Any decisions that `uqjax evaluate` stored with the run are applied.
+"""
+
+import csv
+import io
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from uqjax.cli import flags as flag_tools
+from uqjax.cli.evaluate import add_sampling_flags
+from uqjax.data.reading import Reading
+from uqjax.errors import InputError
+from uqjax.evaluation.predict import Columns, predict_in_pieces
+from uqjax.files import check_output, replacing, to_json
+from uqjax.formatting import spreadsheet_text
+from uqjax.runs.config import read_config
+from uqjax.runs.results import stored_decisions
+from uqjax.runs.run import load
+
+log = logging.getLogger(__name__)
+
+_HEADERS = (b"name,class,confidence,total,", b"name,mean,std,aleatoric_std", b"name,mean_0,std_0,")
+
+
+def run(argv: Sequence[str]) -> None:
+    parser = flag_tools.Parser("predict", __doc__)
+    add = parser.add_argument
+    add("--workdir", type=flag_tools.path, metavar="DIR", required=True, help="the run")
+    text = "an image, a folder of them, an .npy, .npz or CSV file, or a data set's name"
+    add("--inputs", metavar="DATA", required=True, help=text)
+    add("--output", type=flag_tools.path, metavar="FILE", required=True, help="a .csv file")
+    add("--split", metavar="NAME", help="of a data set; by default all of a folder, or else test")
+    flag_tools.add_fields(parser, Reading, only=("data_dir",))
+    add_sampling_flags(parser, of_run=True)
+    flags = parser.parse(argv)
+    workdir, output, as_json = flags.pop("workdir"), flags.pop("output"), flags.pop("json", False)
+    _check_output(output)
+
+    config = read_config(workdir)
+    decisions, sampling = stored_decisions(workdir, flags)
+    options: dict[str, Any] = {"seed": config.seed, "data_dir": config.reading.data_dir}
+    options |= sampling | flags
+    key = jax.random.key(options.pop("seed"))
+    count = _write(
+        output, predict_in_pieces(load(workdir), key=key, decisions=decisions, **options)
+    )
+    if as_json:
+        print(to_json({"output": str(output), "num_examples": count, "decisions": list(decisions)}))
+    applied = f", with the run's {', '.join(decisions)}" if decisions else ""
+    log.info("Wrote %s rows to %s%s.", f"{count:,}", output, applied)
+
+
+def _check_output(path: Path) -> None:
+    check_output(path)
+    if path.suffix.lower() != ".csv":
+        raise InputError(f"Predictions are written as CSV, so name the file {path.stem}.csv.")
+    if path.exists():
+        with path.open("rb") as file:
+            start = file.read(64)
+        if start and not start.startswith(_HEADERS):
+            raise InputError(f"{path} exists and holds no predictions. Choose another name.")
+
+
+def _write(path: Path, pieces: Iterable[Columns]) -> int:
+    count = 0
+    with replacing(path) as file:
+        for columns in pieces:
+            writer = csv.writer(text := io.StringIO())
+            if count == 0:
+                writer.writerow(columns)
+            writer.writerows(zip(*(map(_cell, c) for c in columns.values()), strict=True))
+            file.write(text.getvalue().encode())
+            count += len(columns["name"])
+    return count
+
+
+def _cell(value: Any) -> str:
+    return spreadsheet_text(value) if isinstance(value, str) else str(value).lower()

@@ -1,0 +1,106 @@
+"""Reads a split in the form that a model takes."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from uqjax.data import arrays
+from uqjax.data.arrays import Split
+from uqjax.data.labels import Classes, class_numbers
+from uqjax.data.layout import Layout
+from uqjax.data.lazy import Inputs, LazyImages, in_memory
+from uqjax.data.reading import Reading
+from uqjax.data.scaling import Scaling
+from uqjax.data.sources import DataLike, open_data
+from uqjax.data.splits import first_split, is_unsplit, read_split, with_test_split
+from uqjax.data.stored import EncodedImages, Part, Stored
+from uqjax.errors import InputError
+
+
+def checked_inputs(part: Part, name: str) -> np.ndarray | EncodedImages:
+    is_encoded = isinstance(part.inputs, EncodedImages)
+    return part.inputs if is_encoded else arrays.read_inputs(part.inputs, name)
+
+
+def conformed(inputs: np.ndarray | EncodedImages, layout: Layout, name: str) -> Inputs:
+    """Images get the layout's size and channels. An array that has them is left as it is."""
+    if isinstance(inputs, EncodedImages):
+        if len(layout.shape) != 3 or layout.shape[2] not in (1, 3):
+            raise InputError(f"{name} holds images, but the model takes rows of {layout.shape}.")
+    elif inputs.shape[1:] == layout.shape:
+        return inputs
+    elif not (
+        inputs.ndim == 4
+        and len(layout.shape) == 3
+        and (inputs.shape[3] == layout.shape[2] or {inputs.shape[3], layout.shape[2]} == {1, 3})
+    ):
+        wanted = ", ".join(map(str, ("N", *layout.shape)))
+        raise InputError(f"The shape of {name} is {inputs.shape}, but the model takes ({wanted}).")
+    return LazyImages(inputs, layout)
+
+
+def checked_targets(part: Part, stored: Stored, classes: Classes | None, name: str) -> np.ndarray:
+    """Labels as positions in `classes`, or regression targets for None."""
+    targets = require_targets(part, name)
+    if classes is None:
+        return arrays.read_values(targets, name)
+    return class_numbers(targets, stored.classes, classes, name, part.names)
+
+
+def require_targets(part: Part, name: str) -> Any:
+    if part.targets is None:
+        raise InputError(
+            f"{name} has no labels or targets. Arrays need y beside x, and images need one "
+            "folder per class."
+        )
+    return part.targets
+
+
+def describe(stored: Stored, split: str) -> str:
+    return stored.name if split == "all" else f"the {split} split of {stored.name}"
+
+
+def open_for(scaling: Scaling, classes: Classes | None, data: DataLike, reading: Reading) -> Stored:
+    """Opens labelled data for a trained model."""
+    task = "regression" if classes is None else "classification"
+    return open_data(data, reading, pair_is="test", task=task, like=scaling)  # type: ignore[arg-type]
+
+
+def load_test_split(
+    data: DataLike, scaling: Scaling, classes: Classes | None, reading: Reading
+) -> Split:
+    """The test split, for a model that predicts `classes`."""
+    stored = open_for(scaling, classes, data, reading)
+    default = first_split(stored, "test", "validation", "all") or "test"
+    if is_unsplit(stored) and reading.test_split is None:
+        warnings.warn(
+            f"Scoring all of {stored.name}. If the model was trained on it, set test_split to "
+            "test for the rows that were held out; test_split=all silences this.",
+            stacklevel=2,
+        )
+    part = read_split(with_test_split(stored, reading.test_fraction), reading.test_split, default)
+    name = describe(stored, reading.test_split or default)
+    targets = checked_targets(part, stored, classes, name)
+    inputs = conformed(checked_inputs(part, name), scaling, name)
+    return Split(scaling.accept(in_memory(inputs), name), targets)
+
+
+def load_unlabelled(
+    data: Any, scaling: Scaling, reading: Reading, split: str | None, *defaults: str
+) -> Part:
+    """An array as it is, or of a data set `split` or the first of `defaults` that it has."""
+    if hasattr(data, "shape") or isinstance(data, list):
+        data = {"x": data}
+    reading = Reading(data_dir=reading.data_dir, test_fraction=reading.test_fraction)
+    stored = open_data(data, reading, pair_is="test", like=scaling)
+    default = first_split(stored, *defaults) or defaults[0]
+    part, name = read_split(stored, split, default), describe(stored, split or default)
+    return part._replace(inputs=conformed(checked_inputs(part, name), scaling, name))
+
+
+def load_ood_inputs(
+    data: Any, scaling: Scaling, reading: Reading, split: str | None = None
+) -> np.ndarray:
+    part = load_unlabelled(data, scaling, reading, split, "ood", "test", "validation", "all")
+    return scaling.accept(in_memory(part.inputs), "the OOD inputs")

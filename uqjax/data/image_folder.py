@@ -1,0 +1,104 @@
+"""Folders of images: one folder per class, with or without train and test folders above."""
+
+import os
+import re
+import unicodedata
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from uqjax.data.labels import naturally
+from uqjax.data.stored import EncodedImages, Part, Stored, in_one_piece, split_named
+from uqjax.errors import InputError
+
+MAX_FILE_BYTES = 256 * 2**20
+SUFFIXES = ".jpg .jpeg .jfif .png .bmp .gif .tif .tiff .webp .pgm .ppm .pbm".split()  # noqa: SIM905
+_SYSTEM_FILES = {"__macosx", "@eadir", "thumbs.db", "desktop.ini", "icon\r"}
+
+
+def open_images(path: Path, classes: str | None = None) -> Stored:
+    """A folder or a single image. The split `all` has every image, in the order of the names."""
+    root = path if path.is_dir() else path.parent
+    files: list[tuple[str, ...]] = _find(path) if path.is_dir() else [(path.name,)]
+    if not files:
+        raise InputError(f"There are no images in {path}. These are read: {' '.join(SUFFIXES)}.")
+    tops = {top: split_named(top) for top in {file[0] for file in files if len(file) > 1}}
+    has_splits = bool({"train", "test"} & set(tops.values()))
+    depth = int(has_splits)
+
+    def label(file: tuple[str, ...]) -> str:
+        # macOS stores accents decomposed.
+        return unicodedata.normalize("NFC", file[depth]) if len(file) > depth + 1 else ""
+
+    if classes is not None:
+        chosen = _choose(sorted({label(file) for file in files} - {""}, key=naturally), classes)
+        files = [file for file in files if label(file) in chosen]
+
+    groups = {"all": files}
+    for file in files if has_splits else ():
+        if len(file) > 1:
+            groups.setdefault(tops[file[0]], []).append(file)
+    for name, group in groups.items():
+        if name != "all":  # So that a slice of a split has every class.
+            groups[name] = [group[i] for i in np.random.RandomState(0).permutation(len(group))]
+
+    def part(group: list[tuple[str, ...]]) -> Part:
+        paths = [os.path.join(root, *file) for file in group]  # noqa: PTH118
+        names, labels = np.array(["/".join(file) for file in group]), np.array([*map(label, group)])
+        images = EncodedImages(paths, lambda row: _read(Path(paths[row])))
+        return Part(images, labels if any(labels) else None, names)
+
+    splits = {name: in_one_piece(lambda g=group: part(g)) for name, group in groups.items()}  # type: ignore[misc]
+    return Stored(str(path), splits)
+
+
+def _find(root: Path) -> list[tuple[str, ...]]:
+    """The parts of each image's path below `root`."""
+    images: list[tuple[str, ...]] = []
+    others: list[tuple[str, ...]] = []
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename} cannot be listed: {error.strerror}.")
+
+    for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
+        here = Path(folder)
+        above = {parent.resolve() for parent in (here, *here.parents)}
+        folders[:] = [f for f in folders if _is_visible(f) and (here / f).resolve() not in above]
+        parts = here.relative_to(root).parts
+        for name in filter(_is_visible, names):
+            (images if name.lower().endswith(tuple(SUFFIXES)) else others).append((*parts, name))
+    if strays := images and [file for file in others if len(file) > 1]:
+        warnings.warn(
+            f"Passing over {len(strays)} files in {root} that are not of a known image type, "
+            f"such as {'/'.join(min(strays))}.",
+            stacklevel=2,
+        )
+    return sorted(images, key=lambda parts: tuple(map(naturally, parts)))
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in _SYSTEM_FILES
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(
+                f"{path} is no plain file of at most {MAX_FILE_BYTES // 2**20} MiB. Remove it."
+            )
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def _choose(names: list[str], slices: str) -> set[str]:
+    chosen: set[str] = set()
+    for text in slices.split(","):
+        if not (match := re.fullmatch(r"\s*(-?\d+)?:(-?\d+)?\s*", text)):
+            raise InputError(f"classes must be slices such as :100 or :10,20:, not {slices!r}.")
+        start, stop = (None if bound is None else int(bound) for bound in match.groups())
+        if not names[start:stop] or (stop or 0) > len(names):
+            raise InputError(f"classes={slices} does not fit the {len(names)} class folders.")
+        chosen.update(names[start:stop])
+    return chosen

@@ -1,0 +1,84 @@
+"""Decodes and resizes one image."""
+
+import io
+import math
+import warnings
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from uqjax.data.layout import Layout
+from uqjax.errors import InputError
+
+MAX_PIXELS = 80_000_000
+# Pillow knows more, but starts Ghostscript for one of them.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # Ours is lower.
+
+
+def decode(data: bytes, name: str) -> np.ndarray:
+    """The picture as a viewer shows it on white: uint8 `[H, W, 1]` or `[H, W, 3]`."""
+    too_large = f"{name} has over {MAX_PIXELS // 10**6} megapixels, the limit. Scale it down."
+    try:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise InputError(too_large)
+            return np.atleast_3d(_pixels(ImageOps.exif_transpose(image), name))
+    except InputError:
+        raise
+    except Image.DecompressionBombError:
+        raise InputError(too_large) from None
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        cause = "" if isinstance(error, Image.UnidentifiedImageError) else f" ({error})"
+        raise InputError(
+            f"{name} is damaged or is not an image{cause}. Remove or replace it."
+        ) from error
+
+
+def conform(image: np.ndarray, layout: Layout) -> np.ndarray:
+    """`[H, W, C]` in the layout's size and channels, and in the image's own dtype."""
+    height, width, channels = layout.shape
+    if (image.shape[2], channels) == (3, 1):
+        grey = (image @ _LUMINANCE)[..., None]
+        image = grey.round().astype(np.uint8) if image.dtype == np.uint8 else grey
+    if image.shape[:2] != (height, width) or layout.crop != 1:
+        planes = (
+            [image] if image.dtype == np.uint8 and image.shape[2] == 3 else image.T.swapaxes(1, 2)
+        )
+        resized = np.dstack([_resize(plane, layout) for plane in planes])
+        # Bicubic filters overshoot, which would take floats out of their range.
+        image = resized if image.dtype == np.uint8 else resized.clip(image.min(), image.max())
+    return np.broadcast_to(image, layout.shape)
+
+
+def _pixels(image: Image.Image, name: str) -> np.ndarray:
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion cuts these off at 255.
+        values, top = np.asarray(image), 1 if image.mode == "F" else 65535
+        if not 0 <= values.min() <= values.max() <= top:
+            raise InputError(f"{name} has values outside 0 to {top}. Save it with 8 or 16 bits.")
+        return (values * (255 / top)).round().astype(np.uint8)
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return np.asarray(image.convert(mode))
+
+
+def _resize(pixels: np.ndarray, layout: Layout) -> np.ndarray:
+    """Rounds as torchvision does, so that pretrained networks see the pixels they expect."""
+    image, (height, width) = Image.fromarray(np.ascontiguousarray(pixels)), layout.shape[:2]
+    columns, rows = (math.floor(side / layout.crop) for side in (width, height))
+    if columns * image.height >= rows * image.width:
+        rows = columns * image.height // image.width
+    else:
+        columns = rows * image.width // image.height
+    left, top = round((columns - width) / 2), round((rows - height) / 2)
+    resample = Image.Resampling[layout.interpolation.upper()]
+    if columns * rows > MAX_PIXELS:  # A thin strip, of which only the centre is needed.
+        x, y = image.width / columns, image.height / rows
+        box = left * x, top * y, (left + width) * x, (top + height) * y
+        return np.asarray(image.resize((width, height), resample, box))
+    resized = image.resize((columns, rows), resample)
+    return np.asarray(resized.crop((left, top, left + width, top + height)))

@@ -1,0 +1,66 @@
+"""Data sets as arrays under names such as `x_train`, in a dict or an .npz file."""
+
+import functools
+import re
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uqjax.data import npz
+from uqjax.data.labels import as_names
+from uqjax.data.stored import Part, Stored, in_one_piece, split_named
+from uqjax.errors import InputError
+
+_INPUTS = {"x", "images", "image", "inputs", "features", "data"}
+_TARGETS = {"y", "labels", "label", "targets", "target"}
+
+
+def open_mapping(name: str, arrays: Mapping[str, Any]) -> Stored:
+    lowered = {key.lower(): arrays[key] for key in arrays}
+    return _open(name, lowered, lambda keys: lowered)
+
+
+def open_npz(path: Path) -> Stored:
+    return _open(str(path), npz.array_names(path), functools.partial(npz.read_npz, path))
+
+
+def _open(
+    name: str, keys: Collection[str], read: Callable[[list[str]], Mapping[str, Any]]
+) -> Stored:
+    inputs, targets = (_by_split(name, keys, words) for words in (_INPUTS, _TARGETS))
+    if not inputs and len(keys) == 1:
+        inputs = {"all": next(iter(keys))}
+    if not inputs:
+        raise InputError(
+            f"{name} holds {', '.join(list(keys)[:10]) or 'nothing'}. Name the arrays x_train, "
+            "y_train, x_test and y_test, or x and y."
+        )
+
+    def read_part(split: str) -> Part:
+        names = [table[split] for table in (inputs, targets) if split in table]
+        found = read(names)
+        x, *y = (np.atleast_1d(found[key]) for key in names)
+        if y and len(y[0]) != len(x):
+            raise InputError(
+                f"{names[1]} in {name} has {len(y[0])} rows, but {names[0]} has {len(x)}."
+            )
+        return Part(x, *y)
+
+    splits = {split: in_one_piece(functools.partial(read_part, split)) for split in inputs}
+    classes = as_names(read(["classes"])["classes"]) if "classes" in keys else None
+    return Stored(name, splits, classes)
+
+
+def _by_split(name: str, keys: Collection[str], words: set[str]) -> dict[str, str]:
+    """The key of each split, for keys like `x_train`, `train_images` or `x`."""
+    found: dict[str, str] = {}
+    for key in keys:
+        first, _, last = re.sub(r"[- ]", "_", key).partition("_")
+        if first in words or last in words:
+            split = split_named((last if first in words else first) or "all")
+            if split in found:
+                raise InputError(f"{name} has both {found[split]} and {key}. Keep one.")
+            found[split] = key
+    return found

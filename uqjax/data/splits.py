@@ -1,0 +1,102 @@
+"""Picks rows of a data set, in the syntax of TFDS: `train[:10%]+extra`."""
+
+import bisect
+import dataclasses
+import itertools
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from uqjax.data.stored import EncodedImages, Part, Rows, Stored, in_one_piece, split_named
+from uqjax.errors import InputError
+
+_BOUND = r"(-?\d+(?:\.\d+)?%|-?\d+)?"
+_TERM = re.compile(rf"([^\[\]]*)(?:\[{_BOUND}:{_BOUND}\])?")
+
+
+def first_split(stored: Stored, *names: str) -> str | None:
+    return next((name for name in names if name in stored.splits), None)
+
+
+def read_split(stored: Stored, text: str | None, default: str) -> Part:
+    """The rows that `text` picks. Without it, or for a slice alone, the split is `default`."""
+    parts = []
+    for term in (text or default).split("+"):
+        if not (match := _TERM.fullmatch(re.sub(r"\s+(?=[^[]*\])", "", term.strip()))):
+            raise InputError(
+                f"{text!r} is no split. Write one like test, test[:2000] or train[:10%]+extra."
+            )
+        name = match[1] if match[1] in stored.splits else split_named(match[1] or default)
+        if name not in stored.splits:
+            names = ", ".join(itertools.islice(stored.splits, 8))
+            more = ", ..." if len(stored.splits) > 8 else ""
+            raise InputError(f"{stored.name} has no {name} split. It has {names}{more}.")
+        parts.append(stored.splits[name](_rows(match[2], match[3])))
+        if not len(parts[-1].inputs):
+            raise InputError(f"The split {term} of {stored.name} has no examples.")
+    return parts[0] if len(parts) == 1 else _joined(parts, f"{text} of {stored.name}")
+
+
+def is_unsplit(stored: Stored) -> bool:
+    return set(stored.splits) == {"all"}
+
+
+def with_test_split(stored: Stored, fraction: float) -> Stored:
+    """Divides data that has no splits into `train` and `test`, by a fixed shuffle."""
+    if not is_unsplit(stored):
+        return stored
+
+    def side(testing: bool) -> Callable[[Rows], Part]:
+        def read() -> Part:
+            part = stored.splits["all"](slice)
+            order = np.random.RandomState(0).permutation(len(part.inputs))
+            return part.take(order[_is_test(part.take(order), fraction) == testing])
+
+        return in_one_piece(read)
+
+    sides = {"train": side(False)} | ({"test": side(True)} if fraction else {})
+    return dataclasses.replace(stored, splits={**stored.splits, **sides})
+
+
+def _is_test(part: Part, fraction: float) -> np.ndarray:
+    """Evenly spaced rows in the order of the target, so that each class gives its share."""
+    targets = np.asarray(part.targets)
+    keys = targets.reshape(len(targets), -1).T if targets.ndim else [np.zeros(len(part.inputs))]
+    order = np.lexsort(keys)
+    chosen = np.diff(np.floor(np.arange(len(order) + 1) * fraction + 1e-9)) > 0
+    if targets.dtype.kind in "SUiub":  # A class's only example must not go to the test split.
+        ordered = np.transpose(keys)[order]
+        first = np.r_[True, (ordered[1:] != ordered[:-1]).any(axis=1)]
+        alone = first & np.r_[first[1:], True]
+        chosen &= ~alone | (alone.mean() > 0.5)
+    return chosen[np.argsort(order)]
+
+
+def _rows(start: str | None, stop: str | None) -> Rows:
+    def bound(text: str | None, size: int) -> int | None:
+        if text is None:
+            return None
+        return round(float(text[:-1]) * size / 100) if text.endswith("%") else int(text)
+
+    return lambda size: slice(*slice(bound(start, size), bound(stop, size)).indices(size)[:2])
+
+
+def _joined(parts: Sequence[Part], name: str) -> Part:
+    def join(fields: Sequence[np.ndarray | None]) -> np.ndarray | None:
+        try:
+            return None if any(f is None for f in fields) else np.concatenate(fields)  # type: ignore[arg-type]
+        except ValueError as error:
+            raise InputError(f"The splits {name} differ in shape, so use one.") from error
+
+    inputs, targets, names = zip(*parts, strict=True)
+    if not isinstance(inputs[0], EncodedImages):
+        return Part(join(inputs), join(targets), join(names))
+    starts = [0, *itertools.accumulate(map(len, inputs))]
+
+    def read(row: int) -> bytes:
+        index = bisect.bisect(starts, row) - 1
+        return inputs[index].read(row - starts[index])
+
+    images = EncodedImages([name for each in inputs for name in each.names], read)
+    return Part(images, join(targets), join(names))

@@ -1,0 +1,171 @@
+"""`uqjax.predict`: for each input, the prediction and how far to trust it."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from uqjax import calibration, metrics
+from uqjax.data.examples import load_unlabelled
+from uqjax.data.lazy import Inputs
+from uqjax.data.reading import Reading
+from uqjax.data.scaling import Scaling
+from uqjax.ensemble import Ensemble
+from uqjax.evaluation.batches import joined, sample_batches
+from uqjax.metrics import Gaussian
+from uqjax.sampling.sample import as_key
+
+Columns = dict[str, np.ndarray]
+SET_SEPARATOR = "|"
+
+# Rows are worked out for about this many sampled values at a time.
+_VALUES_PER_PIECE = 2**20
+_DEFAULT_LEVEL = 0.95
+
+
+def predict(ensemble: Ensemble, inputs: Any, *, key: Array, **options: Any) -> Columns:
+    """The columns of `uqjax predict`, each an array with one entry per input.
+
+    Args:
+        ensemble: From `fit` or `load`.
+        inputs: An array, an image, a folder of images, a CSV file or a data set. Images are
+            resized as in training.
+        key: The PRNG key of the noise.
+
+    Keyword Args:
+        decisions: The entry `decisions` of `evaluate`'s results. They hold for the same `key`,
+            `num_samples` and `sampling_rate`.
+        split: Of a data set; by default all of a folder or table, and otherwise `test`.
+        data_dir: Where data sets by name are.
+        num_samples, sampling_rate, batch_size, progress: As in `evaluate`.
+    """
+    pieces = list(predict_in_pieces(ensemble, inputs, key=key, **options))
+    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+
+def predict_in_pieces(
+    ensemble: Ensemble,
+    inputs: Any,
+    *,
+    key: Array,
+    decisions: Mapping[str, Any] | None = None,
+    split: str | None = None,
+    data_dir: str | None = None,
+    num_samples: int | None = None,
+    sampling_rate: float | None = None,
+    batch_size: int | None = None,
+    progress: bool = True,
+) -> Iterator[Columns]:
+    scaling, classes = ensemble.scaling, ensemble.classes
+    part = load_unlabelled(inputs, scaling, Reading(data_dir=data_dir), split, "all", "test", "ood")
+    names = getattr(getattr(part.inputs, "source", None), "names", range(len(part.inputs)))
+    names = names if part.names is None else part.names
+    if isinstance(part.inputs, np.ndarray):
+        part = part._replace(inputs=scaling.accept(part.inputs, "the inputs"))
+    else:
+        part = part._replace(inputs=_Accepted(part.inputs, scaling))
+    fitted = {name: entry["fitted"] for name, entry in (decisions or {}).items()}
+
+    batches = sample_batches(
+        ensemble,
+        part.inputs,
+        "predicting",
+        key=as_key(key),
+        batch_size=batch_size,
+        progress=progress,
+        num_samples=num_samples,
+        sampling_rate=sampling_rate,
+    )
+    done = 0
+    for samples in _in_pieces(batches):
+        columns = _of_classes(samples, classes, fitted) if classes else _of_values(samples, fitted)
+        count = jax.tree.leaves(samples)[0].shape[1]
+        yield {"name": np.array(names[done : done + count], str)} | columns
+        done += count
+
+
+@dataclasses.dataclass(frozen=True)
+class _Accepted:
+    """Lazy images, each batch in the model's units."""
+
+    images: Inputs
+    scaling: Scaling
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return self.scaling.accept(self.images[rows], "the inputs")
+
+
+def _in_pieces(batches: Iterator[Any]) -> Iterator[Any]:
+    held, size = [], 0
+    for batch in batches:
+        held.append(batch)
+        size += jax.tree.leaves(batch)[0].size
+        if size >= _VALUES_PER_PIECE:
+            yield joined(held)
+            held, size = [], 0
+    if held:
+        yield joined(held)
+
+
+def _of_classes(samples: Any, classes: tuple[str, ...], fitted: dict[str, Any]) -> Columns:
+    logits = metrics.log_mean_probs(samples, from_logits=True)
+    if "scaling" in fitted:
+        temperature = fitted["scaling"]["temperature"]
+        logits = calibration.apply_temperature(logits, temperature, from_logits=True)
+    confidence, names = jnp.exp(jax.nn.log_softmax(logits).max(axis=1)), np.array(classes)
+    columns = {
+        "class": names[logits.argmax(axis=1)],
+        "confidence": confidence,
+        "total": metrics.predictive_entropy(samples, from_logits=True),
+        "aleatoric": metrics.expected_entropy(samples, from_logits=True),
+        "epistemic": metrics.mutual_information(samples, from_logits=True),
+    }
+    if conformal := fitted.get("conformal"):
+        sets = calibration.conformal_sets(
+            logits, _or_infinite(conformal["threshold"]), score=conformal["score"], from_logits=True
+        )
+        ranks = np.argsort(-np.asarray(logits), axis=1, kind="stable")
+        members = (
+            names[order[row[order]]] for row, order in zip(np.asarray(sets), ranks, strict=True)
+        )
+        columns["set"] = np.array([SET_SEPARATOR.join(row) for row in members])
+        columns["set_size"] = sets.sum(axis=1)
+    if abstention := fitted.get("abstention"):
+        columns["abstain"] = confidence < _or_infinite(abstention["threshold"])
+    return {name: np.asarray(column) for name, column in columns.items()}
+
+
+def _of_values(samples: Gaussian, fitted: dict[str, Any]) -> Columns:
+    mixture = metrics.mixture_moments(samples)
+    scale = np.float32(fitted.get("scaling", {}).get("variance_scale", 1))
+    mixture = mixture._replace(variance=mixture.variance * scale)
+    if conformal := fitted.get("conformal"):
+        radius = np.vectorize(_or_infinite, "f")(conformal["radius"])
+        bounds = calibration.conformal_intervals(mixture, radius)
+    else:
+        bounds = metrics.prediction_interval(mixture, level=_DEFAULT_LEVEL)
+    columns = {
+        "mean": mixture.mean,
+        "std": jnp.sqrt(mixture.variance),
+        "aleatoric_std": jnp.sqrt(metrics.aleatoric_variance(samples) * scale),
+        "epistemic_std": jnp.sqrt(metrics.epistemic_variance(samples) * scale),
+        "low": bounds.low,
+        "high": bounds.high,
+    }
+    width = mixture.mean.shape[1]
+    return {
+        name if width == 1 else f"{name}_{target}": np.asarray(column)[:, target]
+        for target in range(width)
+        for name, column in columns.items()
+    }
+
+
+def _or_infinite(value: float | None) -> float:
+    return np.inf if value is None else value  # JSON has no infinity.
