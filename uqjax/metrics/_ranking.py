@@ -44,3 +44,8 @@ def read_scores(scores: ArrayLike, mask: Array, name: str) -> Array:
 def ceil_of_share(share: Array, count: Array) -> Array:
     """`ceil(share * count)`, where float32's 0.95 times 20 must give 19 and not 20."""
     return jnp.ceil(share * count * (1 - 2e-7)).astype(int)
+
+
+def floor_of_share(share: Array, count: Array) -> Array:
+    """`floor(share * count)`, where float32's 0.53 times 100 must give 53 and not 52."""
+    return jnp.floor(share * count * (1 + 2e-7)).astype(int)
