@@ -1,0 +1,1 @@
+"""Face verification with uncertainty, and morphing attacks on it."""
