@@ -1,0 +1,56 @@
+"""Reads facial landmarks from a CSV file laid out like VGGFace2's `loose_landmark` files."""
+
+import collections
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from uqjax.data.table import folded, read_table
+from uqjax.errors import InputError
+
+_NAME_COLUMN = "NAME_ID"
+_HEADER = f"{_NAME_COLUMN},P1X,P1Y,P2X,P2Y,P3X,P3Y"
+
+
+def read_landmarks(path: Path, names: Sequence[str]) -> np.ndarray:
+    """The x and y `[N, P, 2]` of the images with these names, such as `s1/1.pgm`.
+
+    The column `NAME_ID` names the image, with or without its extension. The columns after it are
+    x and y of each point in turn.
+    """
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Give a CSV file with a header like {_HEADER}.")
+    table = read_table(path, _NAME_COLUMN)
+    key = list(map(folded, table.names)).index(folded(_NAME_COLUMN))
+    headings = list(map(folded, table.names[key + 1 :]))
+    axes = ("x", "y") * (len(headings) // 2)
+    if len(axes) < 6 or len(axes) < len(headings) or not all(map(str.count, headings, axes)):
+        raise InputError(
+            f"After {_NAME_COLUMN}, {path} must have x and y of 3 or more points in turn, and "
+            f"nothing else. Write its header like {_HEADER}."
+        )
+    points = np.column_stack([table.numbers(i) for i in range(key + 1, len(table.names))])
+
+    rows = collections.defaultdict(list)
+    for row, name in enumerate(table.columns[key]):
+        rows[_plain(name)].append(row)
+
+    def find(name: str) -> np.ndarray:
+        found = rows[_plain(name)] or rows[_plain(name).removesuffix(_extension(name))]
+        if not found:
+            raise InputError(f"{path} has no landmarks for {name}. Add a row with that name.")
+        if (points[found] != points[found[0]]).any():
+            lines = ", ".join(str(table.lines[row]) for row in found)
+            raise InputError(f"Rows {lines} of {path} disagree about {name}. Keep one of them.")
+        return points[found[0]]
+
+    return np.array(list(map(find, names))).reshape(len(names), len(axes) // 2, 2)
+
+
+def _plain(name: str) -> str:
+    return folded(name).replace("\\", "/").removeprefix("./")
+
+
+def _extension(name: str) -> str:
+    return PurePosixPath(_plain(name)).suffix
