@@ -67,3 +67,24 @@ def test_trunk_against_ensemble(ax):
 def test_most_uncertain_come_first(ax):
     plots.most_uncertain(np.zeros((3, 2, 2)), [0.1, 0.9, 0.5], captions="abc", count=2, ax=ax)
     assert [text.get_text() for text in ax.texts] == ["b", "c"]
+
+
+def test_image_row_keeps_shapes_and_brightness(ax):
+    plots.image_row({"a": np.full((4, 2, 1), 51, np.uint8), "$b": np.full((3, 3, 3), 0.2)}, ax=ax)
+    assert_allclose([image.get_array().mean() for image in ax.images], 0.2)
+    assert_allclose([image.get_extent()[:2] for image in ax.images], [[0, 0.5], [0.55, 1.55]])
+    assert [text.get_text() for text in ax.texts] == ["a", "$b"]
+
+
+def test_attack_curves_colour_models_and_style_curves(ax):
+    curves = {"a": {"accuracy": [0, 1], "entropy": [1, 0]}, "b": {"entropy": [0.5, 0.2]}}
+    accuracy, entropy, other = plots.attack_curves([0.9, 0.1], curves, ax=ax).lines
+    assert_allclose(other.get_xydata(), [[0.1, 0.2], [0.9, 0.5]])
+    assert accuracy.get_color() == entropy.get_color() != other.get_color()
+    assert accuracy.get_linestyle() != entropy.get_linestyle() == other.get_linestyle()
+
+
+def test_score_distributions_give_the_entropy(ax):
+    plots.score_distributions({"a": [[0.1, 0.2], [0.3, 0.5]]}, 0.5, ax=ax)
+    assert ax.get_legend().get_texts()[0].get_text() == "a (25% accepted, 0.81 bits)"
+    assert ax.patches[0].get_data().values.sum() == 1

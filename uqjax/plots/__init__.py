@@ -14,10 +14,13 @@ from uqjax.plots._predictions import (
     roc,
 )
 from uqjax.plots._results import metric_curve, radar, trunk_against_ensemble
+from uqjax.plots._verification import attack_curves, image_row, score_distributions
 
 __all__ = [
+    "attack_curves",
     "entropy_cdf",
     "entropy_densities",
+    "image_row",
     "metric_curve",
     "most_uncertain",
     "radar",
@@ -26,5 +29,6 @@ __all__ = [
     "reliability_diagram",
     "risk_coverage",
     "roc",
+    "score_distributions",
     "trunk_against_ensemble",
 ]
