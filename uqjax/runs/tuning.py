@@ -69,7 +69,7 @@ def _validation_split(data: Dataset, config: Config) -> Split:
     if data.held_out and _init_may_have_seen_validation(config):
         warnings.warn(
             "The validation data is part of the training split, and init may have trained on it. "
-            "Then the search favours low rates; put unseen data in the file as x_val and y_val.",
+            "Then the search favours low rates; give unseen data as validation_split.",
             stacklevel=2,
         )
     return data.validation
