@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from uqjax.evaluation.evaluate import evaluate
     from uqjax.evaluation.predict import predict
     from uqjax.evaluation.scoring import score
+    from uqjax.faces.embedding import embed
+    from uqjax.faces.verification import verify
     from uqjax.metrics import Gaussian
     from uqjax.models.architecture import Architecture
     from uqjax.runs.run import load
@@ -29,6 +31,7 @@ __all__ = [
     "Gaussian",
     "InputError",
     "calibration",
+    "embed",
     "evaluate",
     "fit",
     "layers",
@@ -40,6 +43,7 @@ __all__ = [
     "predict",
     "sample",
     "score",
+    "verify",
 ]
 
 _HOMES = {
@@ -47,6 +51,7 @@ _HOMES = {
     "Ensemble": "ensemble",
     "Gaussian": "metrics",
     "InputError": "errors",
+    "embed": "faces.embedding",
     "evaluate": "evaluation.evaluate",
     "fit": "training.fit",
     "load": "runs.run",
@@ -54,6 +59,7 @@ _HOMES = {
     "predict": "evaluation.predict",
     "sample": "sampling.sample",
     "score": "evaluation.scoring",
+    "verify": "faces.verification",
 }
 
 

@@ -1,14 +1,17 @@
 """Files that are either whole or absent."""
 
 import contextlib
+import csv
+import io
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from uqjax.errors import InputError
+from uqjax.formatting import spreadsheet_text
 
 PARTIAL = ".partial"
 
@@ -34,6 +37,25 @@ def check_output(path: Path) -> None:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode(errors="replace"))
+
+
+def write_csv(path: Path, pieces: Iterable[Mapping[str, Any]]) -> int:
+    """Writes each piece's columns as it comes, and returns the number of rows."""
+
+    def cell(value: Any) -> str:
+        return spreadsheet_text(value) if isinstance(value, str) else str(value).lower()
+
+    count = 0
+    with replacing(path) as file:
+        for columns in pieces:
+            writer = csv.writer(text := io.StringIO())
+            if count == 0:
+                writer.writerow(columns)
+            for row in zip(*columns.values(), strict=True):
+                writer.writerow(map(cell, row))
+                count += 1
+            file.write(text.getvalue().encode())
+    return count
 
 
 def write_json(path: Path, value: Any) -> None:

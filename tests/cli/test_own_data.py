@@ -119,7 +119,7 @@ def test_a_failed_prediction_loses_nothing(home, tmp_path):
 def test_decisions_are_left_out_for_other_sampling(home, tmp_path):
     flags = {"workdir": home / "run", "inputs": home / "images/grey/0.png"}
     outcome = command("predict", output=tmp_path / "out.csv", seed=5, **flags)
-    assert "hold for seed=0" in outcome.stderr
+    assert "holds for seed=0" in outcome.stderr
     assert "set" not in rows_of(tmp_path / "out.csv")[0]
 
 

@@ -41,6 +41,8 @@ def add_field(group: Any, owner: type, field: dataclasses.Field[Any], note: str 
         options = {"choices": choices}
     elif bool in kinds:
         options = {"type": boolean, "nargs": "?", "const": True, "metavar": "BOOL"}
+    elif hint is Any:
+        options = {"metavar": "DATA"}
     elif get_origin(kinds[0]) is tuple:
         options = {"type": int, "nargs": "+", "metavar": "N"}
     elif int in kinds and str in kinds:

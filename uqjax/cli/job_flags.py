@@ -18,6 +18,18 @@ from uqjax.training.recipe import Recipe
 from uqjax.training.request import make_job
 
 DEFAULT_METHOD = "mcsd"
+# Flags that go together, by name.
+_RECIPES: dict[str, dict[str, Any]] = {
+    "faces": {"test_fraction": 0.0, "validation_fraction": 0.0, "epochs": 30},
+    "paper_faces": {
+        "model": "resnet152",
+        "shortcut": "type_a",
+        "image_size": (224,),
+        "batch_size": 32,
+        "epochs": 30,
+        "test_fraction": 0.0,
+    },
+}
 
 
 def add_job_flags(parser: flag_tools.Parser) -> None:
@@ -29,6 +41,8 @@ def add_job_flags(parser: flag_tools.Parser) -> None:
         help=f"{', '.join([*BUILTIN, *NAMES])}, a TFDS name, a folder, or an .npz or CSV file; "
         "by default digits, or that of an --init run",
     )
+    text = "defaults for verification: faces fine-tunes, and paper_faces is the paper's ResNet-152"
+    add("--recipe", choices=list(_RECIPES), help=text)
     add("--task", choices=get_args(TaskName), help="where the targets do not tell")
     add("--seed", type=flag_tools.seed, metavar="N", help="by default 0")
     add(
@@ -55,12 +69,15 @@ def add_job_flags(parser: flag_tools.Parser) -> None:
 
 
 def job_from(flags: dict[str, Any]) -> tuple[Job, Config]:
-    flags = {"method": DEFAULT_METHOD, **flags}
+    flags = {"method": DEFAULT_METHOD} | _RECIPES.get(flags.get("recipe", ""), {}) | flags
     init: Init | None = None
+    seen: tuple[str, ...] = ()
     path, source = flags.get("init"), None
     if path and path.is_dir() and not (path / WEIGHTS_FILE).exists():
         init, source = load(path), str(path.resolve())
-        flags = _inherited(read_config(path), flags) | flags
+        earlier = read_config(path)
+        flags = _inherited(earlier, flags) | flags
+        seen = (*earlier.earlier_classes, *(init.classes or ()))
     elif path:
         init = open_weights(path)
         source = init.name
@@ -76,7 +93,7 @@ def job_from(flags: dict[str, Any]) -> tuple[Job, Config]:
     )
     if "workdir" in flags and "heads_together" not in flags:
         job = with_stored_choices(job, flags["workdir"])
-    return job, config_of(job, flags.get("seed", 0), source)
+    return job, config_of(job, flags.get("seed", 0), source, seen)
 
 
 def _inherited(source: Config, flags: dict[str, Any]) -> dict[str, Any]:

@@ -3,10 +3,8 @@
 Any decisions that `uqjax evaluate` stored with the run are applied.
 """
 
-import csv
-import io
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +14,10 @@ from uqjax.cli import flags as flag_tools
 from uqjax.cli.evaluate import add_sampling_flags
 from uqjax.data.reading import Reading
 from uqjax.errors import InputError
-from uqjax.evaluation.predict import Columns, predict_in_pieces
-from uqjax.files import check_output, replacing, to_json
-from uqjax.formatting import spreadsheet_text
+from uqjax.evaluation.predict import predict_in_pieces
+from uqjax.files import check_output, to_json, write_csv
 from uqjax.runs.config import read_config
-from uqjax.runs.results import stored_decisions
+from uqjax.runs.results import DECISIONS, stored_fit
 from uqjax.runs.run import load
 
 log = logging.getLogger(__name__)
@@ -43,11 +40,11 @@ def run(argv: Sequence[str]) -> None:
     _check_output(output)
 
     config = read_config(workdir)
-    decisions, sampling = stored_decisions(workdir, flags)
+    decisions, sampling = stored_fit(workdir / DECISIONS, flags)
     options: dict[str, Any] = {"seed": config.seed, "data_dir": config.reading.data_dir}
     options |= sampling | flags
     key = jax.random.key(options.pop("seed"))
-    count = _write(
+    count = write_csv(
         output, predict_in_pieces(load(workdir), key=key, decisions=decisions, **options)
     )
     if as_json:
@@ -65,20 +62,3 @@ def _check_output(path: Path) -> None:
             start = file.read(64)
         if start and not start.startswith(_HEADERS):
             raise InputError(f"{path} exists and holds no predictions. Choose another name.")
-
-
-def _write(path: Path, pieces: Iterable[Columns]) -> int:
-    count = 0
-    with replacing(path) as file:
-        for columns in pieces:
-            writer = csv.writer(text := io.StringIO())
-            if count == 0:
-                writer.writerow(columns)
-            writer.writerows(zip(*(map(_cell, c) for c in columns.values()), strict=True))
-            file.write(text.getvalue().encode())
-            count += len(columns["name"])
-    return count
-
-
-def _cell(value: Any) -> str:
-    return spreadsheet_text(value) if isinstance(value, str) else str(value).lower()

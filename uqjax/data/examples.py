@@ -1,5 +1,6 @@
 """Reads a split in the form that a model takes."""
 
+import functools
 import warnings
 from typing import Any
 
@@ -16,6 +17,21 @@ from uqjax.data.sources import DataLike, open_data
 from uqjax.data.splits import first_split, is_unsplit, read_split, with_test_split
 from uqjax.data.stored import EncodedImages, Part, Stored
 from uqjax.errors import InputError
+
+
+class Accepted:
+    """Inputs in a model's units. An array is checked whole, and lazy images as they are read."""
+
+    def __init__(self, inputs: Inputs, scaling: Scaling) -> None:
+        self._accept = functools.partial(scaling.accept, name="the inputs")
+        self._inputs = self._accept(inputs) if isinstance(inputs, np.ndarray) else inputs
+
+    def __len__(self) -> int:
+        return len(self._inputs)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        batch = self._inputs[rows]
+        return self._accept(batch) if isinstance(self._inputs, LazyImages) else batch
 
 
 def checked_inputs(part: Part, name: str) -> np.ndarray | EncodedImages:

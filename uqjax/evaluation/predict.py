@@ -1,6 +1,5 @@
 """`uqjax.predict`: for each input, the prediction and how far to trust it."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,10 +9,8 @@ import numpy as np
 from jax import Array
 
 from uqjax import calibration, metrics
-from uqjax.data.examples import load_unlabelled
-from uqjax.data.lazy import Inputs
+from uqjax.data.examples import Accepted, load_unlabelled
 from uqjax.data.reading import Reading
-from uqjax.data.scaling import Scaling
 from uqjax.ensemble import Ensemble
 from uqjax.evaluation.batches import joined, sample_batches
 from uqjax.metrics import Gaussian
@@ -64,15 +61,11 @@ def predict_in_pieces(
     part = load_unlabelled(inputs, scaling, Reading(data_dir=data_dir), split, "all", "test", "ood")
     names = getattr(getattr(part.inputs, "source", None), "names", range(len(part.inputs)))
     names = names if part.names is None else part.names
-    if isinstance(part.inputs, np.ndarray):
-        part = part._replace(inputs=scaling.accept(part.inputs, "the inputs"))
-    else:
-        part = part._replace(inputs=_Accepted(part.inputs, scaling))
     fitted = {name: entry["fitted"] for name, entry in (decisions or {}).items()}
 
     batches = sample_batches(
         ensemble,
-        part.inputs,
+        Accepted(part.inputs, scaling),
         "predicting",
         key=as_key(key),
         batch_size=batch_size,
@@ -86,20 +79,6 @@ def predict_in_pieces(
         count = jax.tree.leaves(samples)[0].shape[1]
         yield {"name": np.array(names[done : done + count], str)} | columns
         done += count
-
-
-@dataclasses.dataclass(frozen=True)
-class _Accepted:
-    """Lazy images, each batch in the model's units."""
-
-    images: Inputs
-    scaling: Scaling
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        return self.scaling.accept(self.images[rows], "the inputs")
 
 
 def _in_pieces(batches: Iterator[Any]) -> Iterator[Any]:

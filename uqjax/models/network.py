@@ -73,8 +73,11 @@ class Network:
         return dataclasses.replace(self, stages=(*self.stages, hidden))
 
     def with_output(self, features: int) -> Self:
+        return self.ending_in(Output(features))
+
+    def ending_in(self, module: nn.Module) -> Self:
         last = self.layers[-1]
-        output = Layer(OUTPUT, Output(features), 1, last.start + last.count, last.last_hidden)
+        output = Layer(OUTPUT, module, 1, last.start + last.count, last.last_hidden)
         return dataclasses.replace(self, stages=(*self.stages, Stage(OUTPUT, (output,))))
 
     def split(self, head: int | str | None) -> tuple[Self, Self]:

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.metadata
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -35,18 +36,26 @@ class Origin:
 
 @dataclasses.dataclass(frozen=True)
 class Config:
+    """`earlier_classes` are those that the runs behind `init` were trained on, besides its own."""
+
     plan: Plan
     seed: int
     dataset: Origin
     init: Origin | None
     reading: Reading
+    earlier_classes: tuple[str, ...]
 
 
-def config_of(job: Job, seed: int, init_source: str | None) -> Config:
+def config_of(
+    job: Job, seed: int, init_source: str | None, init_classes: Iterable[str] = ()
+) -> Config:
     init = None
     if init_source is not None:
         init = Origin(init_source, fingerprint(jax.tree.leaves((job.inherited, job.body))))
-    return Config(job.plan, seed, Origin(job.data.name, job.data.sha256), init, job.data.reading)
+    earlier = tuple(sorted(set(init_classes) - set(job.data.classes or ())))
+    return Config(
+        job.plan, seed, Origin(job.data.name, job.data.sha256), init, job.data.reading, earlier
+    )
 
 
 def write_config(workdir: Path, config: Config) -> None:
@@ -65,6 +74,7 @@ def write_config(workdir: Path, config: Config) -> None:
             "dataset": dataclasses.asdict(config.dataset),
             "reading": dataclasses.asdict(config.reading),
             "init": config.init and dataclasses.asdict(config.init),
+            "earlier_classes": config.earlier_classes,
             "versions": {package: _version(package) for package in _PACKAGES},
         },
     )
@@ -144,7 +154,14 @@ def _parse(stored: dict[str, Any]) -> Config:
     )
     init = stored["init"] and Origin(**stored["init"])
     reading = Reading(**stored.get("reading", {}))
-    return Config(plan, stored["seed"], Origin(**stored["dataset"]), init, reading)
+    return Config(
+        plan,
+        stored["seed"],
+        Origin(**stored["dataset"]),
+        init,
+        reading,
+        stored.get("earlier_classes", ()),
+    )
 
 
 def _with_tuples(entries: dict[str, Any]) -> dict[str, Any]:

@@ -22,7 +22,9 @@ from uqjax.runs.config import Config, read_config
 from uqjax.runs.run import dataset_of, is_own_data, load
 
 RESULTS, PREDICTIONS, DECISIONS = "results.json", "predictions.npz", "decisions.json"
-_SAMPLING = ("num_samples", "sampling_rate", "seed")
+THRESHOLD = "threshold.json"
+# What is fitted holds only for predictions that are sampled in the same way.
+SAMPLING = ("num_samples", "sampling_rate", "seed")
 
 
 def labelled(results: Results, config: Config, dataset: str, workdir: Path) -> Results:
@@ -46,24 +48,21 @@ def stored_results(workdir: Path) -> tuple[Predictions, Results] | None:
         return None
 
 
-def stored_decisions(
-    workdir: Path, asked: Mapping[str, Any]
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The run's decisions and the sampling that they hold for, unless another is `asked` for."""
-    if not (path := workdir / DECISIONS).exists():
+def stored_fit(path: Path, asked: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Stored decisions or a threshold, with their sampling; nothing if another is `asked` for."""
+    if not path.exists():
         return {}, {}
     try:
-        decisions = json.loads(path.read_bytes())
-        sampling = {name: decisions.pop(name) for name in _SAMPLING}
+        fitted = json.loads(path.read_bytes())
+        sampling = {name: fitted.pop(name) for name in SAMPLING}
     except (ValueError, KeyError, AttributeError, TypeError) as error:
-        raise InputError(f"{path} is damaged. Remove it, or fit the decisions again.") from error
+        raise InputError(f"{path} is damaged. Remove it, and fit it again.") from error
     if other := [name for name, value in sampling.items() if asked.get(name, value) != value]:
         warnings.warn(
-            f"The run's decisions hold for {other[0]}={sampling[other[0]]}, so they are left out.",
-            stacklevel=2,
+            f"{path} holds for {other[0]}={sampling[other[0]]}, so it is left out.", stacklevel=2
         )
         return {}, {}
-    return decisions, sampling
+    return fitted, sampling
 
 
 def evaluate_run(
@@ -100,8 +99,7 @@ def evaluate_run(
     )
     results = labelled(results, config, dataset or source, workdir)
     if "decisions" in results:
-        # The fitted values hold only for predictions that are sampled in the same way.
-        sampling = {name: results.get(name) for name in _SAMPLING} | {"seed": seed}
+        sampling = {name: results.get(name) for name in SAMPLING} | {"seed": seed}
         write_json(workdir / DECISIONS, sampling | results["decisions"])
     return predictions, results
 

@@ -1,0 +1,123 @@
+"""The morphing attack: a morph is the template, and its two people are the probes."""
+
+import dataclasses
+import itertools
+import re
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from uqjax import metrics
+from uqjax.data import images
+from uqjax.data.image_folder import open_images
+from uqjax.data.layout import Layout
+from uqjax.data.lazy import original
+from uqjax.data.splits import read_split
+from uqjax.errors import InputError
+from uqjax.faces.embedding import Draws
+from uqjax.faces.landmarks import read_landmarks
+from uqjax.faces.morphs import morph
+from uqjax.faces.pairs import Pairs
+from uqjax.faces.people import Faces
+
+FACTORS = tuple(tenths / 10 for tenths in range(1, 10))
+_MAX_PROBES = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Morphs:
+    """Templates in the model's layout.
+
+    Attributes:
+        probes: For each, the rows of its accomplice's images and of its impostor's.
+        example: An impostor, a morph and an accomplice to show, if the sources are known.
+    """
+
+    templates: np.ndarray
+    factors: np.ndarray
+    probes: list[tuple[np.ndarray, np.ndarray]]
+    example: dict[str, np.ndarray] | None = None
+
+
+def make_morphs(faces: Faces, layout: Layout, count: int, landmarks: Path | None) -> Morphs:
+    """Morphs of up to `count` ordered pairs of people. A morphed image is never a probe."""
+    if isinstance(faces.images, np.ndarray) and faces.images.dtype != np.uint8:
+        raise InputError("Morphs are made from 8-bit images. Give files, or uint8 arrays.")
+    albums = [np.flatnonzero(faces.labels == person) for person in faces.people]
+    if len(albums := [rows for rows in albums if len(rows) > 1]) < 2:
+        raise InputError("The attack needs two test people with two images each. Add some.")
+    random, others = np.random.default_rng(0), len(albums) - 1
+    couples = random.choice(len(albums) * others, min(count, len(albums) * others), replace=False)
+    chosen = [
+        [random.permutation(albums[i]) for i in (first, (first + 1 + step) % len(albums))]
+        for first, step in zip(*np.divmod(couples, others), strict=True)
+    ]
+    sources = np.array([[rows[0] for rows in couple] for couple in chosen])
+    names = faces.names[sources.ravel()].tolist()
+    points = None if landmarks is None else read_landmarks(landmarks, names)
+
+    templates, example = [], None
+    for i, rows in enumerate(sources):
+        accomplice, impostor = (original(faces.images, row) for row in rows)
+        own_points = None if points is None else (points[2 * i], points[2 * i + 1])
+        series = morph(accomplice, impostor, FACTORS, landmarks=own_points)
+        templates += [images.conform(image, layout) for image in series]
+        halfway = series[FACTORS.index(0.5)]
+        example = example or {"impostor": impostor, "morph": halfway, "accomplice": accomplice}
+    probes = [(ours[1:], theirs[1:]) for ours, theirs in chosen for _ in FACTORS]
+    return Morphs(np.stack(templates), np.tile(FACTORS, len(chosen)), probes, example)
+
+
+def read_morphs(folder: Path, faces: Faces, layout: Layout) -> Morphs:
+    """Files named `ACCOMPLICE+IMPOSTOR+FACTOR`. Only those of two test people are used."""
+    if not folder.is_dir():
+        raise InputError(f"There is no folder {folder}. Give one with the morphs in it.")
+    part = read_split(open_images(folder), None, "all")
+    templates, factors, probes = [], [], []
+    for row, name in enumerate(part.names):
+        pattern = r"([^+]+)\+([^+]+)\+(0?\.\d+|0|1|1\.0+)(\+.*)?"
+        if not (match := re.fullmatch(pattern, PurePath(name).stem)):
+            raise InputError(
+                f"{name} in {folder} does not say whose morph it is. Name it "
+                "ACCOMPLICE+IMPOSTOR+FACTOR, like s1+s2+0.3.png, with the impostor's share."
+            )
+        ours, theirs = (np.flatnonzero(faces.shows([person])) for person in match.group(1, 2))
+        if len(ours) and len(theirs):
+            templates.append(images.conform(original(part.inputs, row), layout))
+            factors.append(float(match[3]))
+            probes.append((ours, theirs))
+    if not templates:
+        raise InputError(
+            f"No morph in {folder} is of two test people ({', '.join(faces.people[:5])}, ...). "
+            "With threshold_dataset or threshold, every unseen person is one."
+        )
+    return Morphs(np.stack(templates), np.array(factors), probes)
+
+
+def score_attack(morphs: Morphs, draws: Draws, threshold: float) -> list[dict[str, Any]]:
+    """Figures for each factor. `draws` has the morphs on its left and the faces on its right."""
+    curve = []
+    for factor in np.unique(morphs.factors):
+        # An attempt is a morph with one probe of each of its people.
+        attempts = [
+            (row, *probes)
+            for row in np.flatnonzero(morphs.factors == factor)
+            for probes in itertools.islice(zip(*morphs.probes[row], strict=False), _MAX_PROBES)
+        ]
+        templates, *sides = np.transpose(attempts)
+        ours, theirs = (Pairs(templates, side, np.zeros(len(side), bool)) for side in sides)
+        accomplice, impostor = draws.scores(ours), draws.scores(theirs)
+        figures = {
+            "accuracy": 1 - metrics.false_accept_rate(impostor, threshold),
+            "accomplice_accepted": 1 - metrics.false_reject_rate(accomplice, threshold),
+            "success_rate": metrics.attack_success_rate(accomplice, impostor, threshold),
+            "entropy": metrics.binary_entropy(draws.fractions(theirs, threshold)).mean(),
+            "accomplice_entropy": metrics.binary_entropy(draws.fractions(ours, threshold)).mean(),
+            "impostor_score": impostor.mean(),
+        }
+        curve.append(
+            {"factor": float(factor), "num_attempts": len(attempts)}
+            | {name: float(value) for name, value in figures.items()}
+        )
+    return curve

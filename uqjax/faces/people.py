@@ -1,0 +1,74 @@
+"""Who is used for what. Training, threshold and test identities never overlap."""
+
+import dataclasses
+import logging
+from collections.abc import Collection
+from typing import Any, Self
+
+import numpy as np
+
+from uqjax.data import examples
+from uqjax.data.labels import as_names, naturally
+from uqjax.data.reading import Reading
+from uqjax.data.scaling import Scaling
+from uqjax.data.sources import DataLike, open_data
+from uqjax.data.splits import first_split, read_split
+from uqjax.data.stored import EncodedImages
+from uqjax.data.table import folded
+from uqjax.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Faces:
+    """Images at their own size, each with its name and its person's.
+
+    `left_out` has the folded names of the people who were removed for overlapping.
+    """
+
+    source: str
+    images: EncodedImages | np.ndarray
+    names: np.ndarray
+    labels: np.ndarray
+    left_out: frozenset[str] = frozenset()
+
+    @property
+    def people(self) -> list[str]:
+        return sorted(set(self.labels.tolist()), key=naturally)
+
+    def take(self, rows: Any) -> Self:
+        fields = {name: getattr(self, name)[rows] for name in ("images", "names", "labels")}
+        return dataclasses.replace(self, **fields)
+
+    def shows(self, people: Collection[str]) -> np.ndarray:
+        wanted = set(map(folded, people))
+        return np.isin(self.labels, [p for p in self.people if folded(p) in wanted])
+
+    def without(self, people: Collection[str], why: str) -> Self:
+        """The other people's images. `why` completes "people who ..."."""
+        if (left_out := self.shows(people)).all():
+            raise InputError(
+                f"{self.source} has only people who {why}. Use other people, or train on some of "
+                "them with --classes."
+            )
+        if names := set(map(folded, self.labels[left_out])):
+            log.info("Leaving out the %d people of %s who %s.", len(names), self.source, why)
+        return dataclasses.replace(self.take(~left_out), left_out=self.left_out | names)
+
+    def inputs(self, scaling: Scaling) -> examples.Accepted:
+        return examples.Accepted(examples.conformed(self.images, scaling, self.source), scaling)
+
+
+def open_faces(data: DataLike, classes: str | None) -> Faces:
+    stored = open_data(data, Reading(classes=classes), pair_is="all")
+    part = read_split(stored, None, first_split(stored, "all", "test", "train") or "all")
+    labels = np.array(as_names(examples.require_targets(part, stored.name)))
+    if stored.classes is not None:
+        labels = np.array(stored.classes)[part.targets]
+    names = np.arange(len(labels)).astype(str) if part.names is None else part.names
+    if not all(labels):
+        raise InputError(
+            f"{names[labels == ''][0]} in {stored.name} is in no person's folder. Move it."
+        )
+    return Faces(stored.name, examples.checked_inputs(part, stored.name), names, labels)

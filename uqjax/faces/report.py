@@ -1,0 +1,57 @@
+"""The files of `uqjax verify --output`: every pair's decision, and the paper's three figures."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uqjax import plots
+from uqjax.errors import InputError
+from uqjax.evaluation.scoring import Results
+from uqjax.faces.verification import Verification
+from uqjax.files import replacing, write_csv, write_json
+
+_PAIRS, _RESULTS = "pairs.csv", "verification.json"
+_FIGURES = ("scores.png", "attack.png", "morph.png")
+
+
+def check_folder(folder: Path) -> None:
+    ours = {_PAIRS, _RESULTS, *_FIGURES}
+    others = (p for p in folder.glob("*") if p.name not in ours and not p.name.startswith("."))
+    is_ours = (folder / _RESULTS).exists() and not any(others)
+    if folder.is_file() or (any(folder.glob("[!.]*")) and not is_ours):
+        raise InputError(f"{folder} holds other files. Give a new or empty folder as output.")
+
+
+def plot_attacks(curves: Mapping[str, list[Results]]) -> Any:
+    """The axes of the attack's curves, for models by name."""
+    names = ("accuracy", "success_rate", "entropy")
+    lines = {
+        model: {n.replace("_", " "): np.array([point[n] for point in curve]) for n in names}
+        for model, curve in curves.items()
+    }
+    factors = np.array([point["factor"] for point in next(iter(curves.values()))])
+    return plots.attack_curves(factors, lines)
+
+
+def save_figure(path: Path, axes: Any) -> None:
+    with replacing(path) as file:
+        axes.figure.savefig(file, format="png", dpi=150, bbox_inches="tight")
+
+
+def write_report(folder: Path, verification: Verification, model: str) -> None:
+    results, example = verification.results, verification.morph_example
+    folder.mkdir(parents=True, exist_ok=True)
+    write_json(folder / _RESULTS, results)
+    write_csv(folder / _PAIRS, [verification.columns])
+    drawn = (
+        plots.score_distributions(verification.distributions, results["threshold"]),
+        plot_attacks({model: results["attack"]}) if "attack" in results else None,
+        plots.image_row(example) if example else None,
+    )
+    for name, axes in zip(_FIGURES, drawn, strict=True):
+        if axes:
+            save_figure(folder / name, axes)
+        else:  # An earlier report's figure would pass for this one's.
+            (folder / name).unlink(missing_ok=True)
