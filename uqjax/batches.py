@@ -15,18 +15,22 @@ from uqjax.stacking import take
 def map_batches(
     function: Callable[[Array], Any], inputs: Any, batch_size: int, title: str, *, progress: bool
 ) -> Iterator[Any]:
-    """Yields each batch's result on the host. Results have the examples on their first axis."""
+    """Yields each batch's result on the host. Results have the examples on their first axis.
+
+    Each host reads only the rows of its own devices, and gets every result.
+    """
     mesh, total = devices.data_mesh(), len(inputs)
     size = -(-min(batch_size, total) // mesh.size) * mesh.size
-    with Progress(title, total, shown=progress) as bar:
+    own, sharding = devices.own_rows(mesh, size), devices.by_example(mesh)
+    remedy = f"Predict with a batch_size below {size}, or train with a smaller image_size."
+    with Progress(title, total, shown=progress) as bar, devices.if_out_of_memory(remedy):
         pending = None
         for start in range(0, total, size):
-            batch = inputs[start : start + size]
             # The last batch is padded, so that there is one shape to compile.
-            padded = batch[np.minimum(np.arange(size), len(batch) - 1)]
-            result = function(jax.device_put(padded, devices.by_example(mesh)))
+            rows = np.minimum(np.arange(start, start + size), total - 1)[own]
+            result = function(jax.make_array_from_process_local_data(sharding, inputs[rows]))
             if pending is not None:  # One batch behind, so that the device never waits.
                 yield jax.device_get(pending)
                 bar.update(start)
             pending = result
-        yield take(jax.device_get(pending), slice(len(batch)))
+        yield take(jax.device_get(pending), slice(total - start))

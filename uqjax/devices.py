@@ -1,51 +1,109 @@
 """The mesh, and the sizes that suit the hardware."""
 
+import contextlib
+import contextvars
 import math
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from uqjax.errors import InputError
+
 Tree = TypeVar("Tree")
 
+AXIS = "data"
 # Input values per chunk and device: 16 CIFAR images stay in a CPU's cache, 256 fill an accelerator.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 16 * 3072, 256 * 3072
 _MAX_EXAMPLES_PER_CHUNK = 1024
 
+_stand_in = contextvars.ContextVar[tuple[Sequence[Any], int] | None]("stand_in", default=None)
+
+
+@contextlib.contextmanager
+def standing_in(devices: Sequence[Any], memory: int) -> Iterator[None]:
+    """Makes every choice for these devices with this much memory each, to compile for them."""
+    token = _stand_in.set((devices, memory))
+    try:
+        yield
+    finally:
+        _stand_in.reset(token)
+
+
+def all_devices() -> Sequence[Any]:
+    """Those of every host, with each host's together."""
+    stand_in = _stand_in.get()
+    return stand_in[0] if stand_in else sorted(jax.devices(), key=lambda d: d.process_index)
+
+
+def platform() -> str:
+    return all_devices()[0].platform
+
 
 def data_mesh() -> Mesh:
     # Under explicit axes, the default of make_mesh, convolution gradients and gathers raise.
-    return Mesh(np.array(jax.devices()), ("data",), axis_types=(AxisType.Auto,))
+    return Mesh(np.array(all_devices()), (AXIS,), axis_types=(AxisType.Auto,))
+
+
+def everywhere(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec())
+
+
+def by_example(mesh: Mesh, axis: int = 0) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(*[None] * axis, AXIS))
 
 
 def replicate(tree: Tree, mesh: Mesh) -> Tree:
-    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec()))
+    """Every host must hold the same `tree`."""
+    if not mesh.is_multi_process:
+        return jax.device_put(tree, everywhere(mesh))
+    # device_put would send it to every other host, to compare.
+    return jax.make_array_from_process_local_data(everywhere(mesh), jax.device_get(tree))
 
 
-def by_example(mesh: Mesh) -> NamedSharding:
-    return NamedSharding(mesh, PartitionSpec("data"))
+def own_rows(mesh: Mesh, batch_size: int) -> slice:
+    """The rows of a batch that go to this host's devices."""
+    own = np.flatnonzero([d.process_index == jax.process_index() for d in mesh.devices.flat])
+    return slice(own[0] * batch_size // mesh.size, (own[-1] + 1) * batch_size // mesh.size)
 
 
 def examples_per_chunk(input_shape: tuple[int, ...]) -> int:
     """How many examples to predict at once, over all devices."""
-    values = _CPU_CHUNK if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK
+    values = _CPU_CHUNK if platform() == "cpu" else _ACCELERATOR_CHUNK
     each = min(max(1, values // math.prod(input_shape)), _MAX_EXAMPLES_PER_CHUNK)
-    return each * jax.device_count()
+    return each * len(all_devices())
 
 
 def compiler_options() -> dict[str, str]:
     """For an outermost `jit` that predicts; JAX refuses them on a nested one."""
     # jax 0.10 hands CPU convolutions of over 16 channels to YNNPACK, which is slower than Eigen.
-    if jax.default_backend() == "cpu" and jax.__version_info__[:2] == (0, 10):
+    if platform() == "cpu" and jax.__version_info__[:2] == (0, 10):
         return {"xla_cpu_experimental_ynn_fusion_type": ""}
     return {}
 
 
 def memory_bytes() -> int:
     """The memory of one device."""
+    if stand_in := _stand_in.get():
+        return stand_in[1]
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         return int(limit)
     import psutil
 
     return int(psutil.virtual_memory().total) // jax.local_device_count()
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return any(sign in str(error).lower() for sign in ("resource_exhausted", "out of memory"))
+
+
+@contextlib.contextmanager
+def if_out_of_memory(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if isinstance(error, InputError) or not is_out_of_memory(error):
+            raise
+        raise InputError(f"The device ran out of memory. {remedy}") from error

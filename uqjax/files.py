@@ -2,22 +2,31 @@
 
 import contextlib
 import csv
+import errno
 import io
 import json
 import math
 import os
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from uqjax.errors import InputError
 from uqjax.formatting import spreadsheet_text
+from uqjax.remote import is_remote
 
 PARTIAL = ".partial"
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
+    if is_remote(path):  # An object appears whole, when its upload ends.
+        with tempfile.TemporaryFile() as file:
+            yield file
+            file.seek(0)
+            path.write_bytes(file.read())
+        return
     partial = path.with_name(path.name + PARTIAL)
     try:
         with partial.open("wb") as file:
@@ -25,13 +34,27 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise InputError(
+            f"{path} cannot be written: the disk is full. Free some space, and repeat the command."
+        ) from error
     finally:
         partial.unlink(missing_ok=True)
 
 
-def check_output(path: Path) -> None:
-    if path.is_dir() or not path.parent.is_dir():
+def check_output(path: Path, *signs: bytes) -> None:
+    """A file that is there may be replaced only if its start has one of any `signs`."""
+    if path.is_dir() or not (is_remote(path) or path.parent.is_dir()):
         raise InputError(f"Cannot write {path}. Name a file in a folder that exists.")
+    if signs and path.exists():
+        with path.open("rb") as file:
+            start = file.read(300)
+        if start and not any(sign in start for sign in signs):
+            raise InputError(
+                f"{path} exists and is no output of this command. Choose another name."
+            )
 
 
 def write_text(path: Path, text: str) -> None:

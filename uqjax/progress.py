@@ -8,6 +8,8 @@ from typing import Self
 
 from tqdm import tqdm
 
+from uqjax import hosts
+
 # Plain lines thin out as a job goes on, between these bounds in seconds.
 _LEAST_GAP, _MOST_GAP = 5, 60
 
@@ -16,6 +18,7 @@ class Progress:
     """Counts up to `total`. Time left is estimated from the second update on, after compilation."""
 
     def __init__(self, title: str, total: int, *, done: int = 0, shown: bool = True) -> None:
+        shown = shown and hosts.is_leader()
         self._title, self._total, self._shown = title, total, shown
         self._last_line = time.monotonic()
         self._first: tuple[float, int] | None = None

@@ -112,7 +112,7 @@ def test_a_failed_prediction_loses_nothing(home, tmp_path):
     before = tiny.contents(tmp_path)
     assert "b.png is damaged" in command("predict", **flags).message
     mine = flags | {"output": tmp_path / "mine.csv"}
-    assert "holds no predictions" in command("predict", **mine).message
+    assert "no output of this command" in command("predict", **mine).message
     assert tiny.contents(tmp_path) == before
 
 

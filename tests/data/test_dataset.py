@@ -63,7 +63,7 @@ def test_files_as_people_save_them(tmp_path, arrays):
             r"\(7, 8, 1\), but the training split has \(8, 8, 1\)",
         ),
         (changed("x", lambda x: np.where(x > 200, np.nan, x)), "NaN or infinity in row"),
-        (changed("x", lambda x: x[:0]), "no examples"),
+        (changed("", lambda array: array[:0]), "no examples"),
         ({"x_train": CLEAN["x_train"]}, "has no labels"),
         ({"arr_0": CLEAN["x_train"], "arr_1": CLEAN["y_train"]}, "holds arr_0, arr_1. Name"),
     ],
@@ -145,7 +145,7 @@ def test_bad_slices(text, message):
 
 
 def test_ood_inputs_get_the_size_and_channels_of_the_model():
-    grey = np.full((2, 20, 30), 51, np.uint8)
+    grey = np.full((2, 20, 40), 51, np.uint8)
     grey[:, :, :3] = 0  # Outside the centre square.
     model = Scaling.of(tiny.images(channels=3)["x_train"])
     np.testing.assert_array_equal(

@@ -114,7 +114,7 @@ def test_choosing_classes_and_size(tmp_path):
 def test_unknown_files_in_a_class_are_reported(tmp_path):
     write(tmp_path, ["a/1.png", "b/1.png", "b/2.heic"])
     with pytest.warns(UserWarning, match="1 files .* b/2.heic"):
-        load_dataset(tmp_path)
+        load_dataset(tmp_path, reading=Reading(test_fraction=0))
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-30], lambda b: b"<html>"])
@@ -140,7 +140,7 @@ def test_bad_layouts(tmp_path, names, message):
 
 
 def test_limits(tmp_path, monkeypatch):
-    data = load_dataset(write(tmp_path, ["a/1.png", "b/1.png"]))
+    data = load_dataset(write(tmp_path, ["a/1.png", "b/1.png"]), reading=Reading(test_fraction=0))
     monkeypatch.setattr(images, "MAX_PIXELS", 63)
     with pytest.raises(InputError, match=r"1\.png has over .* megapixels"):
         in_memory(data.train.inputs)

@@ -11,13 +11,14 @@ from uqjax.cli import flags as flag_tools
 from uqjax.cli.evaluate import add_scoring_flags, add_test_data_flags
 from uqjax.comparison import tables
 from uqjax.comparison.groups import load_groups
-from uqjax.comparison.page import as_html
+from uqjax.comparison.page import GENERATOR, as_html
 from uqjax.errors import InputError
 from uqjax.files import check_output, to_json, write_text
 
 log = logging.getLogger(__name__)
 
 _WRITERS = {".html": as_html, ".csv": tables.as_csv, ".tex": tables.as_latex}
+_SIGNS = (GENERATOR.encode(), b"name,model,seeds,", b"\\toprule\nmethod")
 
 
 def run(argv: Sequence[str]) -> None:
@@ -31,7 +32,7 @@ def run(argv: Sequence[str]) -> None:
     flags = parser.parse(argv)
     outputs = flags.get("output", [])
     for path in outputs:
-        check_output(path)
+        check_output(path, *_SIGNS)
         if path.suffix.lower() not in _WRITERS:
             raise InputError(f"output must end in {' or '.join(_WRITERS)}, unlike {path}.")
 

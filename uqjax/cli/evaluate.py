@@ -4,7 +4,9 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, get_args
 
+from uqjax import hosts
 from uqjax.cli import flags as flag_tools
+from uqjax.cli.cluster import add_cluster_flags, join_cluster
 from uqjax.cli.results import show_results
 from uqjax.data.reading import Reading
 from uqjax.evaluation.decisions import Decisions
@@ -49,7 +51,9 @@ def run(argv: Sequence[str]) -> None:
     add("--save_samples", type=flag_tools.path, metavar="FILE", help="an .npz for `uqjax score`")
     description = "Fitted on the run's validation split, and stored with the run."
     flag_tools.add_fields(parser.add_argument_group("decisions", description), Decisions)
+    add_cluster_flags(parser)
     flags = parser.parse(argv)
+    join_cluster(flags)
 
     workdir, as_json = flags.pop("workdir"), flags.pop("json", False)
     if samples_file := flags.pop("save_samples", None):
@@ -57,7 +61,7 @@ def run(argv: Sequence[str]) -> None:
     predictions, results = evaluate_run(workdir, validate=bool(samples_file), **flags)
     noise = read_config(workdir).plan.method.sampling_noise()
     show_results(results, noise.name_when_off, as_json=as_json)
-    if samples_file and predictions:
+    if samples_file and predictions and hosts.is_leader():
         write_predictions(samples_file, predictions)
-    elif samples_file:
+    elif samples_file and not predictions:
         warnings.warn("Samples are saved for one split, like --test_split=fog_3.", stacklevel=1)

@@ -5,11 +5,13 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn, get_origin, get_type_hints
+from typing import Any, NoReturn, get_args, get_origin, get_type_hints
 
 from uqjax.errors import InputError
 from uqjax.options import choices_of, kinds_of
+from uqjax.remote import as_path
 
+_METAVARS = {int: "N", float: "X", str: "NAME"}
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -44,11 +46,15 @@ def add_field(group: Any, owner: type, field: dataclasses.Field[Any], note: str 
     elif hint is Any:
         options = {"metavar": "DATA"}
     elif get_origin(kinds[0]) is tuple:
-        options = {"type": int, "nargs": "+", "metavar": "N"}
+        options = {
+            "type": (kind := get_args(kinds[0])[0]),
+            "nargs": "+",
+            "metavar": _METAVARS[kind],
+        }
     elif int in kinds and str in kinds:
         options = {"type": lambda text: int(text) if text.isdecimal() else text, "metavar": "K"}
     else:
-        options = {"type": kinds[0], "metavar": {int: "N", float: "X", str: "NAME"}[kinds[0]]}
+        options = {"type": kinds[0], "metavar": _METAVARS[kinds[0]]}
     text = field.metadata["help"] + (f" [{note}]" if note else "")
     group.add_argument(f"--{field.name}", help=text.replace("%", "%%"), **options)
 
@@ -80,4 +86,4 @@ def seed(text: str) -> int:
 def path(text: str) -> Path:
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
-    return Path(text).expanduser()  # A shell leaves the ~ of --flag=~/x alone.
+    return as_path(text)

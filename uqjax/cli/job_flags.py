@@ -1,6 +1,7 @@
 """The flags that describe a training job, for `train` and `tune`."""
 
 import dataclasses
+import warnings
 from typing import Any, get_args
 
 from uqjax.cli import flags as flag_tools
@@ -11,6 +12,7 @@ from uqjax.data.reading import Reading
 from uqjax.methods.table import METHODS, make_method, method_named, method_options
 from uqjax.models.architecture import Architecture
 from uqjax.models.weights import WEIGHTS_FILE, open_weights
+from uqjax.remote import absolute
 from uqjax.runs.config import Config, config_of, read_config
 from uqjax.runs.run import data_source, is_own_data, load, with_stored_choices
 from uqjax.training.job import Init, Job
@@ -18,17 +20,12 @@ from uqjax.training.recipe import Recipe
 from uqjax.training.request import make_job
 
 DEFAULT_METHOD = "mcsd"
+_FACES = {"test_fraction": 0.0, "validation_fraction": 0.0, "batch_size": 32, "flip": True}
 # Flags that go together, by name.
 _RECIPES: dict[str, dict[str, Any]] = {
-    "faces": {"test_fraction": 0.0, "validation_fraction": 0.0, "epochs": 30},
-    "paper_faces": {
-        "model": "resnet152",
-        "shortcut": "type_a",
-        "image_size": (224,),
-        "batch_size": 32,
-        "epochs": 30,
-        "test_fraction": 0.0,
-    },
+    "faces": _FACES | {"optimizer": "adam", "learning_rate": 1e-3, "epochs": 20, "shift": 8},
+    "paper_faces": _FACES
+    | {"model": "resnet152", "shortcut": "type_a", "image_size": (224,), "epochs": 30},
 }
 
 
@@ -72,9 +69,9 @@ def job_from(flags: dict[str, Any]) -> tuple[Job, Config]:
     flags = {"method": DEFAULT_METHOD} | _RECIPES.get(flags.get("recipe", ""), {}) | flags
     init: Init | None = None
     seen: tuple[str, ...] = ()
-    path, source = flags.get("init"), None
+    path, source, earlier = flags.get("init"), None, None
     if path and path.is_dir() and not (path / WEIGHTS_FILE).exists():
-        init, source = load(path), str(path.resolve())
+        init, source = load(path), absolute(path)
         earlier = read_config(path)
         flags = _inherited(earlier, flags) | flags
         seen = (*earlier.earlier_classes, *(init.classes or ()))
@@ -91,23 +88,34 @@ def job_from(flags: dict[str, Any]) -> tuple[Job, Config]:
         input_mean=flags.get("input_mean"),
         input_std=flags.get("input_std"),
     )
-    if "workdir" in flags and "heads_together" not in flags:
-        job = with_stored_choices(job, flags["workdir"])
+    if earlier and earlier.dataset.source == job.data.name:
+        _warn_if_rows_moved(earlier, job)
+    if "workdir" in flags:
+        job = with_stored_choices(job, flags["workdir"], flags)
     return job, config_of(job, flags.get("seed", 0), source, seen)
+
+
+def _warn_if_rows_moved(earlier: Config, job: Job) -> None:
+    data = job.data
+    if earlier.dataset.sha256 != data.sha256 and (data.held_out or data.test_held_out):
+        warnings.warn(
+            f"{data.name} has changed since init was trained, or is split otherwise. So init may "
+            "have seen rows that are now held out, and their figures may be too good.",
+            stacklevel=2,
+        )
 
 
 def _inherited(source: Config, flags: dict[str, Any]) -> dict[str, Any]:
     """The defaults that an `--init` run supplies."""
     plan = source.plan
-    if flags.get("new_output") and "dataset" in flags:
-        return {}
-    defaults: dict[str, Any] = {
-        "dataset": flags.get("dataset") or data_source(source),
-        "task": plan.task.name,
-        "validation_fraction": plan.recipe.validation_fraction,
-    }
+    defaults: dict[str, Any] = {"dataset": flags.get("dataset") or data_source(source)}
     if is_own_data(source, defaults["dataset"]):
         defaults |= dataclasses.asdict(source.reading)
+    if flags.get("new_output"):
+        return defaults
+    defaults |= {"task": plan.task.name, "validation_fraction": plan.recipe.validation_fraction}
+    if plan.scaling.features:
+        defaults["target"] = source.reading.target
     if method_named(flags["method"]) is type(plan.method):
         defaults |= dataclasses.asdict(plan.method)
         if "drop_rate" in flags:

@@ -18,6 +18,7 @@ COMMANDS = {
     "tune": "search for the drop rate or the sampling rate on validation data",
     "score": "score predictions from any framework, in an .npz or CSV file",
     "compare": "set runs side by side, as a table or a page with figures",
+    "compile": "compile a job for a TPU without one, and print the memory it takes",
     "verify": "verify faces with uncertainty, and run the morphing attack",
 }
 

@@ -5,7 +5,6 @@ Any decisions that `uqjax evaluate` stored with the run are applied.
 
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -32,12 +31,14 @@ def run(argv: Sequence[str]) -> None:
     text = "an image, a folder of them, an .npy, .npz or CSV file, or a data set's name"
     add("--inputs", metavar="DATA", required=True, help=text)
     add("--output", type=flag_tools.path, metavar="FILE", required=True, help="a .csv file")
-    add("--split", metavar="NAME", help="of a data set; by default all of a folder, or else test")
+    add("--split", metavar="NAME", help="of a data set; by default test, or all of a folder")
     flag_tools.add_fields(parser, Reading, only=("data_dir",))
     add_sampling_flags(parser, of_run=True)
     flags = parser.parse(argv)
     workdir, output, as_json = flags.pop("workdir"), flags.pop("output"), flags.pop("json", False)
-    _check_output(output)
+    if output.suffix.lower() != ".csv":
+        raise InputError(f"Predictions are written as CSV, so name the file {output.stem}.csv.")
+    check_output(output, *_HEADERS)
 
     config = read_config(workdir)
     decisions, sampling = stored_fit(workdir / DECISIONS, flags)
@@ -51,14 +52,3 @@ def run(argv: Sequence[str]) -> None:
         print(to_json({"output": str(output), "num_examples": count, "decisions": list(decisions)}))
     applied = f", with the run's {', '.join(decisions)}" if decisions else ""
     log.info("Wrote %s rows to %s%s.", f"{count:,}", output, applied)
-
-
-def _check_output(path: Path) -> None:
-    check_output(path)
-    if path.suffix.lower() != ".csv":
-        raise InputError(f"Predictions are written as CSV, so name the file {path.stem}.csv.")
-    if path.exists():
-        with path.open("rb") as file:
-            start = file.read(64)
-        if start and not start.startswith(_HEADERS):
-            raise InputError(f"{path} exists and holds no predictions. Choose another name.")

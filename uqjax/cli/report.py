@@ -31,8 +31,9 @@ def describe_job(job: Job, workdir: Path) -> str:
     lines = {
         "run": workdir,
         "method": f"{plan.method.name} ({', '.join(options)})",
-        "model": f"{plan.architecture.model} on {jax.device_count()} {jax.default_backend()}",
-        "data": f"{data.name}: {', '.join(sizes)}",
+        "model": f"{plan.architecture.model} on {jax.device_count()} {jax.default_backend()}"
+        + (f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""),
+        "data": f"{data.name}: {', '.join(sizes)}" + (", streamed" if data.streams else ""),
         "task": f"{plan.task.name} of {' x '.join(map(str, plan.scaling.shape))} inputs"
         + (f" into {len(data.classes):,} classes" if data.classes else ""),
         "training": training if recipe.epochs else "none",

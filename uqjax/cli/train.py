@@ -9,13 +9,16 @@ import jax
 
 from uqjax.cli import flags as flag_tools
 from uqjax.cli import report
+from uqjax.cli.cluster import add_cluster_flags, join_cluster
 from uqjax.cli.evaluate import add_scoring_flags
 from uqjax.cli.job_flags import add_job_flags, job_from
 from uqjax.cli.results import show_results
 from uqjax.data.examples import load_ood_inputs
+from uqjax.data.lazy import check_decodes
 from uqjax.errors import InputError
 from uqjax.evaluation.evaluate import predict_and_score
 from uqjax.files import to_json
+from uqjax.runs.journal import Saving
 from uqjax.runs.results import labelled, store_results
 from uqjax.runs.run import fresh_workdir, train_run
 from uqjax.sampling.sample import count_samples
@@ -36,7 +39,11 @@ def run(argv: Sequence[str]) -> None:
     )
     add_job_flags(parser)
     add_scoring_flags(parser.add_argument_group("evaluation"))
+    flag_tools.add_fields(parser.add_argument_group("saving"), Saving)
+    add_cluster_flags(parser)
     flags = parser.parse(argv)
+    saving = Saving(**flag_tools.given(flags, Saving))
+    join_cluster(flags)
 
     job, config = job_from(flags)
     # What would fail after training has to fail before it.
@@ -46,13 +53,14 @@ def run(argv: Sequence[str]) -> None:
     ood = None
     if "ood" in flags:
         ood = load_ood_inputs(flags["ood"], job.plan.scaling, reading, flags.get("ood_split"))
+        check_decodes(ood)
     elif "ood_split" in flags:
         raise InputError("ood_split picks rows of ood, and there is no ood.")
 
     workdir = flags.get("workdir") or fresh_workdir(f"{method.name}-{Path(job.data.name).stem}")
     log.info(report.describe_job(job, workdir))
     with report.resume_hint(workdir):
-        ensemble = train_run(workdir, job, config)
+        ensemble = train_run(workdir, job, config, saving)
 
     if test is None:
         log.info("Finished, with no test split to score.")

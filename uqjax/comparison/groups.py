@@ -9,6 +9,7 @@ from typing import Any
 from uqjax.errors import InputError
 from uqjax.evaluation.predictions import Predictions
 from uqjax.evaluation.scoring import Results
+from uqjax.remote import as_path
 from uqjax.runs.config import Config, is_run, read_config, settings_of
 from uqjax.runs.results import evaluate_run, stored_results
 
@@ -64,7 +65,7 @@ def _check_same(runs: list[Run], kind: str, fingerprints: list[str], flag: str) 
 
 def _identity(config: Config, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
     settings = {k: v for k, v in settings_of(config).items() if k not in _INCIDENTAL}
-    init = config.init and Path(config.init.source)
+    init = config.init and as_path(config.init.source)
     scaling = _short_hash((config.plan.scaling.mean, config.plan.scaling.std))
     origin, trained = init and init.name, config.init and config.init.sha256[:6]
     # Each seed may build on a run of its own, so a run as init counts by all but its seed.

@@ -23,6 +23,7 @@ from uqjax.stacking import take
 # A caption, and what draws the figure given `ax`.
 _Figure = tuple[str, Callable[..., Any]]
 _MAX_CLASSES = 30
+GENERATOR = '<meta name="generator" content="uqjax compare">'
 _STYLE = """
 body { font: 14px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 84rem;
   margin: 2rem auto; padding: 0 1rem }
@@ -66,7 +67,7 @@ def as_html(groups: Groups) -> str:
     body += ["<h2>Runs</h2>", _table([["method", "directories"], *listed])]
     head = (
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-        f"<title>{escape(title)}</title><style>{_STYLE}</style>"
+        f"{GENERATOR}<title>{escape(title)}</title><style>{_STYLE}</style>"
     )
     return "\n".join(['<!doctype html><html lang="en">', head, *body, "</html>\n"])
 
@@ -183,8 +184,7 @@ def _ood_figures(runs: dict[str, Run]) -> Iterator[_Figure]:
 def _test_inputs(run: Run) -> np.ndarray | None:
     """The inputs that the run was scored on, if its own data is still there and was used."""
     try:
-        inputs, targets = dataset_of(run.config).require_test()
-        inputs = in_memory(inputs)
+        test = dataset_of(run.config).require_test()
+        return in_memory(test.inputs) if fingerprint(test) == run.results["test_sha256"] else None
     except InputError:
         return None
-    return inputs if fingerprint((inputs, targets)) == run.results["test_sha256"] else None

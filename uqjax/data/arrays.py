@@ -27,10 +27,10 @@ def read_inputs(inputs: Any, name: str) -> np.ndarray:
             f"{name} has shape {inputs.shape}. Use [N, height, width, channels] for images "
             "or [N, features] for a table."
         )
-    if inputs.ndim == 4 and inputs.shape[1] in (1, 3):
+    if inputs.ndim == 4 and inputs.shape[1] <= 4:
         if inputs.shape[3] > 4:
             inputs = inputs.transpose(0, 2, 3, 1)
-        else:
+        elif inputs.shape[1] in (1, 3):
             warnings.warn(
                 f"{name} has shape {inputs.shape}, so its channels could be first or last. "
                 "They are taken to be last.",

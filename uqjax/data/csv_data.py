@@ -9,27 +9,34 @@ import numpy as np
 
 from uqjax.data.arrays import TaskName
 from uqjax.data.layout import Feature
+from uqjax.data.reading import Reading
 from uqjax.data.stored import Part, Stored, in_one_piece
 from uqjax.data.table import Table, canonical, folded, number, read_table
 from uqjax.errors import InputError
 
 MAX_CATEGORIES = 100
-# Meant as a number, though it cannot be read as one: $5 or 1,234.5.
-_AMOUNT = re.compile(r"\W{0,2}\d[\d.,'\s]*\W{0,2}")
+# Meant as a number, though it cannot be read as one: $5 or 1,234.5, but not a date.
+_AMOUNT = re.compile(r"(?!\d+\.\d\d?\.)\W{0,2}\d[\d.,'\s]*\W{0,2}")
+_TOTALS = {"total", "totals", "sum", "grand total", "average"}
 _MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "?", "-"}
 
 
 def open_csv(
-    path: Path, target: str | None, task: TaskName | None, features: tuple[Feature, ...] | None
+    path: Path, reading: Reading, task: TaskName | None, features: tuple[Feature, ...] | None
 ) -> Stored:
     """With the `features` of a model, their columns are found by name and others are ignored."""
+    target = reading.target
+    if target and folded(target) in (folded(name) for name, _ in features or ()):
+        raise InputError(f"{target!r} is an input of the model, so it cannot be the target.")
     key_column = target or (features and features[0][0])
     if not key_column:
         raise InputError(f"Say which column of {path} to predict, with target (--target=COLUMN).")
     table = read_table(path, key_column, alone=target is None)
     goal = None if target is None else table.column(target)
+    _check_no_totals(table)
     others = [column for column in range(len(table.names)) if column != goal]
-    features = features or _find_features(table, others)
+    ignored = set(map(table.column, reading.ignore or ()))
+    features = features or _find_features(table, [c for c in others if c not in ignored])
     inputs = _encode(table, features)
 
     used = {folded(name) for name, _ in features}
@@ -44,7 +51,7 @@ def _find_features(table: Table, columns: list[int]) -> tuple[Feature, ...]:
     for column in columns:
         name, cells = table.names[column], table.columns[column]
         levels = sorted(set(map(folded, cells)))
-        if table.is_index(column) or (table.counts_rows(column) and len(columns) > 1):
+        if table.is_index(column) or (_is_serial(cells) and len(columns) > 1):
             reason = "it names the rows"
         elif _is_numeric(cells):
             features.append((name, None))
@@ -99,11 +106,16 @@ def _targets(table: Table, column: int, task: TaskName | None) -> np.ndarray:
         return _numbers(table, column)
     keys = list(map(canonical, cells))
     for row, key in enumerate(keys):
-        if key in ("", "nan", "#n/a") or cells[row] == "NA":
+        if key in _MISSING - {"-"}:
             raise InputError(f"In {table.place(row)}, {name!r} is missing. Fix or remove that row.")
     # `Cat` and `cat` are one class, under its commonest spelling; so are 1 and 1.0.
     spellings = {canonical(c): c for c, _ in reversed(collections.Counter(cells).most_common())}
-    return np.array([key if number(key) is not None else spellings[key] for key in keys])
+    return np.array(
+        [
+            spellings[key] if number(key) is None or re.match(r"0\d", spellings[key]) else key
+            for key in keys
+        ]
+    )
 
 
 def _count_from_zero(values: np.ndarray, num_rows: int) -> bool:
@@ -120,22 +132,52 @@ def _is_numeric(cells: tuple[str, ...]) -> bool:
 
 def _numbers(table: Table, column: int) -> np.ndarray:
     values, cells = table.numbers(column), table.columns[column]
+    points = [row for row, cell in enumerate(cells) if "." in cell]
+    if (
+        points
+        and all(re.fullmatch(r"\D?[1-9]\d{0,2}\.\d{3}", cells[row]) for row in points)
+        and any(re.fullmatch(r"-?\d+,\d+", cell) for other in table.columns for cell in other)
+    ):
+        raise _doubtful(table, column, points[0])
     commas = [row for row, cell in enumerate(cells) if "," in cell]
     grouped = all(re.fullmatch(r"\D?[1-9]\d{0,2},\d{3}", cells[row]) for row in commas)
     if commas and (grouped or any("." in cell for cell in cells)):
-        raise InputError(
-            f"In {table.place(commas[0])}, the comma of {cells[commas[0]]!r} could mark decimals "
-            "or thousands. Save that column with decimal points and no thousands separators."
-        )
+        raise _doubtful(table, column, commas[0])
     if not (finite := abs(values) <= np.finfo(np.float32).max).all():
         raise InputError(
             f"In {table.place(int(finite.argmin()))}, {table.names[column]!r} is infinite. "
             "Fix or remove that row."
         )
+    if np.spacing(np.float32(abs(values).max())) > np.ptp(values) / 100 > 0:
+        raise InputError(
+            f"{table.names[column]!r} in {table.path} varies too little for its size to be told "
+            "apart in float32. Subtract a constant, or leave it out with ignore."
+        )
     return values
+
+
+def _doubtful(table: Table, column: int, row: int) -> InputError:
+    return InputError(
+        f"In {table.place(row)}, the mark in {table.columns[column][row]!r} could be for decimals "
+        "or thousands. Save that column with decimal points and no thousands separators."
+    )
+
+
+def _is_serial(cells: tuple[str, ...]) -> bool:
+    first = [number(cell) for cell in cells[:1000]]
+    if len(first) < 4 or first[0] is None or not first[0].is_integer():
+        return False
+    return first == [first[0] + i for i in range(len(first))]
+
+
+def _check_no_totals(table: Table) -> None:
+    last = [folded(column[-1]).rstrip(":") for column in table.columns]
+    earlier = (map(folded, column[:-1]) for column in table.columns)
+    if any(cell in _TOTALS and cell not in rest for cell, rest in zip(last, earlier, strict=True)):
+        raise InputError(f"The last row, {table.place(-1)}, holds totals. Remove it.")
 
 
 def _names_rows(table: Table, column: int) -> bool:
     cells = table.columns[column]
     unique_text = len(set(cells)) == len(cells) and not _is_numeric(cells)
-    return table.is_index(column) or table.counts_rows(column) or unique_text
+    return table.is_index(column) or _is_serial(cells) or unique_text

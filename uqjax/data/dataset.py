@@ -2,12 +2,13 @@
 
 import dataclasses
 import hashlib
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
 
-from uqjax.data import examples
+from uqjax.data import examples, lazy
 from uqjax.data.arrays import Split, TaskName
 from uqjax.data.builtin import REGRESSION_SETS
 from uqjax.data.labels import Classes, find_classes
@@ -15,9 +16,11 @@ from uqjax.data.layout import Layout
 from uqjax.data.lazy import LazyImages, natural_shape, subset
 from uqjax.data.reading import Reading
 from uqjax.data.sources import DataLike, open_data
-from uqjax.data.splits import first_split, read_split, with_test_split
-from uqjax.data.stored import EncodedImages, Stored
+from uqjax.data.splits import first_split, is_unsplit, read_split, with_test_split
+from uqjax.data.stored import EncodedImages, Stored, split_named
 from uqjax.errors import InputError
+
+_SPLITS = ("train", "validation", "test")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Dataset:
         sha256: Of the examples as they are stored, before any were held out for validation.
         classes: None for regression.
         held_out: Whether `validation` was taken from the training split.
+        test_held_out: Whether `test` was taken from data without splits.
+        decoded: Whether the inputs are made from files, or resized.
     """
 
     name: str
@@ -40,6 +45,18 @@ class Dataset:
     validation: Split | None
     test: Split | None
     held_out: bool = False
+    test_held_out: bool = False
+    decoded: bool = False
+
+    @property
+    def streams(self) -> bool:
+        stream = self.reading.stream
+        return self.train.inputs.nbytes > lazy.STREAM_BYTES if stream is None else stream
+
+    def typical_inputs(self) -> np.ndarray:
+        """What to take statistics of: the same rows whether the images are streamed or not."""
+        inputs = self.train.inputs
+        return inputs[lazy.spread_rows(len(inputs))] if self.decoded else inputs
 
     def require_test(self) -> Split:
         if self.test is None:
@@ -65,11 +82,13 @@ class Dataset:
         )
         return dataclasses.replace(self, train=train, validation=validation, held_out=True)
 
-    def map_inputs(self, function: Callable[[Any, str], Any]) -> Self:
+    def map_inputs(
+        self, function: Callable[[Any, str], Any], splits: Iterable[str] = _SPLITS
+    ) -> Self:
         """Applies `function` to each split's inputs and description."""
         changed = {
             name: Split(function(split.inputs, f"the {name} split of {self.name}"), split.targets)
-            for name in ("train", "validation", "test")
+            for name in splits
             if (split := getattr(self, name))
         }
         return dataclasses.replace(self, **changed)  # type: ignore[arg-type]
@@ -81,11 +100,11 @@ def load_dataset(
     reading: Reading | None = None,
     like: Layout | None = None,
 ) -> Dataset:
-    """Images are not decoded yet. `like` is the layout of a model that the data is for."""
+    """Images are only looked at. `like` is the layout of a model that the data is for."""
     reading = reading or Reading()
     stored = open_data(data, reading, pair_is="train", task=task, like=like)
     _check_reading(stored, reading)
-    stored = with_test_split(stored, reading.test_fraction)
+    unsplit, stored = is_unsplit(stored), with_test_split(stored, reading.test_fraction)
     task = task or ("regression" if stored.name in REGRESSION_SETS else None)
 
     part = read_split(stored, reading.train_split, "train")
@@ -117,15 +136,32 @@ def load_dataset(
 
     # As in ImageNet, a validation split serves for testing where there is no other.
     test = first_split(stored, "test", "validation")
-    validates = "validation" not in (test, (reading.test_split or "").partition("[")[0])
-    validation = first_split(stored, "validation") if validates else None
+    tested = (reading.test_split or "").partition("[")[0] or test
+    validation = (
+        first_split(stored, "validation") if split_named(tested or "") != "validation" else None
+    )
     splits = (
         train,
         like_train(reading.validation_split, validation),
         like_train(reading.test_split, test),
     )
+    if splits[1] and splits[2] and fingerprint(splits[1]) == fingerprint(splits[2]):
+        warnings.warn(
+            f"The validation and test rows of {stored.name} are the same, so whatever is tuned or "
+            "calibrated will look better than it is.",
+            stacklevel=2,
+        )
     sha256 = fingerprint(array for split in splits for array in split or ())
-    return Dataset(stored.name, sha256, classes, layout, reading, *splits)
+    return Dataset(
+        stored.name,
+        sha256,
+        classes,
+        layout,
+        reading,
+        *splits,
+        test_held_out=unsplit,
+        decoded=isinstance(train.inputs, LazyImages),
+    )
 
 
 def fingerprint(contents: Iterable[Any]) -> str:
@@ -155,5 +191,7 @@ def _layout(
 
 
 def _check_reading(stored: Stored, reading: Reading) -> None:
-    if reading.target is not None and stored.features is None:
-        raise InputError(f"target names a column of a CSV file, so leave it out for {stored.name}.")
+    if (reading.target or reading.ignore) and stored.features is None:
+        raise InputError(
+            f"target and ignore name CSV columns, so leave them out for {stored.name}."
+        )

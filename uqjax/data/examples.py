@@ -1,6 +1,5 @@
 """Reads a split in the form that a model takes."""
 
-import functools
 import warnings
 from typing import Any
 
@@ -10,28 +9,13 @@ from uqjax.data import arrays
 from uqjax.data.arrays import Split
 from uqjax.data.labels import Classes, class_numbers
 from uqjax.data.layout import Layout
-from uqjax.data.lazy import Inputs, LazyImages, in_memory
+from uqjax.data.lazy import Inputs, LazyImages
 from uqjax.data.reading import Reading
 from uqjax.data.scaling import Scaling
 from uqjax.data.sources import DataLike, open_data
 from uqjax.data.splits import first_split, is_unsplit, read_split, with_test_split
 from uqjax.data.stored import EncodedImages, Part, Stored
 from uqjax.errors import InputError
-
-
-class Accepted:
-    """Inputs in a model's units. An array is checked whole, and lazy images as they are read."""
-
-    def __init__(self, inputs: Inputs, scaling: Scaling) -> None:
-        self._accept = functools.partial(scaling.accept, name="the inputs")
-        self._inputs = self._accept(inputs) if isinstance(inputs, np.ndarray) else inputs
-
-    def __len__(self) -> int:
-        return len(self._inputs)
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        batch = self._inputs[rows]
-        return self._accept(batch) if isinstance(self._inputs, LazyImages) else batch
 
 
 def checked_inputs(part: Part, name: str) -> np.ndarray | EncodedImages:
@@ -54,6 +38,10 @@ def conformed(inputs: np.ndarray | EncodedImages, layout: Layout, name: str) -> 
         wanted = ", ".join(map(str, ("N", *layout.shape)))
         raise InputError(f"The shape of {name} is {inputs.shape}, but the model takes ({wanted}).")
     return LazyImages(inputs, layout)
+
+
+def for_model(inputs: np.ndarray | EncodedImages, scaling: Scaling, name: str) -> Inputs:
+    return scaling.accept(conformed(inputs, scaling, name), name)
 
 
 def checked_targets(part: Part, stored: Stored, classes: Classes | None, name: str) -> np.ndarray:
@@ -87,6 +75,8 @@ def load_test_split(
     data: DataLike, scaling: Scaling, classes: Classes | None, reading: Reading
 ) -> Split:
     """The test split, for a model that predicts `classes`."""
+    if isinstance(data, Split):  # One of a run's own.
+        return Split(scaling.accept(data.inputs, "the run's data"), data.targets)
     stored = open_for(scaling, classes, data, reading)
     default = first_split(stored, "test", "validation", "all") or "test"
     if is_unsplit(stored) and reading.test_split is None:
@@ -98,25 +88,24 @@ def load_test_split(
     part = read_split(with_test_split(stored, reading.test_fraction), reading.test_split, default)
     name = describe(stored, reading.test_split or default)
     targets = checked_targets(part, stored, classes, name)
-    inputs = conformed(checked_inputs(part, name), scaling, name)
-    return Split(scaling.accept(in_memory(inputs), name), targets)
+    return Split(for_model(checked_inputs(part, name), scaling, name), targets)
 
 
 def load_unlabelled(
     data: Any, scaling: Scaling, reading: Reading, split: str | None, *defaults: str
 ) -> Part:
     """An array as it is, or of a data set `split` or the first of `defaults` that it has."""
+    if isinstance(data, LazyImages):
+        return Part(scaling.accept(data, "the inputs"))
     if hasattr(data, "shape") or isinstance(data, list):
         data = {"x": data}
-    reading = Reading(data_dir=reading.data_dir, test_fraction=reading.test_fraction)
-    stored = open_data(data, reading, pair_is="test", like=scaling)
+    stored = open_data(data, Reading(data_dir=reading.data_dir), pair_is="test", like=scaling)
     default = first_split(stored, *defaults) or defaults[0]
     part, name = read_split(stored, split, default), describe(stored, split or default)
-    return part._replace(inputs=conformed(checked_inputs(part, name), scaling, name))
+    return part._replace(inputs=for_model(checked_inputs(part, name), scaling, name))
 
 
 def load_ood_inputs(
     data: Any, scaling: Scaling, reading: Reading, split: str | None = None
-) -> np.ndarray:
-    part = load_unlabelled(data, scaling, reading, split, "ood", "test", "validation", "all")
-    return scaling.accept(in_memory(part.inputs), "the OOD inputs")
+) -> Inputs:
+    return load_unlabelled(data, scaling, reading, split, "ood", "test", "validation", "all").inputs

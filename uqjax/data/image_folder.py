@@ -4,16 +4,21 @@ import os
 import re
 import unicodedata
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from uqjax import remote
 from uqjax.data.labels import naturally
 from uqjax.data.stored import EncodedImages, Part, Stored, in_one_piece, split_named
 from uqjax.errors import InputError
 
 MAX_FILE_BYTES = 256 * 2**20
-SUFFIXES = ".jpg .jpeg .jfif .png .bmp .gif .tif .tiff .webp .pgm .ppm .pbm".split()  # noqa: SIM905
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif"),
+    *(".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm"),
+)
 _SYSTEM_FILES = {"__macosx", "@eadir", "thumbs.db", "desktop.ini", "icon\r"}
 
 
@@ -24,7 +29,10 @@ def open_images(path: Path, classes: str | None = None) -> Stored:
     if not files:
         raise InputError(f"There are no images in {path}. These are read: {' '.join(SUFFIXES)}.")
     tops = {top: split_named(top) for top in {file[0] for file in files if len(file) > 1}}
-    has_splits = bool({"train", "test"} & set(tops.values()))
+    # A folder `train` beside `car` and `plane` is a class.
+    in_classes = {tops[file[0]] for file in files if len(file) > 2}
+    is_split = [name in ("train", "validation", "test") for name in tops.values()]
+    has_splits = bool({"train", "test"} & in_classes) or (bool(tops) and all(is_split))
     depth = int(has_splits)
 
     def label(file: tuple[str, ...]) -> str:
@@ -44,9 +52,8 @@ def open_images(path: Path, classes: str | None = None) -> Stored:
             groups[name] = [group[i] for i in np.random.RandomState(0).permutation(len(group))]
 
     def part(group: list[tuple[str, ...]]) -> Part:
-        paths = [os.path.join(root, *file) for file in group]  # noqa: PTH118
         names, labels = np.array(["/".join(file) for file in group]), np.array([*map(label, group)])
-        images = EncodedImages(paths, lambda row: _read(Path(paths[row])))
+        images = EncodedImages([f"{root}/{n}" for n in names], lambda row: _read(root / names[row]))
         return Part(images, labels if any(labels) else None, names)
 
     splits = {name: in_one_piece(lambda g=group: part(g)) for name, group in groups.items()}  # type: ignore[misc]
@@ -57,18 +64,11 @@ def _find(root: Path) -> list[tuple[str, ...]]:
     """The parts of each image's path below `root`."""
     images: list[tuple[str, ...]] = []
     others: list[tuple[str, ...]] = []
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"{error.filename} cannot be listed: {error.strerror}.")
-
-    for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
-        here = Path(folder)
-        above = {parent.resolve() for parent in (here, *here.parents)}
-        folders[:] = [f for f in folders if _is_visible(f) and (here / f).resolve() not in above]
-        parts = here.relative_to(root).parts
-        for name in filter(_is_visible, names):
-            (images if name.lower().endswith(tuple(SUFFIXES)) else others).append((*parts, name))
-    if strays := images and [file for file in others if len(file) > 1]:
+    for file in _files_below(root):
+        (images if file[-1].lower().endswith(SUFFIXES) else others).append(file)
+    # Above all the images, a README or a licence is no surprise.
+    shallowest = min(map(len, images), default=0)
+    if strays := images and [file for file in others if len(file) >= shallowest]:
         warnings.warn(
             f"Passing over {len(strays)} files in {root} that are not of a known image type, "
             f"such as {'/'.join(min(strays))}.",
@@ -77,12 +77,31 @@ def _find(root: Path) -> list[tuple[str, ...]]:
     return sorted(images, key=lambda parts: tuple(map(naturally, parts)))
 
 
+def _files_below(root: Path) -> Iterator[tuple[str, ...]]:
+    if remote.is_remote(root):
+        listed = (tuple(name.split("/")) for name in remote.list_files(root))
+        yield from (file for file in listed if all(map(_is_visible, file)))
+        return
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename} cannot be listed: {error.strerror}.")
+
+    for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
+        here = Path(folder)
+        above = {parent.resolve() for parent in (here, *here.parents)}  # A link may point back.
+        folders[:] = [f for f in folders if _is_visible(f) and (here / f).resolve() not in above]
+        parts = here.relative_to(root).parts
+        yield from ((*parts, name) for name in filter(_is_visible, names))
+
+
 def _is_visible(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in _SYSTEM_FILES
 
 
 def _read(path: Path) -> bytes:
     try:
+        if remote.is_remote(path):  # One request, for no more than the limit.
+            return path.fs.cat_file(path.path, 0, MAX_FILE_BYTES)  # type: ignore[attr-defined]
         if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(
                 f"{path} is no plain file of at most {MAX_FILE_BYTES // 2**20} MiB. Remove it."

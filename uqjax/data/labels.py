@@ -66,8 +66,15 @@ def class_numbers(
     if _is_text(targets) and targets.shape[1:] in ((), (1,)):
         return _by_name(as_names(targets), classes, name, rows)
     if _is_one_hot(arrays.read_numbers(targets, name)):
+        if (width := targets.shape[1]) != len(listed or classes):
+            raise InputError(f"{name} has one-hot rows of {width}, for {len(classes)} classes.")
         targets = targets.argmax(axis=1)
-    if listed in (None, classes) or _is_numbered(classes) or _is_numbered(listed):
+    elif listed is None and not _is_numbered(classes) and all(c.isdecimal() for c in classes):
+        labels = as_names(arrays.read_labels(targets, None, name))  # As for folders 1, 2 and 3.
+        return _by_name(labels, classes, name, rows)
+    if listed in (None, classes) or (
+        (_is_numbered(classes) or _is_numbered(listed)) and not set(listed) <= set(classes)
+    ):
         return arrays.read_labels(targets, len(classes), name)
     numbers = arrays.read_labels(targets, len(listed), name)
     return _by_name(tuple(listed[number] for number in numbers), classes, name, rows)

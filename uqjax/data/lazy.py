@@ -15,17 +15,22 @@ from uqjax.data.stored import EncodedImages
 from uqjax.errors import InputError
 from uqjax.progress import Progress
 
+STREAM_BYTES = 2 * 2**30
 _IMAGES_PER_UPDATE = 256
-_IMAGES_TO_INSPECT = 256
+_IMAGES_TO_INSPECT, _IMAGES_TO_STAND_FOR_ALL = 256, 1000
 _LARGEST_DEFAULT_SIDE = 224
 
 
 @dataclasses.dataclass(frozen=True)
 class LazyImages:
-    """Stands for an array `[N, *layout.shape]`. Indexing it with rows makes those images."""
+    """Stands for an array `[N, *layout.shape]`. Indexing it with rows makes those images.
+
+    With `in_unit_range`, 8-bit pixels become floats from 0 to 1.
+    """
 
     source: EncodedImages | np.ndarray
     layout: Layout
+    in_unit_range: bool = False
 
     def __len__(self) -> int:
         return len(self.source)
@@ -40,29 +45,34 @@ class LazyImages:
 
     @property
     def dtype(self) -> np.dtype:
-        return getattr(self.source, "dtype", np.dtype(np.uint8))
+        stored = getattr(self.source, "dtype", np.uint8)
+        return np.dtype(np.float32 if self.in_unit_range else stored)
 
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def __getitem__(self, rows: Any) -> np.ndarray:
-        rows = range(len(self))[rows] if isinstance(rows, slice) else rows
+        rows = np.asarray(range(len(self))[rows] if isinstance(rows, slice) else rows)
         with ThreadPoolExecutor(os.cpu_count()) as pool:  # Pillow releases the GIL.
-            return np.stack(list(pool.map(self.image, rows)))
+            made = np.stack(list(pool.map(self.image, rows.flat)))
+        return made.reshape(*rows.shape, *self.layout.shape)
 
     def image(self, row: int) -> np.ndarray:
-        return images.conform(original(self.source, row), self.layout)
+        image = images.conform(original(self.source, row), self.layout)
+        return image / np.float32(255) if self.in_unit_range else image
 
     def subset(self, rows: np.ndarray) -> Self:
         return dataclasses.replace(self, source=self.source[rows])
 
     def stored_bytes(self) -> Iterator[np.ndarray]:
-        """What identifies the images, without decoding them."""
+        """What identifies the images, without decoding them or reading all of many files."""
         if isinstance(self.source, np.ndarray):
             yield self.source
         else:
-            yield from (np.frombuffer(self.source.read(i), np.uint8) for i in range(len(self)))
+            yield np.array(len(self))
+            for row in spread_rows(len(self)):
+                yield np.frombuffer(self.source.read(row), np.uint8)
 
 
 Inputs = np.ndarray | LazyImages
@@ -72,6 +82,10 @@ def original(source: EncodedImages | np.ndarray, row: int) -> np.ndarray:
     if isinstance(source, np.ndarray):
         return source[row]
     return images.decode(source.read(row), source.names[row])
+
+
+def spread_rows(total: int, most: int = _IMAGES_TO_STAND_FOR_ALL) -> np.ndarray:
+    return np.unique(np.linspace(0, total - 1, min(total, most)).round().astype(int))
 
 
 def subset(inputs: Inputs, rows: np.ndarray) -> Inputs:
@@ -85,21 +99,32 @@ def in_memory(inputs: Inputs) -> np.ndarray:
         raise InputError(
             f"{len(inputs):,} images of {inputs.shape[1]} x {inputs.shape[2]} pixels take "
             f"{inputs.nbytes / 2**30:.1f} GiB, and the limit is {npz.MAX_BYTES // 2**30} GiB. "
-            "Use a smaller image_size, or a slice of the split."
+            "Use a smaller image_size, or stream them."
         )
     array = np.empty(inputs.shape, inputs.dtype)
-    with Progress("reading images", len(array)) as bar:
-        for start in range(0, len(array), _IMAGES_PER_UPDATE):
-            rows = slice(start, start + _IMAGES_PER_UPDATE)
-            array[rows] = inputs[rows]
-            bar.update(start)
+    for rows, piece in _pieces(inputs):
+        array[rows] = piece
     return array
+
+
+def check_decodes(inputs: Inputs) -> None:
+    """Finds a damaged image before training, not after. A large set would take too long."""
+    if isinstance(inputs, LazyImages) and inputs.nbytes <= STREAM_BYTES:
+        for _ in _pieces(inputs):
+            pass
+
+
+def _pieces(inputs: LazyImages) -> Iterator[tuple[slice, np.ndarray]]:
+    with Progress("reading images", len(inputs)) as bar:
+        for start in range(0, len(inputs), _IMAGES_PER_UPDATE):
+            yield (rows := slice(start, start + _IMAGES_PER_UPDATE)), inputs[rows]
+            bar.update(start)
 
 
 def natural_shape(source: EncodedImages) -> tuple[int, ...]:
     """The images' own size if they share a small one, and otherwise a square of a typical side."""
     sizes, colour = [], False
-    for row in np.unique(np.linspace(0, len(source) - 1, _IMAGES_TO_INSPECT).astype(int)):
+    for row in spread_rows(len(source), _IMAGES_TO_INSPECT):
         image = original(source, row)
         sizes.append(image.shape[:2])
         colour = colour or bool((image != image[..., :1]).any())

@@ -1,15 +1,14 @@
 """The options that say how a data set is read."""
 
 import dataclasses
-import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from uqjax.errors import InputError
 from uqjax.options import check_options, check_range, option
+from uqjax.remote import absolute
 
 MAX_IMAGE_SIZE = 2048
 
@@ -22,6 +21,7 @@ class Reading:
         None, "where TFDS folders and original files are; by default $TFDS_DATA_DIR"
     )
     target: str | None = option(None, "the column of a CSV file to predict")
+    ignore: tuple[str, ...] | None = option(None, "columns of a CSV file that are no features")
     image_size: tuple[int, ...] | None = option(
         None, "resize images to this side, or to this height and width"
     )
@@ -36,12 +36,16 @@ class Reading:
     test_fraction: float = option(
         0.2, "the share to test on, of data that has no splits; by default 0.2", low=0, below=1
     )
+    stream: bool | None = option(
+        None, "feed training a batch at a time; by default for training inputs of over 2 GiB"
+    )
 
     def __post_init__(self) -> None:
         check_options(self)
         if self.data_dir is not None:
-            folder = Path(self.data_dir).expanduser().resolve()
-            object.__setattr__(self, "data_dir", os.fspath(folder))
+            object.__setattr__(self, "data_dir", absolute(self.data_dir))
+        if self.ignore is not None:
+            object.__setattr__(self, "ignore", tuple(np.ravel(self.ignore).tolist()))
         if self.image_size is not None:
             sides = np.ravel(self.image_size).tolist()
             if len(sides) not in (1, 2):
@@ -56,3 +60,5 @@ class Reading:
 
 
 READING_OPTIONS = tuple(field.name for field in dataclasses.fields(Reading))
+# These change where data is found and how it travels, but not which examples there are.
+INCIDENTAL = ("data_dir", "stream")

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from uqjax.data.layout import Layout
+from uqjax.data.lazy import Inputs
 from uqjax.errors import InputError
 
 
@@ -20,21 +21,24 @@ class Scaling(Layout):
     """`(x / divisor - mean) / std`, with a mean and std for each channel or feature.
 
     Raw inputs are in the units of the training data, whatever their dtype. `divisor` is 255
-    for images with pixels up to 255, and otherwise 1.
+    for images with pixels up to 255, and otherwise 1. `span` has the least and greatest value
+    of the training inputs, if that is known.
     """
 
     divisor: float
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    span: tuple[float, float] | None = None
 
     @classmethod
     def of(cls, inputs: np.ndarray, layout: Layout | None = None) -> Self:
         """The scaling that standardises `inputs`."""
-        pixels = inputs.ndim == 4 and inputs.min() >= 0 and 1 < inputs.max() <= 255
+        low, high = float(inputs.min()), float(inputs.max())
+        pixels = inputs.ndim == 4 and low >= 0 and 1 < high <= 255
         divisor = 255.0 if pixels else 1.0
         mean, std = column_moments(inputs, divisor)
         fields = (layout or Layout(inputs.shape[1:])).layout_fields()
-        return cls(divisor=divisor, mean=mean, std=std, **fields)
+        return cls(divisor=divisor, mean=mean, std=std, span=(low, high), **fields)
 
     def with_moments(self, mean: Sequence[float] | None, std: Sequence[float] | None) -> Self:
         """Replaces the mean and the std, where given."""
@@ -54,11 +58,14 @@ class Scaling(Layout):
         mean, std = jnp.array(self.mean, jnp.float32), jnp.array(self.std, jnp.float32)
         return (x.astype(jnp.float32) / self.divisor - mean) / std
 
-    def accept(self, x: np.ndarray, name: str) -> np.ndarray:
+    def accept(self, x: Inputs, name: str) -> Inputs:
         """`check`, after bringing 8-bit images into the units of a model of pixels up to 1."""
-        if x.dtype == np.uint8 and len(self.shape) == 3 and self._is_unit_range and x.max() > 1:
-            x = x / np.float32(255)
-        return self.check(x, name)
+        rescales = x.dtype == np.uint8 and len(self.shape) == 3 and self._is_unit_range
+        if isinstance(x, np.ndarray):
+            return self.check(x / np.float32(255) if rescales and x.max() > 1 else x, name)
+        if not rescales:
+            self._check_values(x.source if isinstance(x.source, np.ndarray) else x[:8], name)
+        return dataclasses.replace(x, in_unit_range=True) if rescales else x
 
     def check(self, x: Any, name: str) -> Any:
         """`x` with any missing last axis of size 1, if it is like the training inputs."""
@@ -67,28 +74,38 @@ class Scaling(Layout):
         if x.shape[1:] != self.shape or x.shape[0] == 0:
             wanted = ", ".join(map(str, ("N", *self.shape)))
             raise InputError(f"The shape of {name} is {x.shape}, but the model takes ({wanted}).")
-        if isinstance(x, jax.core.Tracer):
-            return x
+        if not isinstance(x, jax.core.Tracer):
+            self._check_values(x, name)
+        return x
+
+    def _check_values(self, x: Any, name: str) -> None:
         with jax.ensure_compile_time_eval():  # A jitted caller may close over concrete inputs.
             low, high = float(x.min()), float(x.max())
         if not (math.isfinite(low) and math.isfinite(high)):
             raise InputError(f"There is NaN or infinity in {name}.")
         is_unit_or_normalised = 0 < high <= 1 or (low < 0 and high <= 16)
-        if self.divisor == 255 and is_unit_or_normalised and x.dtype != np.uint8:
+        least, most = self.span or (0, 0)
+        is_image = len(self.shape) == 3
+        takes_bytes = self.divisor == 255 or (is_image and least >= 0 and 16 < most <= 255)
+        if takes_bytes and is_unit_or_normalised and x.dtype != np.uint8:
             raise InputError(
                 f"The model takes pixels from 0 to 255, but {name} spans {low:.3g} to {high:.3g}. "
                 "Multiply them by 255 if they are shares, and do not normalise them."
             )
-        if len(self.shape) == 3 and self._is_unit_range and low >= 0 and high > 16:
+        if is_image and least < 0 and most <= 16 and low >= 0 and high > max(16, 4 * most):
+            raise InputError(
+                f"The model was trained on values from {least:.3g} to {most:.3g}, but {name} holds "
+                f"pixels up to {high:g}. Give arrays that are normalised as in training."
+            )
+        if is_image and self._is_unit_range and low >= 0 and high > 16:
             raise InputError(
                 f"The model takes pixels from 0 to 1, but the values of {name} reach {high:g}. "
                 "Divide them by 255."
             )
-        return x
 
-    def warn_if_unlike(self, x: np.ndarray, name: str) -> None:
+    def warn_if_unlike(self, x: Inputs, name: str) -> None:
         """For inputs that should come from the training distribution, in its units."""
-        spread = float(np.std((x[:1000] / self.divisor - self.mean) / self.std))
+        spread = float(np.std((x[:100] / self.divisor - self.mean) / self.std))
         if len(x) >= 30 and not 0.2 < spread < 5:
             warnings.warn(
                 f"The spread of {name} is {spread:.2g} times what the model expects. "
@@ -98,6 +115,8 @@ class Scaling(Layout):
 
     @property
     def _is_unit_range(self) -> bool:
+        if self.span:
+            return 0 <= self.span[0] <= self.span[1] <= 1
         return self.divisor == 1 and max(self.mean) <= 1 and max(self.std) <= 0.5
 
     def _per_channel(self, name: str, values: Sequence[float]) -> tuple[float, ...]:

@@ -1,17 +1,19 @@
 """From a name, a path or arrays to the reader that understands them."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from uqjax.data import image_folder, npz
+from uqjax import remote
+from uqjax.data import bucket, image_folder, npz
 from uqjax.data.arrays import TaskName
 from uqjax.data.builtin import BUILTIN
 from uqjax.data.csv_data import open_csv
 from uqjax.data.layout import Layout
 from uqjax.data.named_arrays import open_mapping, open_npz
-from uqjax.data.published.catalogue import NAMES, open_named
+from uqjax.data.published.catalogue import NAMES, data_directory, open_named
 from uqjax.data.published.folders import open_published
 from uqjax.data.reading import Reading
 from uqjax.data.stored import Stored
@@ -35,6 +37,10 @@ def open_data(
     """Opens `data`, for a model with the layout `like` if there is one already."""
     if isinstance(data, Stored):
         return data
+    if reading.classes and not (
+        isinstance(data, str | os.PathLike) and remote.as_path(data).is_dir()
+    ):
+        raise InputError("classes picks among the folders of a folder of images, so leave it out.")
     if isinstance(data, Mapping):
         return open_mapping(_GIVEN, data)
     if isinstance(data, tuple) and len(data) == 2:
@@ -46,12 +52,16 @@ def open_data(
         )
     if data in BUILTIN:
         return open_mapping(str(data), BUILTIN[str(data)]())
-    path = Path(data).expanduser()
+    if remote.is_remote(path := remote.as_path(data)):
+        stored = _open_path(bucket.readable(path), reading, task, like)
+        return dataclasses.replace(stored, name=str(path))
     if data and path.exists():
         return _open_path(path.resolve(), reading, task, like)
-    data_dir = None if reading.data_dir is None else Path(reading.data_dir)
-    if isinstance(data, str) and (stored := open_named(data, data_dir)):
-        return stored
+    if isinstance(data, str):
+        if remote.is_remote(data_dir := data_directory(reading.data_dir)):
+            data_dir = bucket.local_data_dir(data_dir, data)
+        if named := open_named(data, data_dir):
+            return named
     raise InputError(
         f"There is no file, folder or data set {os.fspath(data)!r}. Give a path, the name of a "
         f"prepared TFDS set, or one of {', '.join([*BUILTIN, *NAMES])}."
@@ -59,7 +69,7 @@ def open_data(
 
 
 def _open_path(path: Path, reading: Reading, task: TaskName | None, like: Layout | None) -> Stored:
-    if stored := open_published(path):
+    if not remote.is_remote(path) and (stored := open_published(path)):
         return stored
     suffix = path.suffix.lower()
     if path.is_dir() or suffix in image_folder.SUFFIXES:
@@ -72,7 +82,7 @@ def _open_path(path: Path, reading: Reading, task: TaskName | None, like: Layout
                 f"The model was not trained on a CSV file, so it knows no columns of {path}. "
                 "Give inputs of the kind that it was trained on."
             )
-        return open_csv(path, reading.target, task, like.features if like else None)
+        return open_csv(path, reading, task, like.features if like else None)
     if suffix in (".zip", ".tar", ".gz", ".tgz"):
         raise InputError(f"{path} is an archive. Unpack it, and give the folder or file in it.")
     return open_npz(path)

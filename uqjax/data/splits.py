@@ -51,7 +51,12 @@ def with_test_split(stored: Stored, fraction: float) -> Stored:
         def read() -> Part:
             part = stored.splits["all"](slice)
             order = np.random.RandomState(0).permutation(len(part.inputs))
-            return part.take(order[_is_test(part.take(order), fraction) == testing])
+            if not len(rows := order[_is_test(part.take(order), fraction) == testing]):
+                raise InputError(
+                    f"{stored.name} has too few examples, {len(order)}, to hold out {fraction:.0%}. "
+                    "Add some, or set test_fraction to 0."
+                )
+            return part.take(rows)
 
         return in_one_piece(read)
 

@@ -1,6 +1,7 @@
 """What every reader returns: named splits, each read only when it is asked for."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -71,7 +72,9 @@ class Stored:
 
 def split_named(name: str) -> str:
     """The usual spelling of a split's name."""
-    return _SPELLINGS.get(name.lower(), name.lower())
+    word = re.sub(r"^seg_|[_ -]?(set|data|images)$", "", name.lower())  # As in training_set.
+    word = _SPELLINGS.get(word, word)
+    return word if word in ("train", "validation", "test") else name.lower()
 
 
 def in_one_piece(read: Callable[[], Part]) -> Callable[[Rows], Part]:

@@ -1,12 +1,13 @@
 """Sampling a whole data set."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
 from uqjax import devices
 from uqjax.batches import map_batches
@@ -39,8 +40,9 @@ def sample_batches(
     if batch_size is None:
         batch_size = devices.examples_per_chunk(ensemble.scaling.shape)
     check_range("batch_size", batch_size, 1, whole=True)
-    ensemble = devices.replicate(ensemble, devices.data_mesh())
-    function = functools.partial(_compiled(**options), ensemble, key)
+    mesh = devices.data_mesh()
+    sampler = batch_sampler(mesh, **options)
+    function = functools.partial(sampler, devices.replicate(ensemble, mesh), key)
     for samples in map_batches(function, inputs, batch_size, title, progress=progress):
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(samples)):
             raise InputError(
@@ -51,12 +53,16 @@ def sample_batches(
 
 
 @functools.cache
-def _compiled(**options: Any) -> Callable[..., Any]:
+def batch_sampler(mesh: Mesh, **options: Any) -> Any:
     # Under jit, the inputs are not checked again batch by batch.
     def by_example(ensemble: Ensemble, key: Array, x: Array) -> Any:
         return _swapped(sample(ensemble, x, key=key, batch_size=len(x), **options))
 
-    return jax.jit(by_example, compiler_options=devices.compiler_options())
+    return jax.jit(
+        by_example,
+        out_shardings=devices.everywhere(mesh),
+        compiler_options=devices.compiler_options(),
+    )
 
 
 def _swapped(samples: Any) -> Any:

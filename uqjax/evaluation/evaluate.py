@@ -13,6 +13,7 @@ from uqjax.data.dataset import fingerprint
 from uqjax.data.examples import load_ood_inputs, load_test_split, open_for
 from uqjax.data.reading import Reading
 from uqjax.data.sources import DataLike
+from uqjax.data.stored import Stored
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.batches import sample_in_batches
@@ -82,8 +83,9 @@ def predict_and_score(
     draw = functools.partial(draw_from, ensemble, num_samples=num_samples)
 
     reading = Reading(data_dir=data_dir, target=target, test_split=test_split)
-    data = open_for(ensemble.scaling, ensemble.classes, data, reading)
-    if is_corrupted(data, reading):
+    if not isinstance(data, Split):
+        data = open_for(ensemble.scaling, ensemble.classes, data, reading)
+    if isinstance(data, Stored) and is_corrupted(data, reading):
         if wanted or ood is not None or num_keys > 1:
             raise InputError("ood, num_keys and decisions need one split, like test_split=fog_3.")
         return None, {"num_samples": num_samples} | score_corruptions(ensemble, data, reading, draw)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from uqjax import calibration, metrics
-from uqjax.data.examples import Accepted, load_unlabelled
+from uqjax.data.examples import load_unlabelled
 from uqjax.data.reading import Reading
 from uqjax.ensemble import Ensemble
 from uqjax.evaluation.batches import joined, sample_batches
@@ -65,7 +65,7 @@ def predict_in_pieces(
 
     batches = sample_batches(
         ensemble,
-        Accepted(part.inputs, scaling),
+        part.inputs,
         "predicting",
         key=as_key(key),
         batch_size=batch_size,

@@ -19,6 +19,7 @@ from uqjax.evaluation.csv_predictions import read_csv_predictions
 from uqjax.files import check_output, replacing
 from uqjax.metrics import Gaussian
 from uqjax.metrics._inputs import SUM_TOLERANCE
+from uqjax.remote import as_path, is_remote
 from uqjax.tasks import Classification, Probabilities, Regression, Task
 
 PredictionsLike = str | os.PathLike[str] | Mapping[str, Any]
@@ -93,11 +94,11 @@ def read_predictions(data: PredictionsLike, *, from_logits: bool = False) -> Pre
     """`from_logits` is for CSV; arrays say by their names what they are."""
     if isinstance(data, Mapping):
         source = _Source("the given predictions", data)
-    elif not isinstance(data, str | os.PathLike):
+    elif not isinstance(data, str | os.PathLike) and not is_remote(data):
         raise InputError(
             "Give predictions as a path, or a dict like {'probs': ..., 'labels': ...}."
         )
-    elif not (path := Path(data).expanduser()).is_file():
+    elif not (path := as_path(data)).is_file():
         raise InputError(f"There is no file {path}. Give an .npz or CSV file of predictions.")
     elif path.suffix.lower() == ".npz":
         source = _Source(str(path), read_npz(path, _KEYS))

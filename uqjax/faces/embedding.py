@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from uqjax.data.examples import Accepted, load_unlabelled
+from uqjax.data.examples import load_unlabelled
 from uqjax.data.reading import Reading
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
@@ -41,9 +41,7 @@ def embed(
     """
     if not isinstance(ensemble.architecture, Architecture):
         raise InputError("embed needs a built-in network, whose output layer it can drop.")
-    if not isinstance(inputs, Accepted):
-        part = load_unlabelled(inputs, ensemble.scaling, Reading(), None, "all", "test")
-        inputs = Accepted(part.inputs, ensemble.scaling)
+    inputs = load_unlabelled(inputs, ensemble.scaling, Reading(), None, "all", "test").inputs
     fields = {field.name: getattr(ensemble, field.name) for field in dataclasses.fields(ensemble)}
     batches = sample_batches(
         _Embedder(**fields).replace(task=Classification(())),

@@ -9,6 +9,7 @@ import numpy as np
 
 from uqjax.data import examples
 from uqjax.data.labels import as_names, naturally
+from uqjax.data.lazy import Inputs
 from uqjax.data.reading import Reading
 from uqjax.data.scaling import Scaling
 from uqjax.data.sources import DataLike, open_data
@@ -56,8 +57,8 @@ class Faces:
             log.info("Leaving out the %d people of %s who %s.", len(names), self.source, why)
         return dataclasses.replace(self.take(~left_out), left_out=self.left_out | names)
 
-    def inputs(self, scaling: Scaling) -> examples.Accepted:
-        return examples.Accepted(examples.conformed(self.images, scaling, self.source), scaling)
+    def inputs(self, scaling: Scaling) -> Inputs:
+        return examples.for_model(self.images, scaling, self.source)
 
 
 def open_faces(data: DataLike, classes: str | None) -> Faces:

@@ -11,6 +11,7 @@ from uqjax.errors import InputError
 from uqjax.evaluation.scoring import Results
 from uqjax.faces.verification import Verification
 from uqjax.files import replacing, write_csv, write_json
+from uqjax.remote import make_folder
 
 _PAIRS, _RESULTS = "pairs.csv", "verification.json"
 _FIGURES = ("scores.png", "attack.png", "morph.png")
@@ -42,7 +43,7 @@ def save_figure(path: Path, axes: Any) -> None:
 
 def write_report(folder: Path, verification: Verification, model: str) -> None:
     results, example = verification.results, verification.morph_example
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     write_json(folder / _RESULTS, results)
     write_csv(folder / _PAIRS, [verification.columns])
     drawn = (

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from uqjax import metrics
-from uqjax.data.examples import Accepted, load_unlabelled
+from uqjax.data.examples import load_unlabelled
 from uqjax.data.lazy import in_memory
 from uqjax.data.reading import Reading
 from uqjax.data.sources import DataLike
@@ -151,7 +151,7 @@ def _of_two_images(
             "Two images need a threshold. Give threshold or threshold_dataset, or first run "
             "uqjax verify on a dataset with the same sampling."
         )
-    draws = draw(Accepted(np.concatenate(both), ensemble.scaling))
+    draws = draw(np.concatenate(both))
     pair = Pairs(np.array([0]), np.array([1]), np.array([False]))
     columns = _decide(draws, pair, results["threshold"])
     results |= {name: column.item() for name, column in columns.items()}
@@ -200,7 +200,7 @@ def _of_people(
     columns = _decide(draws, tested, results["threshold"])
     results |= {"test_people": test_faces.people} | _rates(columns, tested.genuine)
     if morphs is not None:
-        templates = draw(Accepted(morphs.templates, ensemble.scaling))
+        templates = draw(morphs.templates)
         against = templates.against(draws.take(~sets_threshold))
         results["attack"] = attacks.score_attack(morphs, against, results["threshold"])
 

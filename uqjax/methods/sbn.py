@@ -78,8 +78,9 @@ def draw_batches(key: Array, num_examples: int, batch_size: int) -> np.ndarray:
     """The rows `[batches, batch_size]` of random batches, from as many epochs as it takes."""
     size = min(batch_size, num_examples)
     per_epoch = num_examples // size
-    keys = jax.random.split(key, -(-_NUM_BATCHES // per_epoch))
-    orders = jax.vmap(lambda key: jax.random.permutation(key, num_examples))(keys)
+    with jax.ensure_compile_time_eval():  # So that the shapes of the result can be traced.
+        keys = jax.random.split(key, -(-_NUM_BATCHES // per_epoch))
+        orders = jax.vmap(lambda key: jax.random.permutation(key, num_examples))(keys)
     return np.asarray(orders)[:, : per_epoch * size].reshape(-1, size)[:_NUM_BATCHES]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import numpy as np
 from flax import nnx
 from jax import Array
 
@@ -16,10 +17,16 @@ from uqjax.models.layer import Layer
 from uqjax.models.modules import Mode
 from uqjax.models.network import OUTPUT, Network, Stage
 from uqjax.models.noise import Variables
+from uqjax.stacking import stack
 
 # The usual names of a Linen module's switch, and the value of each that means training.
 _SWITCHES = {"train": True, "training": True, "is_training": True, "deterministic": False}
 _RNG_STREAMS = ("dropout", "stochastic_depth")
+_NNX_STATE = {
+    "params": nnx.Param,
+    "batch_stats": nnx.BatchStat,
+    "constants": nnx.Not(nnx.Any(nnx.Param, nnx.BatchStat, nnx.RngState)),
+}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -36,6 +43,8 @@ class OwnArchitecture:
                 "Each member needs its own first weights, so pass the NNX class or a function "
                 "that builds it: lambda rngs: Head(rngs=rngs)."
             )
+        if isinstance(self.head, type) and issubclass(self.head, nn.Module):
+            raise InputError(f"Pass an instance of the Linen module: {self.head.__name__}().")
         if not callable(self.head) or not (self.trunk is None or callable(self.trunk)):
             raise InputError(
                 "network must be a model's name, an Architecture, a Linen module or a function "
@@ -45,15 +54,13 @@ class OwnArchitecture:
     @functools.cached_property
     def network(self) -> Network:
         head = (_Linen if isinstance(self.head, nn.Module) else _NNX)(self.head)
-        modules: dict[str, Any] = {"trunk": _Frozen.of(self.trunk)} if self.trunk else {}
+        modules: dict[str, Any] = {"trunk": _Frozen(self.trunk)} if self.trunk else {}
         modules[OUTPUT] = head
         layers = (Layer(name, modules[name], start=i) for i, name in enumerate(modules))
         return Network(tuple(Stage(layer.name, (layer,)) for layer in layers))
 
     def trunk_variables(self) -> Variables:
-        leaves = jax.tree.leaves(_as_pytree(self.trunk))
-        frozen = {str(i): jax.numpy.asarray(leaf)[None] for i, leaf in enumerate(leaves)}
-        return {"trunk": {"params": {}, "frozen": frozen}} if self.trunk else {}
+        return {"trunk": stack([_Frozen(self.trunk).variables()])} if self.trunk else {}
 
 
 # Each class below has the two methods that a `Layer` calls on a Linen module.
@@ -81,15 +88,19 @@ class _NNX:
     build: Callable[..., nnx.Module]
 
     def init(self, key: Array, x: Array, mode: Mode) -> Variables:
-        module = self.build(rngs=nnx.Rngs(key))
-        return {"params": _state(module, nnx.Param), "batch_stats": _state(module, nnx.BatchStat)}
+        module = self._built(nnx.Rngs(key))
+        return {name: _state(module, kind) for name, kind in _NNX_STATE.items()}
+
+    def _built(self, rngs: nnx.Rngs) -> Any:
+        by_name = "rngs" in inspect.signature(self.build).parameters
+        return self.build(rngs=rngs) if by_name else self.build(rngs)
 
     def apply(self, variables: Variables, x: Array, mode: Mode, *, rngs: Any, mutable: Any) -> Any:
         # Built anew for the sake of its dropout keys; the compiler drops the unused weights.
         rngs = nnx.Rngs(0 if mode.key is None else mode.key)
-        module: Any = self.build(rngs=rngs)
-        nnx.update(module, variables["params"])
-        nnx.update(module, variables["batch_stats"])
+        module = self._built(rngs)
+        for name in _NNX_STATE:
+            nnx.update(module, variables[name])
         (module.train if mode.batch_stats else module.eval)()
         takes_rngs = mode.batch_stats and "rngs" in inspect.signature(module.__call__).parameters
         outputs = module(x, rngs=rngs) if takes_rngs else module(x)
@@ -100,29 +111,23 @@ class _NNX:
 class _Frozen:
     """A function whose arrays are variables, so that they are not compiled into programs."""
 
-    structure: Any
-    shapes: tuple[jax.ShapeDtypeStruct, ...]
+    trunk: Any
 
-    @classmethod
-    def of(cls, trunk: Any) -> "_Frozen":
-        leaves, structure = jax.tree.flatten(_as_pytree(trunk))
-        return cls(structure, tuple(jax.eval_shape(lambda: leaves)))
+    def variables(self) -> Variables:
+        leaves = enumerate(jax.tree.leaves(self.trunk))
+        arrays = {str(i): leaf for i, leaf in leaves if isinstance(leaf, Array | np.ndarray)}
+        return {"params": {}, "frozen": arrays}
 
     def init(self, key: Array, x: Array, mode: Mode) -> Variables:
-        zeros = (jax.numpy.zeros(shape.shape, shape.dtype) for shape in self.shapes)
-        return {"params": {}, "frozen": {str(i): leaf for i, leaf in enumerate(zeros)}}
+        return jax.tree.map(lambda a: jax.numpy.zeros(a.shape, a.dtype), self.variables())
 
     def apply(self, variables: Variables, x: Array, mode: Mode, *, rngs: Any, mutable: Any) -> Any:
-        leaves = (variables["frozen"][str(i)] for i in range(len(self.shapes)))
-        trunk = jax.tree.unflatten(self.structure, leaves)
+        leaves, structure = jax.tree.flatten(self.trunk)
+        given = variables.get("frozen", {})
+        trunk = jax.tree.unflatten(structure, (given.get(str(i), a) for i, a in enumerate(leaves)))
         if isinstance(trunk, nnx.Module):
             trunk.eval()
         return trunk(x), {}
-
-
-def _as_pytree(trunk: Any) -> Any:
-    is_leaf = trunk is not None and jax.tree_util.all_leaves([trunk])
-    return jax.tree_util.Partial(trunk) if is_leaf else trunk
 
 
 def _state(module: nnx.Module, kind: Any) -> Variables:

@@ -13,6 +13,7 @@ from uqjax.errors import InputError
 from uqjax.models.architecture import Architecture
 from uqjax.models.pretrained import read_tensors
 from uqjax.models.resnet import IMAGENET_BLOCKS
+from uqjax.remote import is_remote
 
 WEIGHTS_FILE, _CONFIG = "model.safetensors", "config.json"
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
@@ -50,6 +51,8 @@ class Weights:
 
 def open_weights(source: str | os.PathLike[str]) -> Weights:
     """A safetensors file, a folder as the Hub has it, or a model's name there."""
+    if is_remote(source):
+        raise InputError(f"{source} is no run. Copy a weights file from a bucket to this machine.")
     path = Path(source).expanduser()
     if path.is_dir():
         if not (path / WEIGHTS_FILE).is_file():

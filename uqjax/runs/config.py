@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from uqjax.data.dataset import fingerprint
-from uqjax.data.reading import Reading
+from uqjax.data.reading import INCIDENTAL, Reading
 from uqjax.data.scaling import Scaling
 from uqjax.errors import InputError
 from uqjax.files import write_json
@@ -136,7 +136,11 @@ def settings_of(config: Config) -> dict[str, Any]:
         | dataclasses.asdict(plan.method)
         | dataclasses.asdict(plan.architecture)
         | dataclasses.asdict(plan.recipe)
-        | {name: v for name, v in dataclasses.asdict(config.reading).items() if name != "data_dir"}
+        | {
+            name: v
+            for name, v in dataclasses.asdict(config.reading).items()
+            if name not in INCIDENTAL
+        }
         | {"task": plan.task.name, "class_names": plan.task.classes, "seed": config.seed}
         | {"input_mean": plan.scaling.mean, "input_std": plan.scaling.std}
     )

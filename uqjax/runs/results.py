@@ -9,9 +9,8 @@ from typing import Any
 
 import jax
 
-from uqjax.data.arrays import Split
+from uqjax import hosts
 from uqjax.data.dataset import load_dataset
-from uqjax.data.lazy import in_memory
 from uqjax.errors import InputError
 from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.evaluate import predict_and_score
@@ -35,7 +34,7 @@ def labelled(results: Results, config: Config, dataset: str, workdir: Path) -> R
 
 def store_results(workdir: Path, predictions: Predictions, results: Results) -> None:
     """Keeps the first evaluation, and never replaces it."""
-    if not (workdir / RESULTS).exists():
+    if hosts.is_leader() and not (workdir / RESULTS).exists():
         write_predictions(workdir / PREDICTIONS, predictions.averaged())
         write_json(workdir / RESULTS, results)
 
@@ -78,31 +77,23 @@ def evaluate_run(
     seed = config.seed if seed is None else seed
     validate = validate or bool(Decisions.among(options))
     options = {"data_dir": config.reading.data_dir, "target": config.reading.target} | options
-    source = config.dataset.source
-    if dataset and is_own_data(config, dataset):
-        dataset = None
-
-    own = None
-    if validate or not dataset:
-        is_gone = dataset and Path(source).is_absolute() and not Path(source).exists()
-        own = dataset_of(config, dataset if is_gone else None, options["data_dir"])
-    if own and not dataset and "test_split" in options:
+    source = dataset or config.dataset.source
+    is_own, own = not dataset or is_own_data(config, dataset), None
+    if is_own or validate:
+        own = dataset_of(config, dataset if is_own else None, options["data_dir"])
+    if own and is_own and "test_split" in options:
         reading = dataclasses.replace(own.reading, test_split=options.pop("test_split"))
         test = load_dataset(source, ensemble.task.name, reading, ensemble.scaling).test
         own = dataclasses.replace(own, test=test)
     predictions, results = predict_and_score(
         ensemble,
-        _decoded(own.require_test()) if own and not dataset else str(dataset),
+        own.require_test() if own and is_own else source,
         key=jax.random.key(seed),
-        validation=_decoded(own.validation) if own and own.validation and validate else None,
+        validation=own.validation if own and validate else None,
         **options,
     )
-    results = labelled(results, config, dataset or source, workdir)
-    if "decisions" in results:
+    results = labelled(results, config, source, workdir)
+    if "decisions" in results and hosts.is_leader():
         sampling = {name: results.get(name) for name in SAMPLING} | {"seed": seed}
         write_json(workdir / DECISIONS, sampling | results["decisions"])
     return predictions, results
-
-
-def _decoded(split: Split) -> Split:
-    return Split(in_memory(split.inputs), split.targets)

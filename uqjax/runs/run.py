@@ -7,28 +7,25 @@ import logging
 import os
 import signal
 import threading
-import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
-import filelock
 import jax
 
+from uqjax import hosts, remote
 from uqjax.data.dataset import Dataset, load_dataset
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.files import PARTIAL
 from uqjax.runs import storage
 from uqjax.runs.config import CONFIG, Config, differences, is_run, read_config, write_config
+from uqjax.runs.journal import Journal, Saving
+from uqjax.runs.lock import LOCK, only_writer
 from uqjax.training import loop
-from uqjax.training.job import Job
+from uqjax.training.job import Job, completed
 
 log = logging.getLogger(__name__)
-
-_LOCK = ".lock"
-# The least time between checkpoints, at the end of an epoch and inside one.
-_SECONDS_AT_EPOCH_END, _SECONDS_IN_EPOCH = 10, 120
 
 
 class Stopped(KeyboardInterrupt):
@@ -41,7 +38,7 @@ class Stopped(KeyboardInterrupt):
 
 def load(workdir: str | os.PathLike[str]) -> Ensemble:
     """The ensemble of a finished run directory, on any devices. Nothing is unpickled."""
-    workdir = Path(workdir).expanduser()
+    workdir = remote.as_path(workdir)
     config = read_config(workdir)
     if not storage.is_finished(workdir):
         raise InputError(
@@ -51,15 +48,28 @@ def load(workdir: str | os.PathLike[str]) -> Ensemble:
     return storage.load_model(workdir, config.plan)
 
 
+def is_missing(source: str) -> bool:
+    """Whether it is a path, and no data set's name, at which there is nothing."""
+    return (path := remote.as_path(source)).is_absolute() and not path.exists()
+
+
 def data_source(config: Config) -> str:
     source = config.dataset.source
-    if Path(source).is_absolute() and not Path(source).exists():
+    if is_missing(source):
         raise InputError(f"The run's data, {source}, is gone. Say where it is now with --dataset.")
     return source
 
 
 def is_own_data(config: Config, dataset: str) -> bool:
-    return config.dataset.source in (dataset, str(Path(dataset).expanduser().resolve()))
+    """Whether `dataset` names the run's data, or is the same content in another place."""
+    if config.dataset.source in (dataset, remote.absolute(dataset)):
+        return True
+    if not remote.as_path(dataset).exists():
+        return False
+    with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
+        data = load_dataset(dataset, config.plan.task.name, config.reading, config.plan.scaling)
+        return data.sha256 == config.dataset.sha256
+    return False
 
 
 def dataset_of(config: Config, moved_to: str | None = None, data_dir: str | None = None) -> Dataset:
@@ -68,12 +78,20 @@ def dataset_of(config: Config, moved_to: str | None = None, data_dir: str | None
     reading = dataclasses.replace(config.reading, data_dir=data_dir or config.reading.data_dir)
     data = load_dataset(source, plan.task.name, reading, plan.scaling)
     if data.sha256 != config.dataset.sha256:
-        warnings.warn(f"{source} differs from the data that the run was trained on.", stacklevel=2)
+        changed = f"{source} differs from the data that the run was trained on"
+        if data.test_held_out:
+            raise InputError(
+                f"{changed}, so the held-out rows cannot be told from the others. Restore "
+                "it, or give new examples alone as dataset."
+            )
+        warnings.warn(f"{changed}, so held-out rows may be ones that it has seen.", stacklevel=2)
     return data.hold_out(plan.recipe.validation_fraction)
 
 
 def fresh_workdir(label: str) -> Path:
     """Makes `runs/LABEL-1`, or the first such directory that does not exist."""
+    if jax.process_count() > 1:
+        raise InputError("Several hosts need a workdir that all can read, such as gs://BUCKET/RUN.")
     for number in itertools.count(1):
         with contextlib.suppress(FileExistsError):
             (path := Path("runs", f"{label}-{number}")).mkdir(parents=True)
@@ -81,82 +99,100 @@ def fresh_workdir(label: str) -> Path:
     return path
 
 
-def train_run(workdir: Path, job: Job, config: Config) -> Ensemble:
-    """Trains in `workdir`, from wherever the same job stopped there. A finished run is loaded."""
-    if not is_run(workdir):
-        _check_unused(workdir)
-    workdir.mkdir(parents=True, exist_ok=True)
-    with _only_writer(workdir):
-        if not is_run(workdir):
-            write_config(workdir, config)
-        elif found := differences(read_config(workdir), config):
-            raise InputError(
-                f"{workdir} holds a run with other settings: {'; '.join(found)}. "
-                "Repeat its settings to resume it, or choose another workdir."
-            )
-        if storage.is_finished(workdir):
+def train_run(workdir: Path, job: Job, config: Config, saving: Saving | None = None) -> Ensemble:
+    """Trains in `workdir`, from wherever the same job stopped there. A finished run is loaded.
+
+    Every process reads the directory, and the leader alone writes to it.
+    """
+    with contextlib.ExitStack() as held:
+        checks = []
+
+        def claim() -> list[int] | None:
+            if not is_run(workdir):
+                _check_unused(workdir)
+                remote.make_folder(workdir)
+            elif remote.is_remote(workdir):  # There, taking the lock would stop a running job.
+                _check_same(workdir, config)
+            checks.append(held.enter_context(only_writer(workdir)))
+            if not is_run(workdir):
+                write_config(workdir, config)
+            _check_same(workdir, config)
+            if not storage.is_finished(workdir):
+                return storage.saved_steps(workdir)
+            storage.remove_checkpoints(workdir)
+            return None
+
+        if (steps := hosts.from_leader(claim)) is None:
             log.info("The run in %s has finished already.", workdir)
             return load(workdir)
         key = jax.random.key(config.seed)
-        ensemble = loop.finish(job, key, _train(workdir, job, key))
-        storage.save_model(workdir, ensemble)
+        state = _first_state(workdir, job, key, steps)
+        journal = Journal(workdir, state, saving or Saving(), *checks) if checks else None
+        ensemble = loop.finish(job, key, _train(job, key, state, journal))
+
+        def save() -> None:
+            checks[0]()
+            storage.save_model(workdir, ensemble)
+
+        hosts.from_leader(save)
         return ensemble
 
 
-def with_stored_choices(job: Job, workdir: Path) -> Job:
-    """Takes over the one default that depends on the hardware, so a run resumes on any."""
-    if not is_run(workdir):
+def with_stored_choices(job: Job, workdir: Path, given: Collection[str]) -> Job:
+    """Takes over the defaults that depend on the hardware, so that a run resumes on any."""
+    # The leader answers for all: it may be about to write the config.
+    if not hosts.from_leader(lambda: is_run(workdir)):
         return job
-    stored = read_config(workdir).plan
-    if stored.method != job.plan.method:
+    stored = read_config(workdir)
+    if stored.plan.method != job.plan.method or stored.dataset.sha256 != job.data.sha256:
         return job
-    recipe = dataclasses.replace(job.plan.recipe, heads_together=stored.recipe.heads_together)
-    return dataclasses.replace(job, plan=dataclasses.replace(job.plan, recipe=recipe))
+    names = (name for name in ("heads_together", "batch_size") if name not in given)
+    recipe = dataclasses.replace(
+        job.plan.recipe, **{n: getattr(stored.plan.recipe, n) for n in names}
+    )
+    plan = dataclasses.replace(job.plan, recipe=recipe)
+    return dataclasses.replace(job, plan=completed(plan, job.data, ["batch_size"], True))
 
 
-def _train(workdir: Path, job: Job, key: jax.Array) -> loop.State:
-    if (state := storage.load_state(workdir, job.plan)) is None:
-        state = loop.initial_state(job, key)
-    else:
-        log.info("Resuming at step %d of %d.", state.step, job.num_steps)
-    storage.write_history(workdir, state.history)
-
-    # The first epoch to end is always saved.
-    written, saved_at = len(state.history), time.monotonic() - _SECONDS_AT_EPOCH_END
-    with _deferred_signals() as received:
-        for state in loop.train(job, key, state, progress=True):  # noqa: B020
-            ends_epoch = len(state.history) > written
-            interval = _SECONDS_AT_EPOCH_END if ends_epoch else _SECONDS_IN_EPOCH
-            # Read once: a signal during this turn is left for the next, which saves first.
-            stopping, ends_phase = bool(received), not state.learners
-            if stopping or ends_phase or time.monotonic() - saved_at >= interval:
-                storage.save_state(workdir, state)
-                saved_at = time.monotonic()
-            storage.append_history(workdir, state.history[written:])
-            written = len(state.history)
-            if stopping:
-                break
-    if received:
-        raise Stopped(received[0])
+def _first_state(workdir: Path, job: Job, key: jax.Array, steps: list[int]) -> loop.State:
+    if (state := storage.load_state(workdir, job.plan, steps)) is None:
+        return loop.initial_state(job, key)
+    if hosts.largest(state.step) != -hosts.largest(-state.step):
+        raise InputError(
+            f"The hosts could not all read the same checkpoint of {workdir}. Try again."
+        )
+    log.info("Resuming at step %d of %d.", state.step, job.num_steps)
     return state
 
 
+def _train(job: Job, key: jax.Array, state: loop.State, journal: Journal | None) -> loop.State:
+    stop = 0
+    with _deferred_signals() as received, journal or contextlib.nullcontext():
+        for state in loop.train(job, key, state, progress=True):  # noqa: B020
+            # A signal to any process stops all, at the same step.
+            stop = hosts.largest(received[0] if received else 0)
+            if journal:
+                journal.record(state, must_save=bool(stop))
+            if stop:
+                break
+    # The others wait here until the leader's last checkpoint is written.
+    if stop := hosts.largest(received[0] if received else stop):
+        raise Stopped(stop)
+    return state
+
+
+def _check_same(workdir: Path, config: Config) -> None:
+    if found := differences(read_config(workdir), config):
+        raise InputError(
+            f"{workdir} holds a run with other settings: {'; '.join(found)}. "
+            "Repeat its settings to resume it, or choose another workdir."
+        )
+
+
 def _check_unused(workdir: Path) -> None:
-    ours = {_LOCK, CONFIG + PARTIAL}
+    ours = {LOCK, CONFIG + PARTIAL}
     if workdir.is_file() or any(path.name not in ours for path in workdir.glob("*")):
         raise InputError(f"{workdir} exists and is not a run. Choose a new or empty workdir.")
-
-
-@contextlib.contextmanager
-def _only_writer(workdir: Path) -> Iterator[None]:
-    try:
-        held = filelock.FileLock(workdir / _LOCK).acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(
-            f"Another process is training in {workdir}. Wait for it, or choose another workdir."
-        ) from None
-    with held:
-        yield
 
 
 @contextlib.contextmanager

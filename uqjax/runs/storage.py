@@ -1,12 +1,13 @@
 """Models and training states on disk. The only module that knows Orbax.
 
-Arrays are stored from the host, so a run opens on any number and kind of devices.
+Arrays are stored from one host, so a run opens on any number and kind of devices.
 """
 
+import contextlib
 import json
-import shutil
+import tempfile
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,24 +16,28 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from orbax.checkpoint import v1 as ocp
 
+from uqjax import remote
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
-from uqjax.files import write_text
 from uqjax.training.loop import State
 from uqjax.training.plan import Plan
 
-MODEL, CHECKPOINTS, HISTORY = "model", "checkpoints", "history.jsonl"
+MODEL, CHECKPOINTS = "model", "checkpoints"
 _CHECKPOINTS_KEPT = 2
+_WHOLE = "commit_success.txt"
 
 
 def is_finished(workdir: Path) -> bool:
-    # Orbax writes under another name and renames, so what is there is whole.
-    return (workdir / MODEL).is_dir()
+    return _is_whole(workdir / MODEL)
 
 
 def save_model(workdir: Path, ensemble: Ensemble) -> None:
     _save(workdir / MODEL, _arrays_of(ensemble))
-    shutil.rmtree(workdir / CHECKPOINTS, ignore_errors=True)
+    remove_checkpoints(workdir)
+
+
+def remove_checkpoints(workdir: Path) -> None:
+    remote.remove_tree(workdir / CHECKPOINTS)
 
 
 def load_model(workdir: Path, plan: Plan) -> Ensemble:
@@ -44,17 +49,14 @@ def save_state(workdir: Path, state: State) -> None:
     arrays |= {f"learners.{i}": leaf for i, leaf in enumerate(state.learners)}
     # Inside the checkpoint, the history can neither lag behind it nor run ahead.
     arrays["history"] = np.frombuffer(json.dumps(state.history).encode(), np.uint8)
-    path = workdir / CHECKPOINTS / str(state.step)
-    shutil.rmtree(path, ignore_errors=True)  # Only an unreadable one can be in the way.
-    _save(path, arrays)
-    earlier = [step for step in _saved_steps(workdir) if step <= state.step]
+    _save(workdir / CHECKPOINTS / str(state.step), arrays)
+    earlier = [step for step in saved_steps(workdir) if step <= state.step]
     for step in earlier[_CHECKPOINTS_KEPT:]:
-        shutil.rmtree(workdir / CHECKPOINTS / str(step), ignore_errors=True)
+        remote.remove_tree(workdir / CHECKPOINTS / str(step))
 
 
-def load_state(workdir: Path, plan: Plan) -> State | None:
-    """The latest state that can be read, or None if none was saved."""
-    steps = _saved_steps(workdir)
+def load_state(workdir: Path, plan: Plan, steps: list[int]) -> State | None:
+    """The first of `steps` that can be read, or None if there is none."""
     for step in steps:
         path = workdir / CHECKPOINTS / str(step)
         try:
@@ -71,23 +73,26 @@ def load_state(workdir: Path, plan: Plan) -> State | None:
     return None
 
 
-def write_history(workdir: Path, records: Iterable[dict[str, Any]]) -> None:
-    write_text(workdir / HISTORY, _lines(records))
-
-
-def append_history(workdir: Path, records: Iterable[dict[str, Any]]) -> None:
-    with (workdir / HISTORY).open("a", encoding="utf-8") as file:
-        file.write(_lines(records))
-
-
-def _lines(records: Iterable[dict[str, Any]]) -> str:
-    return "".join(json.dumps(record) + "\n" for record in records)
-
-
-def _saved_steps(workdir: Path) -> list[int]:
+def saved_steps(workdir: Path) -> list[int]:
     """Latest first."""
-    names = (path.name for path in (workdir / CHECKPOINTS).glob("*"))
-    return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+    paths = (workdir / CHECKPOINTS).glob("*")
+    return sorted((int(p.name) for p in paths if p.name.isdecimal() and _is_whole(p)), reverse=True)
+
+
+@contextlib.contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """Where a library that needs a file system should write the folder `path`."""
+    if not remote.is_remote(path):
+        yield path.resolve()
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        yield (local := Path(scratch, path.name))
+        remote.upload(local, path, last=_WHOLE)
+
+
+def _is_whole(path: Path) -> bool:
+    # On a disk, Orbax writes under another name and renames.
+    return (path / _WHOLE).exists() if remote.is_remote(path) else path.is_dir()
 
 
 def _arrays_of(ensemble: Ensemble) -> dict[str, Any]:
@@ -106,16 +111,42 @@ def _ensemble_of(arrays: dict[str, Any], plan: Plan, path: Path) -> Ensemble:
 
 
 def _save(path: Path, arrays: dict[str, Any]) -> None:
-    for leftover in path.parent.glob(f"{path.name}.orbax-checkpoint-tmp*"):
-        shutil.rmtree(leftover)
-    ocp.save(path.resolve(), jax.device_get(arrays))
+    def remove_unfinished() -> None:
+        for leftover in path.parent.glob("*.orbax-checkpoint-tmp*"):
+            remote.remove_tree(leftover)
+
+    arrays = jax.device_get(arrays)
+    remove_unfinished()
+    remote.remove_tree(path)  # Only an unreadable one can be in the way.
+    try:
+        with staged(path) as local, _in_this_process_alone():
+            ocp.save(local, arrays)
+    except Exception as error:  # Orbax and TensorStore raise many kinds.
+        remove_unfinished()
+        is_full = "No space left" in str(error) or "quota" in str(error).lower()
+        cause = "the disk is full" if is_full else str(error).strip().partition("\n")[0][:200]
+        raise InputError(
+            f"{path} cannot be written: {cause}. Earlier checkpoints are whole, so mend that and "
+            "repeat the command to resume."
+        ) from error
 
 
 def _load(path: Path) -> dict[str, Any]:
     try:
-        return dict(ocp.load(path.resolve()))
-    except Exception as error:  # Orbax and TensorStore raise many kinds.
+        with tempfile.TemporaryDirectory() as scratch, _in_this_process_alone():
+            local = remote.download(path, Path(scratch)) if remote.is_remote(path) else path
+            return dict(ocp.load(local.resolve()))
+    except Exception as error:
         raise InputError(
             f"{path} is damaged or incomplete ({type(error).__name__}). Restore it from a copy, "
             "or train again in another workdir."
         ) from error
+
+
+def _in_this_process_alone() -> Any:
+    """Otherwise Orbax would wait for the other processes to make the same call."""
+    if jax.process_count() == 1:
+        return contextlib.nullcontext()
+    index = jax.process_index()
+    options = ocp.options.MultiprocessingOptions(index, {index}, f"process_{index}")
+    return ocp.Context(multiprocessing_options=options)

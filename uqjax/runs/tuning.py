@@ -8,11 +8,11 @@ import jax
 
 from uqjax.data.arrays import Split
 from uqjax.data.dataset import Dataset
-from uqjax.data.lazy import in_memory
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.batches import sample_in_batches
 from uqjax.evaluation.scoring import Results, summarise
+from uqjax.remote import as_path
 from uqjax.runs.config import Config, is_run, read_config
 from uqjax.runs.run import dataset_of, load, train_run
 from uqjax.training.job import Job
@@ -53,7 +53,7 @@ def try_sampling_rates(
 def _score(ensemble: Ensemble, split: Split, seed: int, num_samples: int | None) -> Results:
     samples = sample_in_batches(
         ensemble,
-        ensemble.scaling.accept(in_memory(split.inputs), "the validation inputs"),
+        ensemble.scaling.accept(split.inputs, "the validation inputs"),
         "validating",
         key=jax.random.key(seed),
         num_samples=num_samples,
@@ -78,7 +78,7 @@ def _validation_split(data: Dataset, config: Config) -> Split:
 def _init_may_have_seen_validation(config: Config) -> bool:
     """Whether the chain of inits reaches a weights file, or a run that held out less."""
     fraction, seen = config.plan.recipe.validation_fraction, set()
-    while config.init and is_run(source := Path(config.init.source)) and source not in seen:
+    while config.init and is_run(source := as_path(config.init.source)) and source not in seen:
         seen.add(source)
         config = read_config(source)
         if config.plan.recipe.validation_fraction < fraction:

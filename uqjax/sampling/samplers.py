@@ -9,6 +9,7 @@ from typing import Literal
 import jax
 from jax import Array, lax
 
+from uqjax import devices
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.models.modules import Mode
@@ -47,7 +48,7 @@ SAMPLERS = {"vmap": vectorised, "loop": looped, "tree": prefix_tree}
 def choose_sampler(ensemble: Ensemble, name: SamplerName | None) -> SamplerName:
     drops_blocks = isinstance(ensemble.noise, BranchNoise) and ensemble.noise.is_random
     if name is None:
-        if jax.default_backend() != "cpu":
+        if devices.platform() != "cpu":
             return "vmap"
         return "tree" if drops_blocks else "loop"
     if name not in SAMPLERS:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
 from uqjax import devices
 from uqjax.batches import map_batches
@@ -28,14 +29,15 @@ def can_cache(job: Job) -> bool:
 
 
 def encode(plan: Plan, trunk: Variables, inputs: Inputs, *, progress: bool) -> np.ndarray:
-    function = functools.partial(_encoder(plan), trunk)
+    function = functools.partial(_encoder(plan, devices.data_mesh()), trunk)
     size = devices.examples_per_chunk(plan.scaling.shape)
     return np.concatenate(list(map_batches(function, inputs, size, "trunk", progress=progress)))
 
 
 @functools.lru_cache(maxsize=1)
-def _encoder(plan: Plan) -> Callable[[Variables, Array], Array]:
+def _encoder(plan: Plan, mesh: Mesh) -> Callable[[Variables, Array], Array]:
     return jax.jit(
         lambda trunk, x: plan.trunk.apply(trunk, plan.scaling(x))[0],
+        out_shardings=devices.everywhere(mesh),
         compiler_options=devices.compiler_options(),
     )

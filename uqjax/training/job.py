@@ -2,14 +2,15 @@
 
 import dataclasses
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import jax
 from jax import Array
 
+from uqjax import devices
 from uqjax.data.dataset import Dataset
-from uqjax.data.lazy import in_memory
+from uqjax.data.lazy import check_decodes, in_memory
 from uqjax.data.scaling import Scaling
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
@@ -107,15 +108,17 @@ def prepare(
 
 
 def loaded(data: Dataset, recipe_options: Mapping[str, Any]) -> Dataset:
-    """With its validation rows held out, and every image decoded: a damaged one is found now."""
+    """With its validation rows held out, and its images decoded unless they are streamed."""
     fraction = {k: v for k, v in recipe_options.items() if k == "validation_fraction"}
     data = data.hold_out(Recipe(**fraction).validation_fraction)
-    return data.map_inputs(lambda inputs, name: in_memory(inputs))
+    if data.streams:
+        return data
+    if data.test:
+        check_decodes(data.test.inputs)
+    return data.map_inputs(lambda inputs, name: in_memory(inputs), ("train", "validation"))
 
 
-def completed(
-    plan: Plan, data: Dataset, given: Mapping[str, Any], all_trained: bool = False
-) -> Plan:
+def completed(plan: Plan, data: Dataset, given: Collection[str], all_trained: bool = False) -> Plan:
     """Checks the recipe, and fills in what depends on the hardware."""
     if plan.recipe.epochs == 0 and not all_trained:
         raise InputError(
@@ -134,7 +137,7 @@ def completed(
 def _scaling(data: Dataset, init: Init | None, *, given: bool) -> Scaling:
     if isinstance(init, Ensemble):
         return dataclasses.replace(init.scaling, shape=data.layout.shape)
-    own = Scaling.of(data.train.inputs, data.layout)
+    own = Scaling.of(inputs := data.typical_inputs(), data.layout)
     if init is None:
         return own
     if init.scaling is None:
@@ -145,7 +148,7 @@ def _scaling(data: Dataset, init: Init | None, *, given: bool) -> Scaling:
                 stacklevel=3,
             )
         return own
-    if own.divisor == 1 and not 0 <= data.train.inputs.min() <= data.train.inputs.max() <= 1:
+    if own.divisor == 1 and not 0 <= inputs.min() <= inputs.max() <= 1:
         raise InputError(
             f"{init.name} normalises its inputs itself, but those of {data.name} are no plain "
             "pixels. Give them from 0 to 255 or from 0 to 1."
@@ -161,18 +164,21 @@ def _resolve_method(plan: Plan) -> Method:
 
 
 def _fit_batch_size(recipe: Recipe, data: Dataset, *, given: bool) -> Recipe:
-    size, available, devices = recipe.batch_size, len(data.train.inputs), jax.device_count()
+    size, available, count = recipe.batch_size, len(data.train.inputs), len(devices.all_devices())
     if not given:
-        size = max(min(size, available) // devices, 1) * devices
+        size = max(min(size, available) // count, 1) * count
     if size > available:
         raise InputError(f"batch_size is {size}, but there are only {available} training examples.")
-    if size % devices:
-        raise InputError(f"batch_size must be a multiple of the {devices} devices, not {size}.")
+    if size % count:
+        raise InputError(
+            f"batch_size must be a multiple of the {count} devices, such as "
+            f"{max(size // count, 1) * count}, not {size}."
+        )
     return dataclasses.replace(recipe, batch_size=size)
 
 
 def _faster_together(plan: Plan) -> bool:
     # On CPU, vmap gains nothing for dense heads and makes convolutions slow grouped ones.
     # Without a trunk, M whole networks at once may not fit in memory.
-    on_accelerator = jax.default_backend() != "cpu"
+    on_accelerator = devices.platform() != "cpu"
     return on_accelerator and plan.method.num_members > 1 and bool(plan.trunk.stages)

@@ -11,14 +11,16 @@ import jax
 import numpy as np
 from jax import Array
 
-from uqjax import devices
+from uqjax import devices, hosts
+from uqjax.data.arrays import Split
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.progress import Progress
 from uqjax.training import features
+from uqjax.training.feeds import Feed, Resident, Streamed
 from uqjax.training.job import Job
 from uqjax.training.plan import Phase
-from uqjax.training.steps import Examples, Learners, Trainer
+from uqjax.training.steps import Learners, Trainer, is_finite
 
 # The host waits for the device about this often, however many steps that is.
 _SECONDS_PER_CALL = 2.0
@@ -52,19 +54,18 @@ def train(job: Job, key: Array, state: State, *, progress: bool) -> Iterator[Sta
         return
     mesh, key = devices.data_mesh(), jax.random.fold_in(key, _TRAIN)
     state = dataclasses.replace(state, ensemble=devices.replicate(state.ensemble, mesh))
-    splits: list[Examples] = []
+    feeds: list[Feed] = []
     cached = False
-    with Progress("training", job.num_steps, done=state.step, shown=progress) as bar:
+    with (
+        Progress("training", job.num_steps, done=state.step, shown=progress) as bar,
+        devices.if_out_of_memory(_memory_remedy(job)),
+    ):
         for phase in job.plan.phases[state.step // job.steps_per_phase :]:
             caches = cached or (not phase.trains_trunk and features.can_cache(job))
             trainer = Trainer(job.plan, mesh, job.steps_per_epoch, phase.trains_trunk, caches)
-            if not splits or caches != cached:
-                splits = [tuple(s) for s in (job.data.train, job.data.validation) if s]
-                if cached := caches:
-                    encode = functools.partial(features.encode, job.plan, state.ensemble.trunk)
-                    splits = [(encode(x, progress=progress), y) for x, y in splits]
-                splits = devices.replicate(splits, mesh)
-            for state, loss in _train_phase(job, phase, trainer, splits, key, state):  # noqa: B020
+            if not feeds or caches != cached:
+                feeds, cached = _feeds(job, trainer, state.ensemble, progress), caches
+            for state, loss in _train_phase(job, phase, trainer, feeds, key, state):  # noqa: B020
                 bar.update(state.step, *_status(job, phase, state, loss))
                 yield state
 
@@ -72,11 +73,24 @@ def train(job: Job, key: Array, state: State, *, progress: bool) -> Iterator[Sta
 def finish(job: Job, key: Array, state: State) -> Ensemble:
     """The finished ensemble, from the last state."""
     key = jax.random.fold_in(key, _AFTER_TRAINING)
-    return job.plan.method.after_training(state.ensemble, job.data.train.inputs, key)
+    ensemble = state.ensemble
+    if jax.process_count() > 1:  # From here on, each host has its own copy.
+        ensemble = jax.device_put(jax.device_get(ensemble))
+    return job.plan.method.after_training(ensemble, job.data.train.inputs, key)
+
+
+def _feeds(job: Job, trainer: Trainer, ensemble: Ensemble, progress: bool) -> list[Feed]:
+    """Of the training split, and of any validation split."""
+    splits = [split for split in (job.data.train, job.data.validation) if split]
+    if trainer.cached:
+        encode = functools.partial(features.encode, job.plan, ensemble.trunk, progress=progress)
+        splits = [Split(encode(inputs), targets) for inputs, targets in splits]
+    kind = Streamed if job.data.streams and not trainer.cached else Resident
+    return [kind(split, trainer.mesh) for split in splits]
 
 
 def _train_phase(
-    job: Job, phase: Phase, trainer: Trainer, splits: list[Examples], key: Array, state: State
+    job: Job, phase: Phase, trainer: Trainer, feeds: list[Feed], key: Array, state: State
 ) -> Iterator[tuple[State, float]]:
     """Yields each state with the mean loss of its epoch so far."""
     ensemble, members = state.ensemble, np.array(phase.members)
@@ -90,16 +104,17 @@ def _train_phase(
     while step < job.steps_per_phase:
         epoch, offset = divmod(step, job.steps_per_epoch)
         count, began = min(stride, job.steps_per_epoch - offset), time.monotonic()
-        span = np.array([step, step + count])
-        learners, finite = trainer.advance(learners, ensemble.trunk, splits[0], keys, span)
-        if not finite:
+        steps = range(step, step + count)
+        learners = feeds[0].advance(trainer, learners, ensemble.trunk, keys, steps)
+        if not is_finite(learners):
             raise _diverged(job, epoch)
-        stride = max(1, int(count * _SECONDS_PER_CALL / max(time.monotonic() - began, 1e-4)))
+        fitting = int(count * _SECONDS_PER_CALL / max(time.monotonic() - began, 1e-4))
+        stride = hosts.largest(min(max(1, fitting), job.steps_per_epoch))
         step += count
 
         losses, history = np.asarray(learners.epoch_loss) / (offset + count), state.history
         if step % job.steps_per_epoch == 0:
-            history += _records(job, phase, trainer, splits, learners, ensemble, epoch, losses)
+            history += _records(job, phase, trainer, feeds, learners, ensemble, epoch, losses)
         leaves = tuple(jax.tree.leaves(learners))
         if step == job.steps_per_phase:
             trunk, heads = trainer.finish(
@@ -114,15 +129,15 @@ def _records(
     job: Job,
     phase: Phase,
     trainer: Trainer,
-    splits: list[Examples],
+    feeds: list[Feed],
     learners: Learners,
     ensemble: Ensemble,
     epoch: int,
     losses: np.ndarray,
 ) -> tuple[dict[str, Any], ...]:
     figures = {"loss": losses}
-    if len(splits) > 1:
-        scores = jax.device_get(trainer.validate(learners.variables, ensemble.trunk, splits[1]))
+    if len(feeds) > 1:
+        scores = jax.device_get(feeds[1].validate(trainer, learners.variables, ensemble.trunk))
         figures |= {f"validation_{name}": values for name, values in scores.items()}
     rate = job.plan.recipe.learning_rates(job.steps_per_phase)(
         (epoch + 1) * job.steps_per_epoch - 1
@@ -145,6 +160,15 @@ def _status(job: Job, phase: Phase, state: State, loss: float) -> Iterator[str]:
     score, last = job.plan.task.error_score, state.history[-1] if state.history else {}
     if last.get("member") in phase.members and last.get(f"validation_{score}") is not None:
         yield f"val {score} {last[f'validation_{score}']:.4f}"
+
+
+def _memory_remedy(job: Job) -> str:
+    recipe = job.plan.recipe
+    together = "set heads_together to false, " if recipe.heads_together else ""
+    return (
+        f"In a new workdir, {together}use a batch_size below {recipe.batch_size}, or set dtype to "
+        "bfloat16. If it is the data that does not fit, set stream."
+    )
 
 
 def _diverged(job: Job, epoch: int) -> InputError:

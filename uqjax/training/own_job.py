@@ -41,8 +41,12 @@ def make_own_job(
     given = {name: value for name, value in options.items() if name not in READING_OPTIONS}
     dataset = loaded(load_dataset(data, task, Reading.among(options)), given)
     channels = dataset.layout.shape[-1]
-    unchanged = {"divisor": 1.0, "mean": (0.0,) * channels, "std": (1.0,) * channels}
-    scaling = Scaling(**unchanged, **dataset.layout.layout_fields())  # type: ignore[arg-type]
+    unchanged: dict[str, Any] = {
+        "divisor": 1.0,
+        "mean": (0.0,) * channels,
+        "std": (1.0,) * channels,
+    }
+    scaling = dataclasses.replace(Scaling.of(dataset.typical_inputs(), dataset.layout), **unchanged)
     plan = Plan(method, architecture, Recipe(), task_of(dataset), scaling)
     _check_outputs(plan)
 

@@ -59,7 +59,7 @@ class Plan:
             return []
         if self.trunk.stages and not self.kept_members and not self.recipe.new_output:
             phases, members = [Phase(range(1), trains_trunk=True)], members[1:]
-        if self.recipe.heads_together and members:
+        if (self.recipe.heads_together or self.recipe.spread_members) and members:
             return [*phases, Phase(members)]
         return phases + [Phase(range(member, member + 1)) for member in members]
 

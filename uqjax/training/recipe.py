@@ -7,6 +7,7 @@ from typing import Any, Literal
 import optax
 
 from uqjax.data.dataset import Dataset
+from uqjax.data.lazy import spread_rows
 from uqjax.errors import InputError
 from uqjax.options import check_options, option
 
@@ -41,6 +42,9 @@ class Recipe:
     )
     heads_together: bool | None = option(
         None, "train members at once, under vmap; only the one that trains a trunk goes first"
+    )
+    spread_members: bool = option(
+        False, "train members at once, each on a device of its own, in place of dividing batches"
     )
 
     def __post_init__(self) -> None:
@@ -99,7 +103,7 @@ def make_recipe(
     settings: dict[str, Any] = {}
     if "resnet" not in model or data.classes is None:
         settings |= {"optimizer": "adam", "batch_size": 32}
-    if len(shape) == 3 and shape[-1] == 3:
+    if len(shape) == 3 and shape[-1] == 3 and _has_colour(data):
         # Grey images are usually characters, and a mirror image can have another regression target.
         settings |= {"epochs": 100, "shift": min(shape[:2]) // 8, "flip": data.classes is not None}
     settings |= _BY_DATASET.get(data.name, {})
@@ -121,3 +125,9 @@ def make_recipe(
     if len(shape) == 3 and recipe.shift >= min(shape[:2]):
         raise InputError(f"shift must be below the images' side, {min(shape[:2])} pixels.")
     return recipe
+
+
+def _has_colour(data: Dataset) -> bool:
+    """Not so for grey images that were given three channels for a pretrained network."""
+    some = data.train.inputs[spread_rows(len(data.train.inputs), 32)]
+    return bool((some != some[..., :1]).any())

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
-from jax.sharding import Mesh
+from jax.sharding import Mesh, PartitionSpec
 
 from uqjax import devices
 from uqjax.data.augment import augment
@@ -66,75 +66,139 @@ class Trainer:
     @_jit_method
     def advance(
         self, learners: Learners, trunk: Variables, data: Examples, keys: Array, span: Array
-    ) -> tuple[Learners, Array]:
-        """Runs the steps `range(*span)` of one epoch, and says whether all is still finite.
+    ) -> Learners:
+        """Runs the steps `range(*span)` of one epoch.
 
         The span is traced, so however an epoch is cut up, the same program computes it.
         """
 
-        def advance_one(learner: Learners, key: Array) -> Learners:
-            order_key, step_key = jax.random.split(key)
-            epoch, offset = jnp.divmod(span[0], self.steps_per_epoch)
-            order = jax.random.permutation(jax.random.fold_in(order_key, epoch), length(data))
-            batches = order[: self.steps_per_epoch * self.plan.recipe.batch_size]
-            batches = batches.reshape(self.steps_per_epoch, -1)
+        def advance_one(
+            learner: Learners, key: Array, trunk: Variables, data: Examples, span: Array
+        ) -> Learners:
+            batches = self._rows(key, span[0] // self.steps_per_epoch, length(data))
 
             def step(index: Array, learner: Learners) -> Learners:
                 rows = batches[index % self.steps_per_epoch]
-                rows = lax.with_sharding_constraint(rows, devices.by_example(self.mesh))
-                return self._step(
-                    learner, trunk, take(data, rows), jax.random.fold_in(step_key, index)
-                )
+                if not self._spreads(keys):
+                    rows = lax.with_sharding_constraint(rows, devices.by_example(self.mesh))
+                return self._step(learner, trunk, take(data, rows), key, index, self._alone(keys))
 
-            learner = learner._replace(epoch_loss=jnp.where(offset == 0, 0, learner.epoch_loss))
             return lax.fori_loop(span[0], span[1], step, learner)
 
-        learners = _each_member(advance_one, learners, keys)
-        leaves = jax.tree.leaves((learners.variables, learners.epoch_loss))
-        return learners, jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
+        return self._each_member(advance_one, (learners, keys), (trunk, data, span))
 
     @_jit_method
-    def validate(self, learned: Variables, trunk: Variables, data: Examples) -> dict[str, Array]:
-        """Each member's scores, without noise."""
-        task = self.plan.task
+    def advance_on(
+        self, learners: Learners, trunk: Variables, batches: Examples, keys: Array, index: Array
+    ) -> Learners:
+        """Runs step `index`, given each member's batch of `rows`."""
 
-        def validate_one(variables: Variables) -> dict[str, Array]:
+        def step(
+            learner: Learners, key: Array, batch: Examples, trunk: Any, index: Any
+        ) -> Learners:
+            return self._step(learner, trunk, batch, key, index, self._alone(keys))
+
+        return self._each_member(step, (learners, keys, batches), (trunk, index))
+
+    @functools.partial(jax.jit, static_argnums=(0, 3))
+    def rows(self, keys: Array, epoch: Array, num_examples: int) -> Array:
+        """The examples `[members, steps, batch]` of an epoch."""
+        return jax.vmap(lambda key: self._rows(key, epoch, num_examples))(keys)
+
+    @_jit_method
+    def outputs(self, learned: Variables, trunk: Variables, inputs: Array) -> Array:
+        """`[N, members, outputs]`, without noise."""
+
+        def of_member(variables: Variables) -> Array:
             def predict(x: Array) -> Array:
                 features, _ = self._features(trunk | variables, x, Mode())
                 return self.plan.head.apply(variables, features)[0]
 
-            samples: Any = task.decode(self._in_chunks(predict, data[0])[None])
-            return task.scores(samples, data[1])
+            return map_chunks(predict, inputs, devices.examples_per_chunk(self.plan.scaling.shape))
 
-        return lax.map(validate_one, learned)
+        return self._everywhere(lax.map(of_member, learned).swapaxes(0, 1))
 
     @_jit_method
-    def encode(self, trunk: Variables, inputs: Array) -> Array:
-        """The trunk's features, for caching."""
-        plan = self.plan
-        return self._in_chunks(lambda x: plan.trunk.apply(trunk, plan.scaling(x))[0], inputs)
+    def scores(self, outputs: Array, targets: Array) -> dict[str, Array]:
+        """Each member's scores."""
+        task: Any = self.plan.task
+        return lax.map(
+            lambda own: task.scores(task.decode(own[None]), targets), outputs.swapaxes(0, 1)
+        )
 
-    def _step(self, learner: Learners, trunk: Variables, batch: Examples, key: Array) -> Learners:
+    def _rows(self, key: Array, epoch: Array, num_examples: int) -> Array:
+        order_key = jax.random.fold_in(jax.random.split(key)[0], epoch)
+        order = jax.random.permutation(order_key, num_examples)
+        batch_size = self.plan.recipe.batch_size
+        return order[: self.steps_per_epoch * batch_size].reshape(-1, batch_size)
+
+    def _spreads(self, keys: Array) -> bool:
+        return self.plan.recipe.spread_members and len(keys) > 1
+
+    def _alone(self, keys: Array) -> bool:
+        """Whether a member's whole batch is on one device."""
+        return self.mesh.size == 1 or self._spreads(keys)
+
+    def _each_member(self, function: Callable[..., Learners], own: Any, shared: Any) -> Learners:
+        """`function(*own, *shared)` for each member, whose `own` arguments are stacked."""
+
+        def each(own: Any, shared: Any) -> Learners:
+            # A lone member skips vmap, which would make its convolutions grouped ones.
+            if length(own) == 1:
+                return stack([function(*take(own, 0), *shared)])
+            return jax.vmap(lambda own: function(*own, *shared))(own)
+
+        if not self._spreads(own[1]):
+            return self._everywhere(each(own, shared))
+        # The last member is repeated until every device has as many.
+        count, spread = length(own), PartitionSpec(devices.AXIS)
+        members = jnp.minimum(jnp.arange(count + -count % self.mesh.size), count - 1)
+        specs: Any = {"in_specs": (spread, PartitionSpec()), "out_specs": spread}
+        on_devices = jax.shard_map(each, mesh=self.mesh, check_vma=False, **specs)
+        return self._everywhere(take(on_devices(take(own, members), shared), slice(count)))
+
+    def _everywhere(self, tree: Any) -> Any:
+        """On every device, so that any host can read it."""
+        return lax.with_sharding_constraint(tree, devices.everywhere(self.mesh))
+
+    def _step(
+        self,
+        learner: Learners,
+        trunk: Variables,
+        batch: Examples,
+        key: Array,
+        index: Array,
+        alone: bool,
+    ) -> Learners:
         recipe, (x, targets) = self.plan.recipe, batch
-        augment_key, noise_key = jax.random.split(key)
+        augment_key, noise_key = jax.random.split(
+            jax.random.fold_in(jax.random.split(key)[1], index)
+        )
         x = augment(augment_key, x, shift=recipe.shift, flip=recipe.flip)
 
         def objective(params: Variables) -> tuple[Array, tuple[Array, Variables]]:
             variables = _with_params(learner.variables, params)
-            return self._objective(variables, trunk, x, targets, noise_key)
+            return self._objective(variables, trunk, x, targets, noise_key, alone)
 
         params = _params(learner.variables)
         gradients, (loss, variables) = jax.grad(objective, has_aux=True)(params)
         updates, optimizer = self._optimizer.update(gradients, learner.optimizer, params)
         variables = _with_params(variables, optax.apply_updates(params, updates))
-        return Learners(variables, optimizer, learner.epoch_loss + loss)
+        so_far = jnp.where(index % self.steps_per_epoch == 0, 0, learner.epoch_loss)
+        return Learners(variables, optimizer, so_far + loss)
 
     def _objective(
-        self, variables: Variables, trunk: Variables, x: Array, targets: Array, key: Array
+        self,
+        variables: Variables,
+        trunk: Variables,
+        x: Array,
+        targets: Array,
+        key: Array,
+        alone: bool,
     ) -> tuple[Array, tuple[Array, Variables]]:
         """The loss with weight decay; and the loss without it, and the updated variables."""
         plan, noise = self.plan, self.plan.method.training_noise()
-        training = Mode(batch_stats=True, cpu_gradient=self.mesh.size == 1)
+        training = Mode(batch_stats=True, cpu_gradient=alone)
 
         features, new_trunk = self._features(
             trunk | variables, x, training if self.trains_trunk else Mode()
@@ -154,15 +218,11 @@ class Trainer:
             return x, {}
         return self.plan.trunk.apply(variables, self.plan.scaling(x), mode)
 
-    def _in_chunks(self, function: Callable[[Array], Array], inputs: Array) -> Array:
-        return map_chunks(function, inputs, devices.examples_per_chunk(self.plan.scaling.shape))
 
-
-def _each_member(function: Callable[..., Learners], *arguments: Any) -> Learners:
-    # A lone member skips vmap, which would make its convolutions grouped ones.
-    if length(arguments) == 1:
-        return stack([function(*take(arguments, 0))])
-    return jax.vmap(function)(*arguments)
+@jax.jit
+def is_finite(learners: Learners) -> Array:
+    leaves = jax.tree.leaves((learners.variables, learners.epoch_loss))
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
 
 
 def _params(variables: Variables) -> Variables:

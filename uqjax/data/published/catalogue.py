@@ -10,6 +10,7 @@ from pathlib import Path
 from uqjax.data.published import cifar, cifar_c, class_names, download, idx, prepared, svhn, tfds
 from uqjax.data.stored import Part, Rows, Stored, in_one_piece
 from uqjax.errors import InputError
+from uqjax.remote import as_path
 
 NAMES = ("cifar10", "cifar100", "svhn", "mnist", "fashion_mnist", "cifar10_c")
 
@@ -25,9 +26,20 @@ SYSTEM_FOLDERS = {"fashion_mnist": (Path("/usr/share/datasets/fashion-mnist"),)}
 _TFDS_NAME = re.compile(r"(?P<folder>(?P<set>\w+)(/\w[\w.+=-]*)?)(:(?P<version>[\d.*]+))?")
 
 
+def data_directory(given: str | Path | None) -> Path:
+    return as_path(given or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
+
+
+def folder_names(name: str) -> list[str]:
+    """The folders below a data directory that may hold the set."""
+    if name in NAMES:
+        return list(dict.fromkeys([_IN_TFDS.get(name, name), name, *_OTHER_FOLDERS.get(name, ())]))
+    return [parts["folder"]] if (parts := _TFDS_NAME.fullmatch(name)) else []
+
+
 def open_named(name: str, data_dir: Path | None) -> Stored | None:
     """One of `NAMES` or a prepared TFDS set, or None if TFDS does not know the name either."""
-    root = Path(data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
+    root = data_directory(data_dir)
     if name in NAMES:
         return _open_prepared(name, root) or _open_originals(name, root)
     if not (parts := _TFDS_NAME.fullmatch(name)):

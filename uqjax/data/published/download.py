@@ -36,12 +36,18 @@ def remote_files(tfds_name: str) -> dict[str, Remote]:
     )
 
 
+def cache_folder() -> Path:
+    import pooch
+
+    return Path(os.environ.get("UQJAX_CACHE_DIR") or pooch.os_cache("uqjax")).expanduser()
+
+
 def fetch(tfds_name: str, filename: str, *, by_hand: Path) -> Path:
     """The cached file, checked. `by_hand` is the folder to put it in if the download fails."""
     import pooch
 
     remote = remote_files(tfds_name)[filename]
-    cache = Path(os.environ.get("UQJAX_CACHE_DIR") or pooch.os_cache("uqjax")).expanduser()
+    cache = cache_folder()
     folder = cache / tfds_name
 
     def downloader(url: str, output: str, _: Any) -> None:

@@ -1,0 +1,92 @@
+"""Compiles a job for a TPU that you need not have, and prints the memory that it takes.
+
+It takes the flags of `train`, runs nothing, and needs pip install 'jax[tpu]'.
+"""
+
+import importlib.util
+import logging
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.experimental import topologies
+from jax.stages import Compiled
+
+from uqjax import devices
+from uqjax.cli import flags as flag_tools
+from uqjax.cli.evaluate import add_sampling_flags
+from uqjax.cli.job_flags import add_job_flags, job_from
+from uqjax.errors import InputError
+from uqjax.files import to_json
+from uqjax.formatting import table
+from uqjax.runs.ahead_of_time import programs
+
+log = logging.getLogger(__name__)
+
+# The memory of one device in GiB, from Google Cloud's documentation.
+_MEMORY = {"v4": 32, "v5e": 16, "v5p": 95, "v6e": 32}
+# Without these, libtpu looks for a real TPU and for Google's metadata server.
+_WITHOUT_A_TPU = {
+    "TPU_SKIP_MDS_QUERY": "1",
+    "ENABLE_RUNTIME_UPTIME_TELEMETRY": "0",
+    "TPU_ACCELERATOR_TYPE": "v5litepod-4",
+    "TPU_WORKER_HOSTNAMES": "localhost",
+}
+
+
+def run(argv: Sequence[str]) -> None:
+    parser = flag_tools.Parser("compile", __doc__)
+    text = "a generation and a grid of chips, such as v5e:2x2, v5e:4x4 or v4:2x2x1"
+    parser.add_argument("--tpu", metavar="TOPOLOGY", required=True, help=text)
+    add_job_flags(parser)
+    add_sampling_flags(parser)
+    flags = parser.parse(argv)
+    chips, memory = _tpu(flags["tpu"])
+    with devices.standing_in(chips, memory):
+        job, _ = job_from(flags)
+        found = programs(job, flags.get("num_samples"))
+        figures = {name: _figures(name, build, memory) for name, build in found.items()}
+    if "json" in flags:
+        totals = {"tpu": flags["tpu"], "num_devices": len(chips), "memory_bytes": memory}
+        print(to_json(totals | {"programs": figures}))
+        return
+    rows = []
+    for name, each in figures.items():
+        peak = f"{each['peak_bytes'] / 2**30:.2f}" if each["peak_bytes"] else "more"
+        rows.append([name, peak, "yes" if each["fits"] else "no", str(each["convolutions"] or "")])
+    print(f"\n{len(chips)} devices of {flags['tpu']}, with {memory // 2**30} GiB each\n")
+    print(table([["", "peak GiB on each", "fits", "convolutions"], *rows]))
+
+
+def _tpu(topology: str) -> tuple[list[Any], int]:
+    if not (
+        match := re.fullmatch(rf"({'|'.join(_MEMORY)}):\d{{1,2}}(x\d{{1,2}}){{1,2}}", topology)
+    ):
+        raise InputError(
+            f"tpu must be one of {', '.join(_MEMORY)} and a grid of chips, like v5e:2x2 or "
+            f"v4:2x2x1, not {topology!r}."
+        )
+    if importlib.util.find_spec("libtpu") is None:
+        raise InputError("Compiling for a TPU needs its compiler: pip install 'jax[tpu]'.")
+    os.environ.update(_WITHOUT_A_TPU)
+    jax.config.update("jax_platforms", "cpu")
+    try:
+        return topologies.get_topology_desc(topology, "tpu").devices, _MEMORY[match[1]] * 2**30
+    except RuntimeError as error:
+        raise InputError(f"There is no TPU {topology}: {str(error).splitlines()[0]}") from error
+
+
+def _figures(name: str, build: Callable[[], Compiled], memory: int) -> dict[str, Any]:
+    log.info("Compiling for %s", name)
+    try:
+        program = build()
+    except jax.errors.JaxRuntimeError as error:
+        if not devices.is_out_of_memory(error):
+            raise
+        return {"peak_bytes": None, "fits": False, "convolutions": None}
+    peak = program.memory_analysis().peak_memory_in_bytes  # type: ignore[union-attr]
+    # On a TPU a dense layer is a convolution too, but without a window.
+    count = len(re.findall(r" convolution\(.*window=\{size=\d+x\d+", program.as_text() or ""))
+    return {"peak_bytes": peak, "fits": peak <= memory, "convolutions": count}

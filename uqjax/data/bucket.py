@@ -1,0 +1,39 @@
+"""Data in a `gs://` bucket. Images are read in place; other files are copied to the cache once."""
+
+import hashlib
+import logging
+from pathlib import Path
+
+from uqjax import remote
+from uqjax.data.image_folder import SUFFIXES
+from uqjax.data.published.catalogue import folder_names
+from uqjax.data.published.download import cache_folder
+from uqjax.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+def readable(path: Path) -> Path:
+    """The path itself if it holds images, and otherwise a local copy of it."""
+    if not (names := remote.list_files(path)):
+        raise InputError(f"There is nothing at {path}. Check the name and your credentials.")
+    if 2 * sum((name or path.name).lower().endswith(SUFFIXES) for name in names) > len(names):
+        return path
+    return _copy(path, _local(path.parent) / path.name)
+
+
+def local_data_dir(data_dir: Path, name: str) -> Path:
+    """A data directory that has whatever the remote one has of the set `name`."""
+    for folder in folder_names(name):
+        if (data_dir / folder).exists():
+            _copy(data_dir / folder, _local(data_dir) / folder)
+    return _local(data_dir)
+
+
+def _local(folder: Path) -> Path:
+    return cache_folder() / "buckets" / hashlib.sha256(str(folder).encode()).hexdigest()[:16]
+
+
+def _copy(path: Path, local: Path) -> Path:
+    log.info("Keeping a copy of %s in %s", path, local)
+    return remote.download(path, local)

@@ -1,0 +1,106 @@
+"""What a run writes while it trains: checkpoints in the background, the history, TensorBoard."""
+
+import dataclasses
+import json
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+
+from uqjax import remote
+from uqjax.errors import InputError
+from uqjax.files import write_text
+from uqjax.options import check_options, option
+from uqjax.runs import storage
+from uqjax.training.loop import State
+
+HISTORY, TENSORBOARD = "history.jsonl", "tensorboard"
+_SECONDS_AT_EPOCH_END = 10
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Saving:
+    """These change no result, so they may differ when a run resumes."""
+
+    checkpoint_seconds: float = option(
+        120, "the most time between checkpoints; by default 120", low=0
+    )
+    tensorboard: bool = option(False, "also write each epoch's figures for TensorBoard")
+
+    def __post_init__(self) -> None:
+        check_options(self)
+        if self.tensorboard:
+            _tensorboard()
+
+
+class Journal:
+    """For the leader alone. One write is in flight at a time; its error surfaces at the next."""
+
+    def __init__(
+        self, workdir: Path, first: State, saving: Saving, check_lock: Callable[[], None]
+    ) -> None:
+        self._workdir, self._saving, self._check_lock = workdir, saving, check_lock
+        self._pool = ThreadPoolExecutor(1)
+        self._epochs = len(first.history)
+        # The first epoch to end is always saved.
+        self._saved_at = time.monotonic() - min(_SECONDS_AT_EPOCH_END, saving.checkpoint_seconds)
+        self._logged = 0
+        if saving.tensorboard:  # It may have run ahead of the checkpoint.
+            remote.remove_tree(workdir / TENSORBOARD)
+        self._pending: Future[None] = self._pool.submit(self._write_history, first.history)
+
+    def record(self, state: State, *, must_save: bool) -> None:
+        ends_epoch, self._epochs = len(state.history) > self._epochs, len(state.history)
+        interval = self._saving.checkpoint_seconds
+        interval = min(interval, _SECONDS_AT_EPOCH_END) if ends_epoch else interval
+        must_save = must_save or not state.learners
+        is_due = time.monotonic() - self._saved_at >= interval
+        if must_save or (is_due and self._pending.done()):
+            self._pending.result()
+            ensemble, learners = jax.device_get((state.ensemble, state.learners))
+            on_host = dataclasses.replace(state, ensemble=ensemble, learners=learners)
+            self._pending, self._saved_at = self._pool.submit(self._save, on_host), time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, *_: Any) -> None:
+        self._pool.shutdown()
+        if kind is None:
+            self._pending.result()
+
+    def _save(self, state: State) -> None:
+        self._check_lock()
+        storage.save_state(self._workdir, state)
+        self._write_history(state.history)
+
+    def _write_history(self, history: Sequence[dict[str, Any]]) -> None:
+        write_text(self._workdir / HISTORY, "".join(json.dumps(line) + "\n" for line in history))
+        if self._saving.tensorboard and history[self._logged :]:
+            self._write_events(history[self._logged :])
+            self._logged = len(history)
+
+    def _write_events(self, records: Sequence[dict[str, Any]]) -> None:
+        folder = self._workdir / TENSORBOARD
+        remote.make_folder(folder)
+        suffix = f".{self._logged}"  # File names have only the second.
+        with (
+            storage.staged(folder) as local,
+            _tensorboard().SummaryWriter(str(local), filename_suffix=suffix) as writer,
+        ):
+            for record in records:
+                for name, value in record.items():
+                    if name not in ("member", "epoch") and value is not None:
+                        tag = f"{name}/member_{record['member']}"
+                        writer.add_scalar(tag, value, record["epoch"])
+
+
+def _tensorboard() -> Any:
+    try:
+        import tensorboardX
+    except ImportError as error:
+        raise InputError("tensorboard needs pip install 'uqjax[tensorboard]'.") from error
+    return tensorboardX
