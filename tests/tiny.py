@@ -4,6 +4,9 @@ import contextlib
 import dataclasses
 import io
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -98,11 +101,34 @@ class Outcome:
 
 
 def command(name, *arguments, **flags):
-    argv = [name, *arguments, *(f"--{flag}={value}" for flag, value in flags.items())]
+    argv = _argv(name, *arguments, **flags)
     stdout, stderr = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
         status = main(argv)
     return Outcome(status, stdout.getvalue(), stderr.getvalue())
+
+
+def start(name, *arguments, devices=1, **flags):
+    """A command in a process of its own."""
+    argv = [sys.executable, "-m", "uqjax", *_argv(name, *arguments, **flags)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(argv, cwd=ROOT, env=environment(devices), text=True, **pipes)
+
+
+def environment(devices):
+    """With the compiler settings of this process, so that results can be bit-identical."""
+    return os.environ | {
+        "JAX_PLATFORMS": "cpu",
+        "JAX_NUM_CPU_DEVICES": str(devices),
+        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+        "JAX_DEFAULT_MATMUL_PRECISION": "highest",
+        "JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir,
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1",
+    }
+
+
+def _argv(name, *arguments, **flags):
+    return [name, *arguments, *(f"--{flag}={value}" for flag, value in flags.items())]
 
 
 def saved(path, arrays):

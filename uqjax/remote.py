@@ -16,8 +16,11 @@ def as_path(text: Any) -> Path:
         return Path(text).expanduser()  # A shell leaves the ~ of --flag=~/x alone.
     from upath import UPath
 
-    # Other processes write there too, so a remembered listing would be stale.
-    return UPath(str(text).rstrip("/"), use_listings_cache=False)  # type: ignore[return-value]
+    try:
+        # Other processes write there too, so a remembered listing would be stale.
+        return UPath(str(text).rstrip("/"), use_listings_cache=False)  # type: ignore[return-value]
+    except ValueError as error:
+        raise InputError(f"{text} names no bucket. Write gs://BUCKET/PATH.") from error
 
 
 def is_remote(path: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import jax
 import numpy as np
@@ -15,6 +16,7 @@ from tests import tiny
 from tests.data.published import formats
 from tests.models.test_pretrained import state_dict
 from tests.tiny import KEY, command
+from uqjax.models.weights import open_weights
 
 CLASSES = ["=dark", "grey", "light"]
 CONFIG = {
@@ -121,6 +123,27 @@ def test_decisions_are_left_out_for_other_sampling(home, tmp_path):
     outcome = command("predict", output=tmp_path / "out.csv", seed=5, **flags)
     assert "holds for seed=0" in outcome.stderr
     assert "set" not in rows_of(tmp_path / "out.csv")[0]
+
+
+def test_moved_data_keeps_its_split_and_changed_data_is_refused(home, tmp_path, request):
+    moved = shutil.copytree(home / "images", tmp_path / "moved")
+    results = command("evaluate", "--json", workdir=home / "run", dataset=moved).json
+    assert results["nll"] == json.loads((home / "run/results.json").read_text())["nll"]
+    request.addfinalizer((new := home / "images/grey/new.png").unlink)
+    shutil.copy(moved / "grey/0.png", new)
+    assert "cannot be told from the others" in command("evaluate", workdir=home / "run").message
+
+
+def test_weights_by_their_name_on_the_hub(home, monkeypatch):
+    def download(name, file):
+        if name != "timm/tiny":
+            raise ConnectionError
+        return home / "hub" / file
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    weights = open_weights("timm/tiny")
+    assert (weights.architecture.model, weights.scaling.interpolation) == ("resnet8", "bilinear")
+    assert "Hub gave no config.json" in command("train", init="timm/other").message
 
 
 def test_a_report_by_corruption_and_severity(tmp_path):

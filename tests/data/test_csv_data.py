@@ -26,6 +26,8 @@ def load(tmp_path, text, target="price", task=None, encoding="utf-8"):
         (CLEAN, "utf-8-sig"),
         (CLEAN.replace(",", ";").replace(".", ","), "cp1252"),
         ("Prices\n\n" + CLEAN.replace(",", "\t").replace("price", " Price") + "\n\n", "utf-16"),
+        (CLEAN.replace("id,", "customer,").replace("k", "100"), "utf-8"),
+        (CLEAN.replace("id,", "day,").replace("k", "10.01.202"), "utf-8"),
         (CLEAN.replace("3.5,red", "3.5, Red "), "utf-8"),
     ],
 )
@@ -40,6 +42,7 @@ def test_files_as_people_save_them(tmp_path, text, encoding):
     [
         (["cat", "Dog", "Cat", "cat"], None, ("cat", "Dog")),
         (["-1", "1", "-1.0", "-1"], None, ("-1", "1")),
+        (["007", "010", "007", "007"], None, ("007", "010")),
         (["3", "10", "3", "3"], "classification", ("3", "10")),
     ],
 )
@@ -59,12 +62,24 @@ def test_class_columns(tmp_path, labels, task, classes):
         (CLEAN.replace("20.5", '"1,200"'), "price", "row 3 .*decimals or thousands"),
         (CLEAN.replace(".5\n", "\n"), "price", "classes or values. Set task"),
         (CLEAN.replace("2.5,blue", "2.5,"), "colour", "row 3 .*'colour' is missing"),
+        (CLEAN + "Total,12.0,,67.0\n", "price", "row 6 .* holds totals"),
+        ("x;y\n1.200;0,5\n950;1,5\n", "y", "row 2 .*decimals or thousands"),
+        ("x,y\n1700000000,0.5\n1700000003,1.5\n", "y", "varies too little"),
+        (CLEAN.replace("2.5,blue", "2.5,?"), "colour", "row 3 .*'colour' is missing"),
         (CLEAN.replace("colour", "Size"), "price", "two columns named"),
     ],
 )
 def test_doubtful_files_say_why(tmp_path, text, target, message):
     with pytest.raises(InputError, match=message):
         load(tmp_path, text, target)
+
+
+def test_columns_can_be_left_out_and_an_input_cannot_be_the_target(tmp_path):
+    layout = load(tmp_path, CLEAN).layout
+    reading = Reading(target="price", ignore=["Colour"], test_fraction=0)
+    assert load_dataset(tmp_path / "data.csv", None, reading).layout.features == (("size", None),)
+    with pytest.raises(InputError, match="'size' is an input"):
+        load_dataset(tmp_path / "data.csv", None, Reading(target="size"), layout)
 
 
 def test_new_rows_are_read_by_column_name(tmp_path):

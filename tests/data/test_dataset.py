@@ -6,6 +6,7 @@ from uqjax import InputError
 from uqjax.data import npz
 from uqjax.data.dataset import load_dataset
 from uqjax.data.examples import load_ood_inputs, load_test_split
+from uqjax.data.labels import class_numbers
 from uqjax.data.reading import Reading
 from uqjax.data.scaling import Scaling
 
@@ -154,6 +155,19 @@ def test_ood_inputs_get_the_size_and_channels_of_the_model():
     red = np.tile(np.uint8([200, 0, 0]), (1, 8, 8, 1))
     unit = Scaling.of(CLEAN["x_train"] / 255)
     np.testing.assert_allclose(load_ood_inputs(red, unit, Reading()), 60 / 255, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("listed", "classes", "expected"),
+    [(("3", "5"), "0123456789", [5, 3]), (None, "210", [1, 2]), (("b", "a"), "012", [1, 0])],
+)
+def test_numbers_that_are_names(listed, classes, expected):
+    assert class_numbers(np.array([1, 0]), listed, tuple(classes), "y").tolist() == expected
+
+
+def test_a_model_of_normalised_images_refuses_pixels():
+    with pytest.raises(InputError, match="trained on values from -1 to"):
+        load_ood_inputs(CLEAN["x_test"], Scaling.of(CLEAN["x_train"] / 127.5 - 1), Reading())
 
 
 def test_builtin_sets():

@@ -103,6 +103,18 @@ def test_a_folder_without_splits_gives_each_class_its_share(tmp_path):
     assert [names[row][0] for row in rows[0]] == [data.classes[y] for y in data.train.targets]
 
 
+@pytest.mark.parametrize(
+    ("folders", "classes"),
+    [
+        (["training_set/car", "training_set/van", "test_set/car"], ("car", "van")),
+        (["car", "train"], ("car", "train")),
+    ],
+)
+def test_split_folders_are_told_from_classes(tmp_path, folders, classes):
+    names = [f"{folder}/{i}.png" for folder in folders for i in range(5)]
+    assert load_dataset(write(tmp_path, names)).classes == classes
+
+
 def test_choosing_classes_and_size(tmp_path):
     write(tmp_path, [f"s{i}/1.png" for i in range(1, 13)])
     reading = Reading(classes=":2,10:", test_fraction=0, image_size=(4, 6))

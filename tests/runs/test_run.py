@@ -1,20 +1,23 @@
 import itertools
 import json
-import os
 import shutil
 import signal
-import subprocess
-import sys
+import threading
 import time
 
 import chex
 import filelock
+import jax.numpy as jnp
+import numpy as np
 import pytest
+from tensorboardX.proto.event_pb2 import Event
 
 import uqjax
 from tests import tiny
 from tests.tiny import KEY, command, contents
 from uqjax import InputError
+from uqjax.data.published.records import TFRecordShard
+from uqjax.runs import storage
 from uqjax.training import loop
 
 SETTINGS = {"method": "deep_ensemble", "num_members": 3, "model": "mlp", "epochs": 2}
@@ -98,23 +101,76 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(finished, flags, tmp_
     assert_same_run(tmp_path, finished)
 
 
-def test_a_killed_run_resumes(flags, tmp_path):
-    flags = flags | {"epochs": 60}
-    argv = [f"--{name}={value}" for name, value in (flags | {"workdir": tmp_path / "a"}).items()]
-    # The same compiler settings as in this process, so that results can be bit-identical.
-    env = os.environ | {
-        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
-        "JAX_DEFAULT_MATMUL_PRECISION": "highest",
-    }
-    with subprocess.Popen(
-        [sys.executable, "-m", "train.main", *argv], cwd=tiny.ROOT, env=env
-    ) as job:
-        while job.poll() is None and not (tmp_path / "a/checkpoints/4").exists():
-            time.sleep(0.01)
-        job.kill()
-    assert "Resuming" in command("train", **flags, workdir=tmp_path / "a").stderr
-    command("train", **flags, workdir=tmp_path / "b")
-    assert_same_run(tmp_path / "a", tmp_path / "b")
+def test_a_run_that_is_killed_again_and_again(flags, tmp_path):
+    flags, workdir = flags | {"epochs": 100, "checkpoint_seconds": 0}, tmp_path / "killed"
+    command("train", **flags, workdir=tmp_path / "whole")
+    for delay in np.random.default_rng(0).uniform(0, 0.15, 3):
+        before = set(workdir.glob("checkpoints/*"))
+        with tiny.start("train", **flags, workdir=workdir) as job:
+            while job.poll() is None and set(workdir.glob("checkpoints/*")) <= before:
+                time.sleep(0.002)
+            time.sleep(delay)  # From here on, a checkpoint is nearly always being written.
+            job.kill()
+        assert job.returncode == -signal.SIGKILL
+    assert command("train", **flags, workdir=workdir).status == 0
+    assert_same_run(workdir, tmp_path / "whole")
+
+
+def test_a_full_disk_damages_nothing(finished, flags, tmp_path, monkeypatch):
+    interrupted(tmp_path, flags, monkeypatch, after_records=3)
+    before = contents(tmp_path)
+
+    def fail_halfway(path, arrays):
+        path.with_name(f"{path.name}.orbax-checkpoint-tmp").mkdir()
+        raise ValueError("RESOURCE_EXHAUSTED: Error writing [OS error 28: No space left on device]")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(storage.ocp, "save", fail_halfway)
+        assert "the disk is full" in command("train", **flags, workdir=tmp_path).message
+    assert contents(tmp_path) == before
+    assert not any(tmp_path.rglob("*tmp*"))
+    command("train", **flags, workdir=tmp_path)
+    assert_same_run(tmp_path, finished)
+
+
+def test_training_goes_on_while_a_checkpoint_is_written(flags, tmp_path, monkeypatch):
+    save, make_records, second_epoch = storage.save_state, loop._records, threading.Event()
+
+    def note_the_epoch(*arguments):
+        records = make_records(*arguments)
+        if records[0]["epoch"] == 2:
+            second_epoch.set()
+        return records
+
+    def slow_save(*arguments):
+        assert second_epoch.wait(60)
+        save(*arguments)
+
+    monkeypatch.setattr(loop, "_records", note_the_epoch)
+    monkeypatch.setattr(storage, "save_state", slow_save)
+    assert command("train", **flags, workdir=tmp_path).status == 0
+
+
+def test_running_out_of_memory_names_the_flag(flags, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "is_finite", lambda learners: jnp.zeros(2**46).sum().item())
+    assert "batch_size below 32" in command("train", **flags, workdir=tmp_path).message
+
+
+def test_tensorboard_has_each_epoch_once(finished, flags, tmp_path, monkeypatch):
+    interrupted(tmp_path, flags | {"tensorboard": True}, monkeypatch, after_records=3)
+    command("train", "--tensorboard", **flags, workdir=tmp_path)
+    shards = map(TFRecordShard, (tmp_path / "tensorboard").iterdir())
+    events = [Event.FromString(shard.read(i)) for shard in shards for i in range(len(shard))]
+    losses = sorted(
+        (value.tag, event.step, value.simple_value)
+        for event in events
+        for value in event.summary.value
+        if value.tag.startswith("loss")
+    )
+    history = map(json.loads, (finished / "history.jsonl").read_text().splitlines())
+    assert losses == [
+        (f"loss/member_{r['member']}", r["epoch"], pytest.approx(r["loss"])) for r in history
+    ]
 
 
 def test_a_finished_run_is_not_trained_or_written_again(copy, flags, tmp_path):

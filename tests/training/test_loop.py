@@ -1,8 +1,4 @@
 import functools
-import json
-import os
-import subprocess
-import sys
 
 import chex
 import jax
@@ -125,22 +121,3 @@ def test_schedules(schedule, rates):
 def test_bad_settings(options, message):
     with pytest.raises(InputError, match=message):
         fit("deterministic", "mlp", tiny.blobs(), **options)
-
-
-def test_several_devices_give_the_same_figures(tmp_path):
-    dataset = tiny.saved(tmp_path / "data.npz", tiny.images())
-    flags = ["--method=mcsd", "--model=resnet8", "--epochs=1", "--batch_size=32", "--shift=1"]
-    flags += [f"--dataset={dataset}", "--num_samples=2", "--json"]
-    one = tiny.command("train", *flags, workdir=tmp_path / "one").json
-    four = subprocess.run(
-        [sys.executable, "-m", "train.main", *flags, f"--workdir={tmp_path / 'four'}"],
-        cwd=tiny.ROOT,
-        env=os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"},
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    assert "on 4 cpu" in four.stderr
-    reopened = tiny.command("evaluate", "--json", workdir=tmp_path / "four", num_samples=2).json
-    for results in (json.loads(four.stdout), reopened):
-        assert results["nll"] == pytest.approx(one["nll"], rel=1e-3)

@@ -22,17 +22,19 @@ class NNXHead(nnx.Module):
     def __init__(self, rngs):
         self.first, self.last = nnx.Linear(4, 16, rngs=rngs), nnx.Linear(16, 3, rngs=rngs)
         self.norm = nnx.BatchNorm(16, momentum=0.9, rngs=rngs)
+        self.mixing = nnx.Variable(jax.random.normal(rngs(), (4, 4)))  # Drawn once, never trained.
         self.dropout = nnx.Dropout(0.1, rngs=rngs)
 
     def __call__(self, x):
-        return self.last(self.dropout(nnx.relu(self.norm(self.first(x)))))
+        return self.last(self.dropout(nnx.relu(self.norm(self.first(x @ self.mixing[...])))))
 
 
 @pytest.mark.parametrize("head", [LinenHead(), NNXHead], ids=["linen", "nnx"])
 def test_heads_with_batch_norm_and_dropout_on_a_closure(head):
     data, offset = tiny.blobs(), jnp.full(4, 100.0)  # Only learned statistics undo this.
     options = {"num_members": 2, "learning_rate": 0.02, "batch_size": 16}
-    ensemble = uqjax.fit("sub_ensemble", head, data, trunk=lambda x: x + offset, key=KEY, **options)
+    trunk = jax.tree_util.Partial(lambda x, on: x + offset if on else x, on=True)
+    ensemble = uqjax.fit("sub_ensemble", head, data, trunk=trunk, key=KEY, **options)
     logits = uqjax.sample(ensemble, data["x_test"], key=KEY)
     assert (logits.argmax(axis=2) == data["y_test"]).mean() > 0.9
     assert abs(logits[0] - logits[1]).max() > 0.1

@@ -1,8 +1,11 @@
 """The flags that spread one command over several processes."""
 
+import contextlib
 import logging
 import os
 import sys
+import traceback
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -20,7 +23,8 @@ def add_cluster_flags(parser: flag_tools.Parser) -> None:
     add("--process_id", type=int, metavar="N", help="with --coordinator; from 0")
 
 
-def join_cluster(flags: dict[str, Any]) -> None:
+@contextlib.contextmanager
+def in_cluster(flags: dict[str, Any]) -> Iterator[None]:
     """Takes its flags out of `flags`. It must come before any use of a device."""
     address, count, index = (
         flags.pop(n, None) for n in ("coordinator", "num_processes", "process_id")
@@ -40,6 +44,25 @@ def join_cluster(flags: dict[str, Any]) -> None:
             ) from error
     elif jax.process_count() > 1 and not jax.distributed.is_initialized():
         raise InputError("These devices belong to several hosts, so add --distributed.")
+    if jax.process_count() == 1:
+        yield
+        return
+    _leave_reports_to_the_leader()
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, InputError | OSError):
+            print(f"error: {error}", file=sys.stderr, flush=True)
+        else:
+            traceback.print_exc()
+        # An ordinary exit would wait for the others, while they wait for this process.
+        os._exit(2 if isinstance(error, InputError | OSError) else 1)
+
+
+def _leave_reports_to_the_leader() -> None:
+    # The library behind CPU collectives writes to descriptor 1, which is for results alone.
+    results = os.dup(1) if hosts.is_leader() else os.open(os.devnull, os.O_WRONLY)
+    sys.stdout = os.fdopen(results, "w", buffering=1)
+    os.dup2(2, 1)
     if not hosts.is_leader():
         logging.getLogger("uqjax").setLevel(logging.WARNING)
-        sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115

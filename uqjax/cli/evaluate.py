@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from uqjax import hosts
 from uqjax.cli import flags as flag_tools
-from uqjax.cli.cluster import add_cluster_flags, join_cluster
+from uqjax.cli.cluster import add_cluster_flags, in_cluster
 from uqjax.cli.results import show_results
 from uqjax.data.reading import Reading
 from uqjax.evaluation.decisions import Decisions
@@ -53,8 +53,11 @@ def run(argv: Sequence[str]) -> None:
     flag_tools.add_fields(parser.add_argument_group("decisions", description), Decisions)
     add_cluster_flags(parser)
     flags = parser.parse(argv)
-    join_cluster(flags)
+    with in_cluster(flags):
+        _evaluate(flags)
 
+
+def _evaluate(flags: dict[str, Any]) -> None:
     workdir, as_json = flags.pop("workdir"), flags.pop("json", False)
     if samples_file := flags.pop("save_samples", None):
         check_predictions_output(samples_file)

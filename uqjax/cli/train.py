@@ -4,12 +4,13 @@ import logging
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 
 from uqjax.cli import flags as flag_tools
 from uqjax.cli import report
-from uqjax.cli.cluster import add_cluster_flags, join_cluster
+from uqjax.cli.cluster import add_cluster_flags, in_cluster
 from uqjax.cli.evaluate import add_scoring_flags
 from uqjax.cli.job_flags import add_job_flags, job_from
 from uqjax.cli.results import show_results
@@ -42,9 +43,12 @@ def run(argv: Sequence[str]) -> None:
     flag_tools.add_fields(parser.add_argument_group("saving"), Saving)
     add_cluster_flags(parser)
     flags = parser.parse(argv)
-    saving = Saving(**flag_tools.given(flags, Saving))
-    join_cluster(flags)
+    with in_cluster(flags):
+        _train(flags)
 
+
+def _train(flags: dict[str, Any]) -> None:
+    saving = Saving(**flag_tools.given(flags, Saving))
     job, config = job_from(flags)
     # What would fail after training has to fail before it.
     method, reading = job.plan.method, job.data.reading

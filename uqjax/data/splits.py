@@ -53,7 +53,7 @@ def with_test_split(stored: Stored, fraction: float) -> Stored:
             order = np.random.RandomState(0).permutation(len(part.inputs))
             if not len(rows := order[_is_test(part.take(order), fraction) == testing]):
                 raise InputError(
-                    f"{stored.name} has too few examples, {len(order)}, to hold out {fraction:.0%}. "
+                    f"{stored.name} has too few examples to hold out {fraction:.0%}. "
                     "Add some, or set test_fraction to 0."
                 )
             return part.take(rows)

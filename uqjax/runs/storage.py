@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
+from orbax import checkpoint as ocp_v0
 from orbax.checkpoint import v1 as ocp
 
 from uqjax import remote
@@ -119,8 +120,10 @@ def _save(path: Path, arrays: dict[str, Any]) -> None:
     remove_unfinished()
     remote.remove_tree(path)  # Only an unreadable one can be in the way.
     try:
-        with staged(path) as local, _in_this_process_alone():
-            ocp.save(local, arrays)
+        with staged(path) as local:
+            (ocp.save if jax.process_count() == 1 else _save_alone)(local, arrays)
+            if remote.is_remote(path):  # Not every version of Orbax writes it on a disk.
+                (local / _WHOLE).touch()
     except Exception as error:  # Orbax and TensorStore raise many kinds.
         remove_unfinished()
         is_full = "No space left" in str(error) or "quota" in str(error).lower()
@@ -133,7 +136,8 @@ def _save(path: Path, arrays: dict[str, Any]) -> None:
 
 def _load(path: Path) -> dict[str, Any]:
     try:
-        with tempfile.TemporaryDirectory() as scratch, _in_this_process_alone():
+        options = ocp.options.MultiprocessingOptions(**_alone() if jax.process_count() > 1 else {})
+        with tempfile.TemporaryDirectory() as scratch, ocp.Context(multiprocessing_options=options):
             local = remote.download(path, Path(scratch)) if remote.is_remote(path) else path
             return dict(ocp.load(local.resolve()))
     except Exception as error:
@@ -143,10 +147,21 @@ def _load(path: Path) -> dict[str, Any]:
         ) from error
 
 
-def _in_this_process_alone() -> Any:
-    """Otherwise Orbax would wait for the other processes to make the same call."""
-    if jax.process_count() == 1:
-        return contextlib.nullcontext()
+def _save_alone(path: Path, arrays: dict[str, Any]) -> None:
+    """The same layout as `ocp.save`, which always waits for the other processes to call it."""
+    options = ocp_v0.options.MultiprocessingOptions(**_alone())
+    handler = ocp_v0.CompositeCheckpointHandler(
+        state=ocp_v0.PyTreeCheckpointHandler(multiprocessing_options=options),
+        composite_options=ocp_v0.CompositeOptions(multiprocessing_options=options),
+    )
+    with ocp_v0.Checkpointer(handler, multiprocessing_options=options) as checkpointer:
+        checkpointer.save(path, ocp_v0.args.Composite(state=ocp_v0.args.PyTreeSave(arrays)))
+
+
+def _alone() -> dict[str, Any]:
     index = jax.process_index()
-    options = ocp.options.MultiprocessingOptions(index, {index}, f"process_{index}")
-    return ocp.Context(multiprocessing_options=options)
+    return {
+        "primary_host": index,
+        "active_processes": {index},
+        "barrier_sync_key_prefix": f"process_{index}",
+    }
