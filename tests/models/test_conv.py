@@ -4,6 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import uqjax
+from tests import tiny
 from uqjax.models.conv import conv
 
 
@@ -31,3 +33,10 @@ def test_cpu_gradient_equals_the_native_one(size, stride, padding, side):
 def test_only_cpu_programs_hold_it(platform, has_matmul):
     traced = gradient(1, 1, True).trace(jnp.ones((2, 8, 8, 4)), jnp.ones((3, 3, 4, 4)))
     assert ("dot_general" in traced.lower(lowering_platforms=(platform,)).as_text()) == has_matmul
+
+
+@pytest.mark.parametrize("model", ["resnet8", "vgg"])
+def test_bfloat16_survives_fusion_with_pooling(model):
+    data, architecture = tiny.images(side=32), uqjax.Architecture(model, dtype="bfloat16")
+    ensemble = tiny.random_ensemble(uqjax.methods.Deterministic(), architecture, data)
+    assert np.isfinite(uqjax.sample(ensemble, data["x_test"], key=tiny.KEY)).all()

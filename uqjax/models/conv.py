@@ -29,13 +29,17 @@ def conv(x: Array, kernel: Array, stride: int, padding: int, *, cpu_gradient: bo
 
 
 def _native(x: Array, kernel: Array, stride: int, padding: int) -> Array:
-    return lax.conv_general_dilated(
+    y = lax.conv_general_dilated(
         x,
         kernel,
         window_strides=(stride, stride),
         padding=[(padding, padding)] * 2,
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
     )
+    if y.dtype != jnp.bfloat16:
+        return y
+    # On CPU, jax 0.12.1 would fuse it with a later pooling, and get NaN.
+    return lax.platform_dependent(y, cpu=lax.optimization_barrier, default=lambda y: y)
 
 
 def _forward(
