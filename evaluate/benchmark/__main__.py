@@ -1,0 +1,85 @@
+"""Times uqjax beside the alternatives, on the device that JAX finds.
+
+It needs the `benchmark` extra. Outputs must agree before anything is timed.
+"""
+
+import argparse
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from evaluate import hardware
+from evaluate.benchmark import heads, pytorch, sampling, scores, training
+from evaluate.benchmark.race import Race, run_race
+from uqjax.files import write_json
+from uqjax.formatting import table
+
+_HALF, _FULL = "bfloat16", "float32"
+ON_GPU: dict[str, Callable[[], Race]] = {
+    "train": partial(training.race, "resnet110", _HALF, 128),
+    "train_512": partial(training.race, "resnet110", _HALF, 512),
+    "sample_1": partial(sampling.race, "resnet110", _HALF, 1, [(1, 10), (1, 50)]),
+    "sample_512": partial(sampling.race, "resnet110", _HALF, 512, [(512, 10), (512, 50)]),
+    "predict_resnet_heads_1": partial(heads.predicting, "resnet20", 1, _HALF, 1),
+    "predict_resnet_heads": partial(heads.predicting, "resnet20", 1, _HALF, 512),
+    "predict_dense_heads": partial(heads.predicting, "cnn", 1, _FULL, 512),
+    "train_resnet_heads": partial(heads.training, "resnet20", 1, _HALF, 128),
+    "train_dense_heads": partial(heads.training, "cnn", 1, _FULL, 32),
+}
+ON_CPU: dict[str, Callable[[], Race]] = {
+    "train": partial(training.race, "resnet20", _FULL, 128),
+    "sample_resnet20": partial(sampling.race, "resnet20", _FULL, 16, [(2, 5), (16, 10)]),
+    "sample_resnet110": partial(sampling.race, "resnet110", _FULL, 16, [(2, 5), (16, 10)]),
+    "predict_resnet_heads": partial(heads.predicting, "resnet20", 1, _FULL, 128),
+    "predict_dense_heads": partial(heads.predicting, "cnn", 1, _FULL, 128),
+    "train_resnet_heads": partial(heads.training, "resnet20", 1, _FULL, 8),
+    "train_dense_heads": partial(heads.training, "cnn", 1, _FULL, 32),
+    "ece": partial(scores.ece, 1_000_000),
+    "auroc": partial(scores.auroc, 1_000_000),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU.
+    races = ON_CPU if jax.default_backend() == "cpu" else ON_GPU
+    parser = argparse.ArgumentParser("python -m evaluate.benchmark", description=__doc__)
+    parser.add_argument("--races", nargs="+", choices=races, default=races, help="by default all")
+    parser.add_argument("--output", type=Path, default="benchmark.json", help="for the results")
+    flags = parser.parse_args(argv)
+    if (jax.default_backend() == "cpu") != (pytorch.DEVICE == "cpu") or jax.device_count() > 1:
+        parser.error("JAX and PyTorch must see the same single device. Set CUDA_VISIBLE_DEVICES.")
+
+    results: dict[str, Any] = {"hardware": hardware.describe("torch"), "races": {}}
+    write_json(flags.output, results)
+    for name in flags.races:
+        results["races"][name] = run_race(races[name]())
+        write_json(flags.output, results)
+        print(as_text(results["races"][name]), end="\n\n", flush=True)
+
+
+def as_text(result: dict[str, Any]) -> str:
+    entrants = result["entrants"]
+    fastest = min(row["seconds"] for row in entrants.values())
+    header = ["", "ms", "quartiles", "examples/s", "time", "compile s", "MB", "of matmul rate"]
+    rows = [
+        [
+            name,
+            f"{row['seconds'] * 1e3:.2f}",
+            " to ".join(f"{seconds * 1e3:.2f}" for seconds in row["quartiles"]),
+            f"{row['examples_per_second']:,.1f}",
+            f"{row['seconds'] / fastest:.2f}x",
+            f"{row['compile_seconds']:.0f}",
+            "" if row["peak_bytes"] is None else f"{row['peak_bytes'] / 1e6:,.0f}",
+            "" if row["share_of_matmul_rate"] is None else f"{row['share_of_matmul_rate']:.1%}",
+        ]
+        for name, row in entrants.items()
+    ]
+    return f"{result['title']}, {result['dtype']}\n{table([header, *rows])}"
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+"""uqjax as an entrant. Speed depends on neither weights nor pixels, so both are random."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+import uqjax
+from evaluate.benchmark.race import Runner, compiled_bytes
+from uqjax import devices
+from uqjax.data.dataset import load_dataset
+from uqjax.methods.base import Method
+from uqjax.models.cost import count_flops
+from uqjax.models.noise import Variables
+from uqjax.stacking import take
+from uqjax.training.job import Job, prepare
+from uqjax.training.steps import Trainer
+
+CIFAR, MNIST = (32, 32, 3), (28, 28, 1)
+STEPS_PER_TURN = 20
+
+
+def random_images(count: int, shape: tuple[int, ...]) -> np.ndarray:
+    return np.random.default_rng(0).integers(0, 256, (count, *shape), np.uint8)
+
+
+def one_batch_job(
+    method: Method, architecture: uqjax.Architecture, shape: tuple[int, ...], batch_size: int
+) -> Job:
+    """Every step sees the same batch, so that any framework's losses can be compared."""
+    data = {
+        "x_train": random_images(batch_size, shape),
+        "y_train": np.arange(batch_size) % 10,
+        "classes": range(10),
+    }
+    recipe = {
+        "batch_size": batch_size,
+        "optimizer": "sgd",
+        "schedule": "constant",
+        "learning_rate": 0.01,
+        "shift": 0,
+        "flip": False,
+        "validation_fraction": 0,
+    }
+    return prepare(method, architecture, load_dataset(data), recipe)
+
+
+def untrained(job: Job) -> uqjax.Ensemble:
+    return job.initial_ensemble(jax.random.key(0))
+
+
+def unstacked(ensemble: uqjax.Ensemble) -> list[Variables]:
+    """A ResNet's variables on the host: the stem's, each block's branch's, and the output's."""
+    variables = jax.device_get(ensemble).member(0)
+    return [
+        {kind: take(each.get("branch", each), copy) for kind, each in variables[layer.name].items()}
+        for layer in ensemble.network.layers
+        for copy in range(layer.count)
+    ]
+
+
+def forward_flops(ensemble: uqjax.Ensemble) -> tuple[int, int]:
+    """Of the trunk and of one head, for one example."""
+    flops = count_flops(ensemble.network, ensemble.scaling.shape)
+    return sum(map(flops.__getitem__, ensemble.trunk)), sum(map(flops.__getitem__, ensemble.heads))
+
+
+def sampling(ensemble: uqjax.Ensemble, images: np.ndarray, **options: Any) -> Runner:
+    def sample(ensemble: uqjax.Ensemble, images: jax.Array, turn: jax.Array) -> jax.Array:
+        return uqjax.sample(ensemble, images, key=jax.random.key(turn), **options)
+
+    arguments = jax.device_put((ensemble, images))
+    jitted = jax.jit(sample, compiler_options=devices.compiler_options())
+    program = jitted.lower(*arguments, 0).compile()
+    return Runner(lambda turn: np.asarray(program(*arguments, turn)), compiled_bytes(program))
+
+
+def training(job: Job, ensemble: uqjax.Ensemble, groups: list[list[int]]) -> Runner:
+    """Trains each group of members at once, on a frozen trunk. Gives each one's mean loss."""
+    mesh = devices.data_mesh()
+    trainer = Trainer(job.plan, mesh, steps_per_epoch=1, trains_trunk=False, cached=False)
+    trunk, data = devices.replicate((ensemble.trunk, tuple(job.data.train)), mesh)
+    start = functools.partial(trainer.start, trunk, ensemble.heads)
+    keys = jax.random.split(jax.random.key(0), len(groups[0]))
+    rest = devices.replicate((trunk, data, keys, np.array([0, STEPS_PER_TURN])), mesh)
+    learners = devices.replicate([start(np.array(group)) for group in groups], mesh)
+    program = Trainer.advance.lower(trainer, learners[0], *rest).compile()
+
+    def run(turn: int) -> np.ndarray:
+        learners[:] = [program(each, *rest)[0] for each in learners]
+        return np.concatenate([each.epoch_loss for each in learners]) / STEPS_PER_TURN
+
+    return Runner(run, compiled_bytes(program))

@@ -1,0 +1,145 @@
+"""PyTorch as an entrant: channels last, tuned cuDNN, TF32, and a fused optimiser."""
+
+import functools
+import gc
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+import uqjax
+from evaluate.benchmark.ours import STEPS_PER_TURN
+from evaluate.benchmark.race import Runner
+from evaluate.benchmark.torch_resnet import Block, ConvNorm, ResNet
+from uqjax.training.job import Job
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+torch.backends.cudnn.benchmark = True
+torch.set_float32_matmul_precision("high" if DEVICE == "cuda" else "highest")
+
+
+def _runner(build: Callable[..., Callable[[int], Any]]) -> Callable[..., Runner]:
+    """Adds the GPU memory that a turn holds, once tuning has let go of its own."""
+
+    @functools.wraps(build)
+    def measured(*arguments: Any, **options: Any) -> Runner:
+        if DEVICE == "cpu":
+            return Runner(build(*arguments, **options))
+        before = _settled_bytes()
+        run = build(*arguments, **options)
+        first = run(0)
+        _settled_bytes()
+        run(0)
+        peak = torch.cuda.max_memory_reserved() - before
+        # Training moves on, so its first output is kept for the comparison.
+        unread = [first]
+        return Runner(lambda turn: unread.pop() if unread else run(turn), peak)
+
+    return measured
+
+
+def _settled_bytes() -> int:
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    return int(torch.cuda.memory_reserved())
+
+
+@_runner
+def training(job: Job, ensemble: uqjax.Ensemble, *, compiled: bool) -> Callable[[int], float]:
+    model, recipe = _on_device(ResNet(ensemble)), job.plan.recipe
+    kernels, rest = ([p for p in model.parameters() if (p.ndim > 1) == k] for k in (True, False))
+    optimizer = torch.optim.SGD(
+        kernels,
+        recipe.learning_rate,
+        recipe.momentum,
+        weight_decay=recipe.weight_decay,
+        nesterov=True,
+        fused=True,
+    )
+    optimizer.add_param_group({"params": rest, "weight_decay": 0})
+    images, labels = (torch.tensor(array, device=DEVICE) for array in job.data.train)
+    labels, half = labels.long(), ensemble.network.dtype == "bfloat16"
+
+    def objective(images: Tensor, labels: Tensor) -> Tensor:
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=half):
+            return functional.cross_entropy(model(images), labels)
+
+    # This mode adds CUDA graphs, without which a deep, narrow network waits for Python.
+    loss_of = torch.compile(objective, mode="reduce-overhead") if compiled else objective
+
+    def run(turn: int) -> float:
+        total = torch.zeros((), device=DEVICE)
+        for _ in range(STEPS_PER_TURN):
+            optimizer.zero_grad()
+            loss = loss_of(images, labels)
+            loss.backward()
+            optimizer.step()
+            total += loss.detach()
+        return total.item() / STEPS_PER_TURN
+
+    return run
+
+
+@_runner
+def sampling_loop(
+    ensemble: uqjax.Ensemble, images: np.ndarray, gates: np.ndarray, *, compiled: bool
+) -> Callable[[int], np.ndarray]:
+    """One pass at a time, skipping dropped blocks. `gates` is `[turns, passes, blocks]`."""
+    model, blocks, inputs, factors = _for_inference(ensemble, images, gates, compiled)
+
+    @torch.inference_mode()
+    def run(turn: int) -> np.ndarray:
+        stem, logits = model.enter(inputs), []
+        for mask in gates[turn] != 0:
+            x = stem
+            for block, factor, kept in zip(blocks, factors, mask, strict=True):
+                x = block(x, factor) if kept else block.shortcut(x)
+            logits.append(model.leave(x))
+        return torch.stack(logits).cpu().numpy()
+
+    return run
+
+
+@_runner
+def sampling_batched(
+    ensemble: uqjax.Ensemble, images: np.ndarray, gates: np.ndarray, *, compiled: bool
+) -> Callable[[int], np.ndarray]:
+    """All passes as one batch, with dropped blocks masked."""
+    model, blocks, inputs, _ = _for_inference(ensemble, images, gates, compiled)
+    passes, factors = gates.shape[1], torch.tensor(gates).to(model.stem.conv.weight)
+
+    @torch.inference_mode()
+    def run(turn: int) -> np.ndarray:
+        x = torch.cat([model.enter(inputs)] * passes)
+        each = factors[turn].T.repeat_interleave(len(inputs), 1)[..., None, None, None]
+        for block, gate in zip(blocks, each, strict=True):
+            x = block(x, gate)
+        return model.leave(x).view(passes, len(inputs), -1).cpu().numpy()
+
+    return run
+
+
+def _for_inference(
+    ensemble: uqjax.Ensemble, images: np.ndarray, gates: np.ndarray, compiled: bool
+) -> tuple[ResNet, list[Block], Tensor, list[Tensor]]:
+    """The model, its blocks, the images, and the factor on each block's branch when it is kept."""
+    model, dtype = ResNet(ensemble).eval(), getattr(torch, ensemble.network.dtype)
+    for module in list(model.modules()):
+        if isinstance(module, ConvNorm):
+            module.fold()
+            module.to(dtype)
+    blocks = [block for block in _on_device(model).blocks if isinstance(block, Block)]
+    if compiled:  # Block by block, because each mask is another graph.
+        torch._dynamo.config.recompile_limit = 64
+        for block in blocks:
+            block.compile(dynamic=False)
+    factors = [torch.tensor(f, dtype=dtype, device=DEVICE) for f in gates.max(axis=(0, 1))]
+    return model, blocks, torch.tensor(images, device=DEVICE), factors
+
+
+def _on_device(model: ResNet) -> ResNet:
+    return model.to(DEVICE, memory_format=torch.channels_last)  # type: ignore[call-overload]

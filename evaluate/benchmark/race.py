@@ -1,0 +1,99 @@
+"""Checks that several ways to do one piece of work agree, then times them in turns."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+TURNS = 9
+# The relative error allowed between outputs. On a GPU, float32 products are TF32 on both sides.
+TOLERANCES = {"float32": 3e-3, "bfloat16": 3e-2}
+
+
+class Runner(NamedTuple):
+    """`run(turn)` does the work and returns its output on the host. A turn picks the masks."""
+
+    run: Callable[[int], Any]
+    peak_bytes: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Race:
+    """`entrants` build their runners. All outputs are compared with the first one's.
+
+    `examples` and `flops` are those of one turn, with dropped blocks counted.
+    """
+
+    title: str
+    entrants: Mapping[str, Callable[[], Runner]]
+    dtype: str
+    examples: int
+    flops: int = 0
+
+
+def compiled_bytes(program: jax.stages.Compiled) -> int | None:
+    """The arguments, outputs and temporaries of a JAX program."""
+    memory = program.memory_analysis()
+    if memory is None:
+        return None
+    held = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
+    return int(held + memory.temp_size_in_bytes)
+
+
+def run_race(race: Race) -> dict[str, Any]:
+    runners, outputs, setup = {}, {}, {}
+    for name, build in race.entrants.items():
+        began = time.perf_counter()
+        runners[name] = build()
+        outputs[name] = np.asarray(runners[name].run(0), np.float64)
+        setup[name] = time.perf_counter() - began
+
+    first = next(iter(runners))
+    gaps = {name: _gap(output, outputs[first]) for name, output in outputs.items()}
+    for name, gap in gaps.items():
+        if not gap <= TOLERANCES[race.dtype]:
+            raise SystemExit(f"{race.title}: {name} differs from {first} by {gap:.1e}.")
+
+    times = time_in_turns({name: runner.run for name, runner in runners.items()})
+    rows, matmul_rate = {}, _matmul_rate(race.dtype)
+    for name, seconds in times.items():
+        low, median, high = np.quantile(seconds, [0.25, 0.5, 0.75]).tolist()
+        rows[name] = {
+            "seconds": median,
+            "quartiles": [low, high],
+            "examples_per_second": race.examples / median,
+            "compile_seconds": max(setup[name] - median, 0),
+            "peak_bytes": runners[name].peak_bytes,
+            "share_of_matmul_rate": race.flops / median / matmul_rate or None,
+            "relative_gap": gaps[name],
+        }
+    about = {"title": race.title, "dtype": race.dtype, "turns": TURNS}
+    return about | {"matmul_flops_per_second": matmul_rate, "entrants": rows}
+
+
+def time_in_turns(runs: Mapping[str, Callable[[int], Any]]) -> dict[str, np.ndarray]:
+    """Seconds for each turn. Taking turns lets a busy moment slow all alike."""
+
+    def seconds(run: Callable[[int], Any], turn: int) -> float:
+        began = time.perf_counter()
+        run(turn)
+        return time.perf_counter() - began
+
+    # Turn 0 is left out: CUDA graphs are recorded on a program's second call.
+    table = np.array([[seconds(run, turn) for run in runs.values()] for turn in range(TURNS + 1)])
+    return dict(zip(runs, table[1:].T, strict=True))
+
+
+def _matmul_rate(dtype: str) -> float:
+    """FLOP/s of a large product of random matrices."""
+    size = 512 if jax.default_backend() == "cpu" else 8192
+    a, b = jax.random.normal(jax.random.key(0), (2, size, size), dtype)
+    times = time_in_turns({"": lambda turn: jax.block_until_ready([a @ b for _ in range(8)])})
+    return 8 * 2 * size**3 / float(np.median(times[""]))
+
+
+def _gap(output: np.ndarray, reference: np.ndarray) -> float:
+    return float(np.linalg.norm(output - reference) / np.linalg.norm(reference))

@@ -1,0 +1,21 @@
+"""A ResNet's training step, against plain Flax and PyTorch."""
+
+from functools import partial
+
+import uqjax
+from evaluate.benchmark import ours, plain_flax, pytorch
+from evaluate.benchmark.race import Race
+
+
+def race(model: str, dtype: str, batch_size: int) -> Race:
+    architecture = uqjax.Architecture(model, dtype=dtype)  # type: ignore[arg-type]
+    job = ours.one_batch_job(uqjax.methods.Deterministic(), architecture, ours.CIFAR, batch_size)
+    ensemble, examples = ours.untrained(job), batch_size * ours.STEPS_PER_TURN
+    entrants = {
+        "uqjax": partial(ours.training, job, ensemble, [[0]]),
+        "plain Flax": partial(plain_flax.training, job, ensemble),
+        "PyTorch eager": partial(pytorch.training, job, ensemble, compiled=False),
+        "torch.compile": partial(pytorch.training, job, ensemble, compiled=True),
+    }
+    flops = 3 * sum(ours.forward_flops(ensemble)) * examples
+    return Race(f"Training {model}, batch {batch_size}", entrants, dtype, examples, flops)
