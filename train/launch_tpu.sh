@@ -13,6 +13,7 @@ if [ $# -lt 3 ] || [[ " ${*:3}" != *" --workdir"[=\ ]gs://* ]]; then
 fi
 name=$1 where=(--zone="$2" --worker=all)
 shift 2
+python=$(printf '%q' "${PYTHON:-python3}")
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -22,7 +23,8 @@ tar -czf "$scratch/uqjax.tar.gz" -C "$(dirname "$0")/.." --exclude=__pycache__ \
 gcloud compute tpus tpu-vm scp "${where[@]}" "$scratch/uqjax.tar.gz" "$name:uqjax.tar.gz"
 gcloud compute tpus tpu-vm ssh "${where[@]}" "$name" --command="set -e
   rm -rf .uqjax/source && mkdir -p .uqjax/source && tar -xzf uqjax.tar.gz -C .uqjax/source
-  $(printf '%q' "${PYTHON:-python3}") -m venv .uqjax/venv
+  $python -c 'import sys; sys.exit(sys.version_info < (3, 11) and \"Set PYTHON to 3.11 or later.\")'
+  $python -m venv .uqjax/venv
   .uqjax/venv/bin/pip install -q 'jax[tpu]' './.uqjax/source[tensorboard]'"
 gcloud compute tpus tpu-vm ssh "${where[@]}" "$name" \
   --command=".uqjax/venv/bin/uqjax train --distributed $(printf '%q ' "$@")"

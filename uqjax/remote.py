@@ -27,6 +27,11 @@ def is_remote(path: Any) -> bool:
     return str(path).startswith(_PREFIX)
 
 
+def is_bucket_error(error: BaseException) -> bool:
+    """Whether it is one of the kinds that gcsfs and its libraries raise, which are no `OSError`."""
+    return type(error).__module__.startswith(("gcsfs", "google.auth", "google.api_core", "aiohttp"))
+
+
 def absolute(text: Any) -> str:
     return str(as_path(text) if is_remote(text) else as_path(text).resolve())
 

@@ -14,7 +14,7 @@ from tests import tiny
 from tests.faces.test_morphs import face
 from tests.tiny import KEY, command
 from uqjax import InputError, methods
-from uqjax.faces.embedding import Draws
+from uqjax.faces.embedding import draw_twice
 from uqjax.faces.pairs import Pairs
 
 SAMPLING = {"num_samples": 4}
@@ -59,6 +59,10 @@ def all_scores(run, people):
     return np.einsum("sid,tjd->stij", embeddings[:4], embeddings[4:])
 
 
+def median(scores):
+    return np.sort(scores, axis=None)[8]
+
+
 def row_of(name):
     return 4 * (int(name[1]) - 1) + int(name[3]) - 1
 
@@ -74,7 +78,7 @@ def test_identities_never_overlap(verified):
 def test_figures_follow_from_the_embeddings(verified, run, people):
     (results, rows, _), scores = verified, all_scores(run, people)
     impostors = [(i, j) for i, j in itertools.combinations(range(12, 24), 2) if i // 4 != j // 4]
-    ranked = sorted((scores[:, :, i, j].mean() for i, j in impostors), reverse=True)
+    ranked = sorted((median(scores[:, :, i, j]) for i, j in impostors), reverse=True)
     assert results["threshold"] == pytest.approx(ranked[4], abs=1e-5)  # 4 of 48 may be accepted.
 
     ours = np.array([scores[:, :, row_of(row["left"]), row_of(row["right"])] for row in rows])
@@ -82,17 +86,24 @@ def test_figures_follow_from_the_embeddings(verified, run, people):
     entropies = (entr(fractions) + entr(1 - fractions)) / np.log(2)
     assert entropies.max() > 0.5
     np.testing.assert_allclose([float(row["entropy"]) for row in rows], entropies, atol=1e-5)
-    accepted = ours.mean(axis=(1, 2)) >= results["threshold"]
+    accepted = fractions >= 0.5
     genuine = np.array([row["left"][:2] == row["right"][:2] for row in rows])
     assert results["far"] == pytest.approx(accepted[~genuine].mean())
     assert results["frr"] == pytest.approx(1 - accepted[genuine].mean())
+
+
+def test_a_threshold_from_another_folder(verified, run, people):
+    options = {"threshold_dataset": people, "threshold_classes": "3:6", "far": 0.1, **SAMPLING}
+    results = command("verify", "--json", workdir=run, dataset=people, **options).json
+    assert results["threshold"] == pytest.approx(verified[0]["threshold"], abs=1e-6)
+    assert (results["test_people"], results["frr"]) == (["s7", "s8", "s9"], verified[0]["frr"])
 
 
 def test_two_images_use_the_stored_threshold(verified, run, people):
     results, rows, _ = verified
     images = (str(people / rows[0][side]) for side in ("left", "right"))
     pair = command("verify", "--json", "--images", *images, workdir=run).json
-    assert pair["threshold"] == results["threshold"]
+    assert pair["threshold"] == pytest.approx(results["threshold"], abs=1e-6)
     assert pair["accepted_fraction"] == pytest.approx(float(rows[0]["accepted_fraction"]))
     assert str(pair["accepted"]).lower() == rows[0]["accepted"]
 
@@ -118,7 +129,7 @@ def test_listed_pairs_and_morphs_from_elsewhere(run, people, tmp_path):
     results = uqjax.verify(uqjax.load(run), people, key=KEY, **options)
     # The ensemble alone does not know of s1, on which only its init was trained.
     assert (results["num_genuine"], results["num_impostor"]) == (2, 2)
-    expected = all_scores(run, people)[:, :, 16, 16:18].mean()
+    expected = np.mean([median(all_scores(run, people)[:, :, 16, probe]) for probe in (16, 17)])
     assert results["attack"][0]["impostor_score"] == pytest.approx(expected, abs=1e-5)
     assert (
         command("verify", "--json", workdir=run, dataset=people, **options).json["num_impostor"]
@@ -155,7 +166,7 @@ def test_an_embedding_is_what_the_output_layer_sees():
 def test_members_are_compared_only_with_themselves():
     data = tiny.blobs()
     ensemble = tiny.random_ensemble(methods.DeepEnsemble(num_members=2), "mlp", data)
-    draws, same = Draws.of(ensemble, data["x_test"], None, key=KEY), np.arange(5)
+    draws, same = draw_twice(ensemble, data["x_test"], None, key=KEY), np.arange(5)
     np.testing.assert_allclose(draws.scores(Pairs(same, same, same >= 0)), 1, rtol=1e-5)
 
 

@@ -7,6 +7,7 @@ import chex
 import numpy as np
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
+from gcsfs.retry import HttpError
 from PIL import Image
 
 import uqjax
@@ -56,6 +57,17 @@ def test_a_run_stops_resumes_and_predicts_in_a_bucket(bucket, tmp_path, monkeypa
     assert command("evaluate", "--json", workdir="gs://b/run").json == resumed.json
     command("predict", workdir="gs://b/run", inputs=local, output="gs://b/out.csv")
     assert len(bucket.cat("b/out.csv").splitlines()) == 41
+
+
+def test_a_refusal_is_one_message(bucket, monkeypatch):
+    def refuse(*arguments, **options):
+        raise HttpError({"code": 401, "message": "Anonymous caller"})
+
+    monkeypatch.setattr(type(bucket), "_open", refuse)
+    assert (
+        "bucket refused (Anonymous"
+        in command("train", dataset="diabetes", workdir="gs://b/r").message
+    )
 
 
 def test_the_later_writer_takes_over():

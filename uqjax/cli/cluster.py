@@ -12,7 +12,9 @@ import jax
 
 from uqjax import hosts
 from uqjax.cli import flags as flag_tools
+from uqjax.cli.main import report_failure
 from uqjax.errors import InputError
+from uqjax.runs.run import Stopped
 
 
 def add_cluster_flags(parser: flag_tools.Parser) -> None:
@@ -50,13 +52,13 @@ def in_cluster(flags: dict[str, Any]) -> Iterator[None]:
     _leave_reports_to_the_leader()
     try:
         yield
-    except Exception as error:
-        if isinstance(error, InputError | OSError):
-            print(f"error: {error}", file=sys.stderr, flush=True)
-        else:
+    except Stopped:  # All processes stop together.
+        raise
+    except BaseException as error:
+        if (status := report_failure(error)) is None:
             traceback.print_exc()
         # An ordinary exit would wait for the others, while they wait for this process.
-        os._exit(2 if isinstance(error, InputError | OSError) else 1)
+        os._exit(status or 1)
 
 
 def _leave_reports_to_the_leader() -> None:

@@ -25,7 +25,7 @@ from uqjax.runs.ahead_of_time import programs
 
 log = logging.getLogger(__name__)
 
-# The memory of one device in GiB, from Google Cloud's documentation.
+# The memory of one device in GiB, as Cloud TPU has it.
 _MEMORY = {"v4": 32, "v5e": 16, "v5p": 95, "v6e": 32}
 # Without these, libtpu looks for a real TPU and for Google's metadata server.
 _WITHOUT_A_TPU = {
@@ -72,8 +72,12 @@ def _tpu(topology: str) -> tuple[list[Any], int]:
         raise InputError("Compiling for a TPU needs its compiler: pip install 'jax[tpu]'.")
     os.environ.update(_WITHOUT_A_TPU)
     jax.config.update("jax_platforms", "cpu")
+    # On Cloud TPU, the two cores of these chips act as one device.
+    options = {"chip_config_name": "megacore"} if match[1] in ("v4", "v5p") else {}
     try:
-        return topologies.get_topology_desc(topology, "tpu").devices, _MEMORY[match[1]] * 2**30
+        return topologies.get_topology_desc(topology, "tpu", **options).devices, _MEMORY[
+            match[1]
+        ] * 2**30
     except RuntimeError as error:
         raise InputError(f"There is no TPU {topology}: {str(error).splitlines()[0]}") from error
 

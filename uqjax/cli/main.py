@@ -9,6 +9,7 @@ from typing import Any
 
 import uqjax
 from uqjax.errors import InputError
+from uqjax.remote import is_bucket_error
 
 # Each is a module here with `run(argv)`, imported on use so that `uqjax --help` needs no JAX.
 COMMANDS = {
@@ -40,12 +41,23 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             importlib.import_module(f"uqjax.cli.{command}").run(rest)
-    except (InputError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt as stop:
-        return 128 + getattr(stop, "signal_number", 2)
+    except BaseException as error:
+        if (status := report_failure(error)) is None:
+            raise
+        return status
     return 0
+
+
+def report_failure(error: BaseException) -> int | None:
+    """Prints what the user can mend, and returns the exit status; None for anything else."""
+    if isinstance(error, KeyboardInterrupt):
+        return 128 + getattr(error, "signal_number", 2)
+    if is_bucket_error(error):
+        error = InputError(f"The bucket refused ({error}). Check your access, and try again.")
+    if not isinstance(error, InputError | OSError):
+        return None
+    print(f"error: {error}", file=sys.stderr, flush=True)
+    return 2
 
 
 def _route_logs() -> None:

@@ -69,19 +69,19 @@ def run(argv: Sequence[str]) -> None:
     )
     results = verification.results
     print(to_json(results) if as_json else (_of_people if dataset else _of_two_images)(results))
-    if output:
-        report.write_report(output, verification, config.plan.method.name)
-        log.info("\nWrote every pair's decision and the figures to %s", output)
     if "threshold_people" in results:
         names = ("threshold", "target_far", "threshold_people", *SAMPLING)
         write_json(workdir / THRESHOLD, {n: (results | {"seed": seed})[n] for n in names})
+    if output:
+        report.write_report(output, verification, config.plan.method.name)
+        log.info("\nWrote every pair's decision and the figures to %s", output)
 
 
 def _of_two_images(results: Results) -> str:
     return table(
         [
             ["decision", "same person" if results["accepted"] else "different people"],
-            ["mean score", f"{results['score']:.4f}"],
+            ["median score", f"{results['score']:.4f}"],
             ["threshold", f"{results['threshold']:.4f}"],
             ["accepted fraction", f"{results['accepted_fraction']:.1%}"],
             ["entropy, in bits", f"{results['entropy']:.3f}"],

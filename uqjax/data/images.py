@@ -33,7 +33,8 @@ def decode(data: bytes, name: str) -> np.ndarray:
     except Exception as error:  # Pillow's decoders raise many kinds.
         cause = "" if isinstance(error, Image.UnidentifiedImageError) else f" ({error})"
         raise InputError(
-            f"{name} is damaged or is not an image{cause}. Remove or replace it."
+            f"{name} is damaged or is not an image{cause}. Replace it; or remove it, unless a "
+            "run that has begun on it is to resume."
         ) from error
 
 

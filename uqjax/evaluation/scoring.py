@@ -123,7 +123,7 @@ def _floats(figures: dict[str, Array]) -> Results:
     return {name: float(value) for name, value in figures.items()}
 
 
-# Each function below is one program. They return OrderedDicts because jit sorts a dict.
+# Each function below is one program. Where order shows, it is an OrderedDict: jit sorts a dict.
 
 
 @checked

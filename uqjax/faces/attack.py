@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 import re
 from pathlib import Path, PurePath
 from typing import Any
@@ -14,12 +15,15 @@ from uqjax.data.image_folder import open_images
 from uqjax.data.layout import Layout
 from uqjax.data.lazy import original
 from uqjax.data.splits import read_split
+from uqjax.data.table import folded
 from uqjax.errors import InputError
-from uqjax.faces.embedding import Draws
 from uqjax.faces.landmarks import read_landmarks
 from uqjax.faces.morphs import morph
 from uqjax.faces.pairs import Pairs
 from uqjax.faces.people import Faces
+from uqjax.faces.scoring import Draws
+
+log = logging.getLogger(__name__)
 
 FACTORS = tuple(tenths / 10 for tenths in range(1, 10))
 _MAX_PROBES = 20
@@ -83,6 +87,8 @@ def read_morphs(folder: Path, faces: Faces, layout: Layout) -> Morphs:
                 "ACCOMPLICE+IMPOSTOR+FACTOR, like s1+s2+0.3.png, with the impostor's share."
             )
         ours, theirs = (np.flatnonzero(faces.shows([person])) for person in match.group(1, 2))
+        if folded(match[1]) == folded(match[2]):
+            raise InputError(f"{name} in {folder} names one person twice. Rename or remove it.")
         if len(ours) and len(theirs):
             templates.append(images.conform(original(part.inputs, row), layout))
             factors.append(float(match[3]))
@@ -92,11 +98,16 @@ def read_morphs(folder: Path, faces: Faces, layout: Layout) -> Morphs:
             f"No morph in {folder} is of two test people ({', '.join(faces.people[:5])}, ...). "
             "With threshold_dataset or threshold, every unseen person is one."
         )
+    log.info("Using the %d of %d morphs that are of two test people.", len(probes), len(part.names))
     return Morphs(np.stack(templates), np.array(factors), probes)
 
 
-def score_attack(morphs: Morphs, draws: Draws, threshold: float) -> list[dict[str, Any]]:
-    """Figures for each factor. `draws` has the morphs on its left and the faces on its right."""
+def score_attack(
+    morphs: Morphs, draws: Draws, rows: np.ndarray, threshold: float
+) -> list[dict[str, Any]]:
+    """Figures for each factor. `draws` has the morphs on its left, and the faces at `rows` of
+    its right.
+    """
     curve = []
     for factor in np.unique(morphs.factors):
         # An attempt is a morph with one probe of each of its people.
@@ -106,7 +117,7 @@ def score_attack(morphs: Morphs, draws: Draws, threshold: float) -> list[dict[st
             for probes in itertools.islice(zip(*morphs.probes[row], strict=False), _MAX_PROBES)
         ]
         templates, *sides = np.transpose(attempts)
-        ours, theirs = (Pairs(templates, side, np.zeros(len(side), bool)) for side in sides)
+        ours, theirs = (Pairs(templates, rows[side], np.zeros(len(side), bool)) for side in sides)
         accomplice, impostor = draws.scores(ours), draws.scores(theirs)
         figures = {
             "accuracy": 1 - metrics.false_accept_rate(impostor, threshold),

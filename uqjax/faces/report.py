@@ -10,7 +10,7 @@ from uqjax import plots
 from uqjax.errors import InputError
 from uqjax.evaluation.scoring import Results
 from uqjax.faces.verification import Verification
-from uqjax.files import replacing, write_csv, write_json
+from uqjax.files import PARTIAL, replacing, write_csv, write_json
 from uqjax.remote import make_folder
 
 _PAIRS, _RESULTS = "pairs.csv", "verification.json"
@@ -19,10 +19,16 @@ _FIGURES = ("scores.png", "attack.png", "morph.png")
 
 def check_folder(folder: Path) -> None:
     ours = {_PAIRS, _RESULTS, *_FIGURES}
-    others = (p for p in folder.glob("*") if p.name not in ours and not p.name.startswith("."))
+    others = (
+        p
+        for p in folder.glob("*")
+        if p.name.removesuffix(PARTIAL) not in ours and not p.name.startswith(".")
+    )
     is_ours = (folder / _RESULTS).exists() and not any(others)
     if folder.is_file() or (any(folder.glob("[!.]*")) and not is_ours):
         raise InputError(f"{folder} holds other files. Give a new or empty folder as output.")
+    if any(parent.is_file() for parent in folder.parents):
+        raise InputError(f"{folder} cannot be made, because part of its path is a file.")
 
 
 def plot_attacks(curves: Mapping[str, list[Results]]) -> Any:

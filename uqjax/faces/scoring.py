@@ -1,62 +1,60 @@
-"""Scores any number of pairs in bounded memory.
-
-`left` and `right` are embeddings `[T, N, D]` from two independent draws of the network.
-`pairs.left` are rows of the first, and `pairs.right` of the second.
-"""
+"""Scores any number of pairs in bounded memory."""
 
 from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import numpy as np
-from jax.typing import ArrayLike
 
 from uqjax import metrics
-from uqjax.errors import InputError
 from uqjax.faces.pairs import Pairs
 
 _FLOATS_PER_CHUNK = 2**22
 
 
-def mean_scores(left: ArrayLike, right: ArrayLike, pairs: Pairs) -> np.ndarray:
-    """The mean `[P]` of each pair's T x T cosine scores."""
-    # The mean of all products is the product of the means.
-    left, right = (_mean_direction(np.asarray(side))[None] for side in (left, right))
-    return _in_chunks(lambda a, b: np.einsum("tpd,tpd->p", a, b), left, right, pairs)
+class Draws(NamedTuple):
+    """Unit embeddings `[M, P, N, D]` for the two sides of a pair, from independent draws.
 
+    Each of the M members has a space of its own, so a pair has M x P x P cosine scores.
+    """
 
-def accepted_fractions(
-    left: ArrayLike, right: ArrayLike, pairs: Pairs, threshold: ArrayLike
-) -> np.ndarray:
-    """The share `[P]` of each pair's T x T cosine scores that reach `threshold`."""
+    left: np.ndarray
+    right: np.ndarray
 
-    def fraction(a: np.ndarray, b: np.ndarray) -> ArrayLike:
-        return metrics.accepted_fraction(metrics.cosine_scores(a, b), threshold)
+    def against(self, other: "Draws") -> Self:
+        """For pairs with their left image here and their right one in `other`."""
+        return self._replace(right=other.right)
 
-    return _in_chunks(fraction, np.asarray(left), np.asarray(right), pairs)
+    def all_scores(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """`[pairs, M, P, P]`, for some rows of each side."""
+        ours, theirs = self.left[:, :, left], self.right[:, :, right]
+        return ours.transpose(2, 0, 1, 3) @ theirs.transpose(2, 0, 3, 1)
 
+    def scores(self, pairs: Pairs) -> np.ndarray:
+        """The upper median, which reaches a threshold exactly if half of a pair's scores do.
 
-def _mean_direction(embeddings: np.ndarray) -> np.ndarray:
-    total = np.zeros(embeddings.shape[1:])
-    for sample in embeddings:
-        length = np.linalg.norm(sample.astype(float), axis=-1, keepdims=True)
-        if not (usable := np.isfinite(length) & (length > 0)).all():
-            raise InputError(
-                f"An embedding of image {usable.argmin()} is all zeros or not finite, so it has "
-                "no direction to compare. Check that the training converged."
-            )
-        total += sample / length
-    return (total / len(embeddings)).astype(np.float32)
+        A mean would be dragged down by the few passes that drop a down-sampling block.
+        """
 
+        def median(scores: np.ndarray) -> np.ndarray:
+            flat = scores.reshape(len(scores), -1)
+            return np.partition(flat, middle := flat.shape[1] // 2)[:, middle]
 
-def _in_chunks(
-    score: Callable[[np.ndarray, np.ndarray], ArrayLike],
-    left: np.ndarray,
-    right: np.ndarray,
-    pairs: Pairs,
-) -> np.ndarray:
-    floats_per_pair = (len(left) + len(right)) * left.shape[-1] + len(left) * len(right)
-    size = max(_FLOATS_PER_CHUNK // floats_per_pair, 1)
-    results = np.empty(len(pairs.left), np.float32)
-    for start in range(0, len(results), size):
-        chunk = slice(start, start + size)
-        results[chunk] = score(left.take(pairs.left[chunk], 1), right.take(pairs.right[chunk], 1))
-    return results
+        return self._in_chunks(median, pairs)
+
+    def fractions(self, pairs: Pairs, threshold: float) -> np.ndarray:
+        """The share of each pair's scores that reach `threshold`."""
+
+        def fraction(scores: np.ndarray) -> np.ndarray:
+            by_sample = scores.reshape(len(scores), 1, -1).T
+            return np.asarray(metrics.accepted_fraction(by_sample, threshold))
+
+        return self._in_chunks(fraction, pairs)
+
+    def _in_chunks(self, reduce: Callable[[np.ndarray], np.ndarray], pairs: Pairs) -> np.ndarray:
+        members, passes, _, features = self.left.shape
+        size = max(_FLOATS_PER_CHUNK // (members * passes * (2 * features + passes)), 1)
+        results = np.empty(len(pairs.left), np.float32)
+        for start in range(0, len(results), size):
+            chunk = slice(start, start + size)
+            results[chunk] = reduce(self.all_scores(pairs.left[chunk], pairs.right[chunk]))
+        return results

@@ -2,9 +2,9 @@
 
 import dataclasses
 import functools
+import logging
 import os
 from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from jax import Array
 
 from uqjax import metrics
 from uqjax.data.examples import load_unlabelled
-from uqjax.data.lazy import in_memory
+from uqjax.data.lazy import in_memory, spread_rows
 from uqjax.data.reading import Reading
 from uqjax.data.sources import DataLike
 from uqjax.data.table import folded
@@ -20,13 +20,19 @@ from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.scoring import Results
 from uqjax.faces import attack as attacks
-from uqjax.faces.embedding import Draws
+from uqjax.faces.embedding import draw_twice
 from uqjax.faces.pairs import Pairs, labelled_pairs, read_pairs, resolve_pairs
 from uqjax.faces.people import Faces, open_faces
+from uqjax.faces.scoring import Draws
 from uqjax.options import check_options, option
+from uqjax.remote import as_path
 from uqjax.sampling.sample import count_samples
 
+log = logging.getLogger(__name__)
+
 _TRAINED, _SETS_THRESHOLD = "the model was trained on", "set the threshold"
+# They make far more pairs than are scored.
+_MOST_IMAGES_FOR_THRESHOLD = 5000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -83,8 +89,8 @@ def verify(
         key: The PRNG key of the noise.
         images: In place of `data`, two images to compare, as paths or arrays. They need a
             `threshold` or a `threshold_dataset`.
-        **options: The flags of `uqjax verify`, such as `far`, `attack` and `num_samples`; and
-            `progress`.
+        **options: The flags of `uqjax verify`, such as `far`, `attack` and `num_samples`;
+            `progress`; and `seen_before`, further people to leave out, such as those of an `init`.
     """
     return run_verification(ensemble, data, key=key, images=images, **options).results
 
@@ -103,18 +109,27 @@ def run_verification(
     **options: Any,
 ) -> Verification:
     protocol = Protocol(**options)
+    if (
+        "far" in options
+        and protocol.threshold_dataset is None
+        and (images or "threshold" in options)
+    ):
+        raise InputError("far is for setting a threshold, here on a threshold_dataset.")
+    if "num_morphs" in options and not protocol.attack:
+        raise InputError("Leave out num_morphs, because no morphs are made without attack.")
     if (data is None) == (images is None):
         raise InputError("Give either a dataset of people, or two images.")
     if sampling_rate is not None:
         ensemble = ensemble.replace(noise=ensemble.noise.at_rate(sampling_rate))
     num_samples = count_samples(ensemble.num_members, ensemble.noise.is_random, num_samples)
     sampling: dict[str, Any] = {"key": key, "batch_size": batch_size, "progress": progress}
-    draw = functools.partial(Draws.of, ensemble, num_samples=num_samples, **sampling)
+    draw = functools.partial(draw_twice, ensemble, num_samples=num_samples, **sampling)
 
     seen, others = {*(ensemble.classes or ()), *seen_before}, None
     if protocol.threshold_dataset is not None:
         others = open_faces(protocol.threshold_dataset, protocol.threshold_classes)
         others = others.without(seen, _TRAINED)
+        others = others.take(spread_rows(len(others.names), _MOST_IMAGES_FOR_THRESHOLD))
     if data is None:
         outcome = _of_two_images(ensemble, images or (), others, protocol, draw)
     else:
@@ -157,7 +172,7 @@ def _of_two_images(
     results |= {name: column.item() for name, column in columns.items()}
     names = (os.fspath(i) if isinstance(i, str | os.PathLike) else "array" for i in images)
     columns = dict(zip(("left", "right"), np.array([*names])[:, None], strict=True)) | columns
-    return Verification(results, columns, {"this pair": draws.all_scores(0, 1)})
+    return Verification(results, columns, {"this pair": draws.all_scores(pair.left, pair.right)})
 
 
 def _of_people(
@@ -183,11 +198,17 @@ def _of_people(
             f"Verification needs pairs of one person and pairs of two, but the test people of "
             f"{faces.source} lack one kind. Add people, or images of each."
         )
+    if protocol.pairs and splits:
+        log.info(
+            "Testing %d of the listed pairs, and leaving those of the people who set the "
+            "threshold. To test all, give threshold_dataset.",
+            len(tested.left),
+        )
     test_faces, morphs = faces.take(~sets_threshold), None
     if protocol.morphs:
-        morphs = attacks.read_morphs(_path(protocol.morphs), test_faces, ensemble.scaling)
+        morphs = attacks.read_morphs(as_path(protocol.morphs), test_faces, ensemble.scaling)
     elif protocol.attack:
-        landmarks = _path(protocol.landmarks) if protocol.landmarks else None
+        landmarks = as_path(protocol.landmarks) if protocol.landmarks else None
         morphs = attacks.make_morphs(test_faces, ensemble.scaling, protocol.num_morphs, landmarks)
 
     draws = draw(faces.inputs(ensemble.scaling))
@@ -195,14 +216,17 @@ def _of_people(
     if for_threshold is None:
         results["threshold"] = protocol.threshold
     else:
-        own = draws.take(sets_threshold) if splits else draw(for_threshold.inputs(ensemble.scaling))
-        results |= _threshold(for_threshold, own, protocol.far)
+        own = draws if splits else draw(for_threshold.inputs(ensemble.scaling))
+        rows = np.flatnonzero(sets_threshold) if splits else None
+        results |= _threshold(for_threshold, own, protocol.far, rows)
     columns = _decide(draws, tested, results["threshold"])
     results |= {"test_people": test_faces.people} | _rates(columns, tested.genuine)
     if morphs is not None:
         templates = draw(morphs.templates)
-        against = templates.against(draws.take(~sets_threshold))
-        results["attack"] = attacks.score_attack(morphs, against, results["threshold"])
+        rows = np.flatnonzero(~sets_threshold)
+        results["attack"] = attacks.score_attack(
+            morphs, templates.against(draws), rows, results["threshold"]
+        )
 
     names = {"left": faces.names[tested.left], "right": faces.names[tested.right]}
     return Verification(
@@ -219,7 +243,7 @@ def _pairs(faces: Faces, listing: str | None) -> tuple[Faces, Pairs]:
         return faces, labelled_pairs(faces.labels)
     listed = [
         pair
-        for pair in read_pairs(_path(listing))
+        for pair in read_pairs(as_path(listing))
         if not {folded(pair.left[0]), folded(pair.right[0])} & faces.left_out
     ]
     if not listed:
@@ -230,10 +254,14 @@ def _pairs(faces: Faces, listing: str | None) -> tuple[Faces, Pairs]:
     return faces.take(used), Pairs(left, right, pairs.genuine)
 
 
-def _threshold(faces: Faces, draws: Draws | None, far: float) -> Results:
-    """Without `draws`, it only checks that there are enough impostor pairs."""
+def _threshold(
+    faces: Faces, draws: Draws | None, far: float, rows: np.ndarray | None = None
+) -> Results:
+    """`faces` are at `rows` of `draws`. Without `draws`, it only checks the count of pairs."""
     pairs = labelled_pairs(faces.labels)
     impostors = Pairs._make(a[~pairs.genuine] for a in pairs)
+    if rows is not None:
+        impostors = impostors._replace(left=rows[impostors.left], right=rows[impostors.right])
     scores = np.zeros(len(impostors.left)) if draws is None else draws.scores(impostors)
     try:
         threshold = float(metrics.threshold_at_far(scores, far=far))
@@ -276,9 +304,5 @@ def _examples(draws: Draws, pairs: Pairs, columns: dict[str, np.ndarray]) -> dic
             row = rows[
                 np.lexsort((columns["score"][rows], columns["entropy"][rows]))[len(rows) // 2]
             ]
-            examples[name] = draws.all_scores(pairs.left[row], pairs.right[row])
+            examples[name] = draws.all_scores(pairs.left[[row]], pairs.right[[row]])
     return examples
-
-
-def _path(text: str | os.PathLike[str]) -> Path:
-    return Path(text).expanduser()

@@ -23,7 +23,7 @@ from uqjax.runs.config import CONFIG, Config, differences, is_run, read_config, 
 from uqjax.runs.journal import Journal, Saving
 from uqjax.runs.lock import LOCK, only_writer
 from uqjax.training import loop
-from uqjax.training.job import Job, completed
+from uqjax.training.job import Job
 
 log = logging.getLogger(__name__)
 
@@ -122,7 +122,10 @@ def train_run(workdir: Path, job: Job, config: Config, saving: Saving | None = N
             storage.remove_checkpoints(workdir)
             return None
 
-        if (steps := hosts.from_leader(claim)) is None:
+        steps = hosts.from_leader(claim)
+        if not hosts.is_leader():  # Its flags, or its copy of the data, may differ.
+            _check_same(workdir, config)
+        if steps is None:
             log.info("The run in %s has finished already.", workdir)
             return load(workdir)
         key = jax.random.key(config.seed)
@@ -150,8 +153,12 @@ def with_stored_choices(job: Job, workdir: Path, given: Collection[str]) -> Job:
     recipe = dataclasses.replace(
         job.plan.recipe, **{n: getattr(stored.plan.recipe, n) for n in names}
     )
-    plan = dataclasses.replace(job.plan, recipe=recipe)
-    return dataclasses.replace(job, plan=completed(plan, job.data, ["batch_size"], True))
+    if recipe.batch_size % jax.device_count():
+        raise InputError(
+            f"The run in {workdir} has batches of {recipe.batch_size}, so it needs a number of "
+            f"devices that divides that, not {jax.device_count()}."
+        )
+    return dataclasses.replace(job, plan=dataclasses.replace(job.plan, recipe=recipe))
 
 
 def _first_state(workdir: Path, job: Job, key: jax.Array, steps: list[int]) -> loop.State:
@@ -197,9 +204,12 @@ def _check_unused(workdir: Path) -> None:
 
 @contextlib.contextmanager
 def _deferred_signals() -> Iterator[list[int]]:
-    """Collects the first Ctrl-C or SIGTERM, so the loop can save. A second one acts at once."""
+    """Collects the first signal to stop, so the loop can save. A second one acts at once."""
     received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM)
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    # A lost ssh connection sends SIGHUP, unless nohup has it ignored.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
+        numbers.append(signal.SIGHUP)
     in_main_thread = threading.current_thread() is threading.main_thread()
     before = {number: signal.getsignal(number) for number in numbers if in_main_thread}
 

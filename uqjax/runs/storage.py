@@ -28,6 +28,10 @@ _CHECKPOINTS_KEPT = 2
 _WHOLE = "commit_success.txt"
 
 
+class _DamagedError(InputError):
+    """What is stored cannot be read, as opposed to not being reached."""
+
+
 def is_finished(workdir: Path) -> bool:
     return _is_whole(workdir / MODEL)
 
@@ -51,8 +55,9 @@ def save_state(workdir: Path, state: State) -> None:
     # Inside the checkpoint, the history can neither lag behind it nor run ahead.
     arrays["history"] = np.frombuffer(json.dumps(state.history).encode(), np.uint8)
     _save(workdir / CHECKPOINTS / str(state.step), arrays)
-    earlier = [step for step in saved_steps(workdir) if step <= state.step]
-    for step in earlier[_CHECKPOINTS_KEPT:]:
+    steps = saved_steps(workdir)
+    # A later one is there only if it was damaged, and passed over.
+    for step in set(steps) - set([s for s in steps if s <= state.step][:_CHECKPOINTS_KEPT]):
         remote.remove_tree(workdir / CHECKPOINTS / str(step))
 
 
@@ -62,7 +67,7 @@ def load_state(workdir: Path, plan: Plan, steps: list[int]) -> State | None:
         path = workdir / CHECKPOINTS / str(step)
         try:
             arrays = _load(path)
-        except InputError:
+        except _DamagedError:
             if step == steps[-1]:
                 raise
             warnings.warn(f"{path} is damaged; going back to the one before it.", stacklevel=2)
@@ -135,16 +140,16 @@ def _save(path: Path, arrays: dict[str, Any]) -> None:
 
 
 def _load(path: Path) -> dict[str, Any]:
-    try:
-        options = ocp.options.MultiprocessingOptions(**_alone() if jax.process_count() > 1 else {})
-        with tempfile.TemporaryDirectory() as scratch, ocp.Context(multiprocessing_options=options):
-            local = remote.download(path, Path(scratch)) if remote.is_remote(path) else path
+    options = ocp.options.MultiprocessingOptions(**_alone() if jax.process_count() > 1 else {})
+    with tempfile.TemporaryDirectory() as scratch, ocp.Context(multiprocessing_options=options):
+        local = remote.download(path, Path(scratch)) if remote.is_remote(path) else path
+        try:
             return dict(ocp.load(local.resolve()))
-    except Exception as error:
-        raise InputError(
-            f"{path} is damaged or incomplete ({type(error).__name__}). Restore it from a copy, "
-            "or train again in another workdir."
-        ) from error
+        except Exception as error:
+            raise _DamagedError(
+                f"{path} is damaged or incomplete ({type(error).__name__}). Restore it from a "
+                "copy, or train again in another workdir."
+            ) from error
 
 
 def _save_alone(path: Path, arrays: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from uqjax import devices
+from uqjax import devices, hosts
 from uqjax.batches import map_batches
 from uqjax.data.lazy import Inputs
 from uqjax.models.noise import Variables
@@ -25,7 +25,8 @@ def can_cache(job: Job) -> bool:
         return False
     feature = plan.feature_shape()
     examples = sum(len(split.inputs) for split in (data.train, data.validation) if split)
-    return examples * feature.size * feature.dtype.itemsize <= _CACHE_SHARE * devices.memory_bytes()
+    size = examples * feature.size * feature.dtype.itemsize
+    return not hosts.largest(size > _CACHE_SHARE * devices.memory_bytes())
 
 
 def encode(plan: Plan, trunk: Variables, inputs: Inputs, *, progress: bool) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -118,7 +118,9 @@ def loaded(data: Dataset, recipe_options: Mapping[str, Any]) -> Dataset:
     return data.map_inputs(lambda inputs, name: in_memory(inputs), ("train", "validation"))
 
 
-def completed(plan: Plan, data: Dataset, given: Collection[str], all_trained: bool = False) -> Plan:
+def completed(
+    plan: Plan, data: Dataset, given: Mapping[str, Any], all_trained: bool = False
+) -> Plan:
     """Checks the recipe, and fills in what depends on the hardware."""
     if plan.recipe.epochs == 0 and not all_trained:
         raise InputError(
