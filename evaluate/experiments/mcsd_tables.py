@@ -22,7 +22,7 @@ SIZES: dict[str, dict[str, Any]] = {
     },
     # One training for each method, so only the sampling rate is searched.
     "reduced": {
-        "training": "--model=resnet110 --dtype=bfloat16 --epochs=100 --batch_size=256 "
+        "training": "--model=resnet110 --dtype=bfloat16 --epochs=55 --batch_size=256 "
         "--learning_rate=0.2 --weight_decay=5e-4",
         "drop_rates": {"mc_dropout": [0.1], "mcsd": [0.3]},
         "sampling_factors": [0.5, 1.0, 1.5],
