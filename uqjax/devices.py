@@ -9,8 +9,9 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 Tree = TypeVar("Tree")
 
-# Input values per chunk and device: 16 CIFAR images stay in a CPU's cache, 256 fill an accelerator.
-_CPU_CHUNK, _ACCELERATOR_CHUNK = 16 * 3072, 256 * 3072
+# Input values per chunk and device. 16 CIFAR images stay in a CPU's cache, and 1,024 keep a GPU
+# busy with a single pass.
+_CHUNKS, _OTHER_CHUNK = {"cpu": 16 * 3072, "gpu": 1024 * 3072}, 256 * 3072
 _MAX_EXAMPLES_PER_CHUNK = 1024
 
 
@@ -29,9 +30,15 @@ def by_example(mesh: Mesh) -> NamedSharding:
 
 def examples_per_chunk(input_shape: tuple[int, ...]) -> int:
     """How many examples to predict at once, over all devices."""
-    values = _CPU_CHUNK if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK
+    values = _CHUNKS.get(jax.default_backend(), _OTHER_CHUNK)
     each = min(max(1, values // math.prod(input_shape)), _MAX_EXAMPLES_PER_CHUNK)
     return each * jax.device_count()
+
+
+def share_of_chunk(examples: int, input_shape: tuple[int, ...]) -> float:
+    """How much of a chunk's worth of work these examples give each device."""
+    values = _CHUNKS.get(jax.default_backend(), _OTHER_CHUNK)
+    return examples * math.prod(input_shape) / (values * jax.device_count())
 
 
 def compiler_options() -> dict[str, str]:

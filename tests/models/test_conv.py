@@ -1,3 +1,5 @@
+import re
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -6,7 +8,7 @@ import pytest
 
 import uqjax
 from tests import tiny
-from uqjax.models.conv import conv
+from uqjax.models.conv import _folded, conv
 
 
 def gradient(stride, padding, cpu_gradient):
@@ -40,3 +42,27 @@ def test_bfloat16_survives_fusion_with_pooling(model):
     data, architecture = tiny.images(side=32), uqjax.Architecture(model, dtype="bfloat16")
     ensemble = tiny.random_ensemble(uqjax.methods.Deterministic(), architecture, data)
     assert np.isfinite(uqjax.sample(ensemble, data["x_test"], key=tiny.KEY)).all()
+
+
+@pytest.mark.parametrize(("channels", "width"), [(16, 4), (16, 12), (32, 6)])
+def test_folding_changes_neither_output_nor_gradients(channels, width):
+    random = np.random.default_rng(0)
+    x, dy = random.normal(size=(2, 2, 5, width, channels)).astype(np.float32)
+    kernel = random.normal(size=(3, 3, channels, channels)).astype(np.float32)
+
+    def both_ways(function):
+        y, backward = jax.vjp(function, x, kernel)
+        return y, backward(dy)
+
+    native = both_ways(lambda x, kernel: conv(x, kernel, 1, 1, cpu_gradient=False))
+    chex.assert_trees_all_close(both_ways(_folded), native, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("platform", "width", "folds"),
+    [("cuda", 8, True), ("cuda", 6, False), ("tpu", 8, False), ("cpu", 8, False)],
+)
+def test_only_gpu_programs_fold(platform, width, folds):
+    x, kernel = jnp.ones((2, 8, width, 16), "bfloat16"), jnp.ones((3, 3, 16, 16), "bfloat16")
+    lowered = gradient(1, 1, True).trace(x, kernel).lower(lowering_platforms=(platform,))
+    assert bool(re.search(r"convolution.*3x3x64x64", lowered.as_text())) == folds

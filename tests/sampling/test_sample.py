@@ -9,7 +9,7 @@ import uqjax
 from tests import tiny
 from tests.tiny import KEY
 from uqjax import InputError, methods
-from uqjax.sampling.samplers import choose_sampler
+from uqjax.sampling.samplers import choose_chunk_size, choose_sampler
 
 DATA = tiny.blobs()
 X = DATA["x_test"][:7]
@@ -87,7 +87,23 @@ def test_default_sampler_and_number_of_samples(monkeypatch):
     assert jax.eval_shape(lambda: uqjax.sample(ensemble, X, key=KEY)).shape == (51, 7, 3)
     for backend, sampler in [("cpu", "tree"), ("gpu", "vmap"), ("tpu", "vmap")]:
         monkeypatch.setattr(jax, "default_backend", lambda backend=backend: backend)
-        assert choose_sampler(ensemble, None) == sampler
+        assert choose_sampler(ensemble, None, 1024) == sampler
+
+
+@pytest.mark.parametrize(
+    ("backend", "examples", "sampler", "chunk_size"),
+    [
+        ("gpu", 1, "vmap", 64),
+        ("gpu", 256, "vmap", 40),
+        ("gpu", 1024, "tree", 10),
+        ("tpu", 1024, "vmap", 16),
+    ],
+)
+def test_defaults_on_a_gpu_follow_the_batch(backend, examples, sampler, chunk_size, monkeypatch):
+    ensemble = tiny.random_ensemble(methods.MCSD(), "resnet8", tiny.images(side=32, channels=3))
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    assert choose_sampler(ensemble, None, examples) == sampler
+    assert choose_chunk_size(ensemble, examples) == chunk_size
 
 
 def test_dtype_of_pixels_and_kind_of_key_do_not_matter():

@@ -1,17 +1,22 @@
-"""2-D convolution, with a gradient that XLA runs fast on CPU.
+"""2-D convolution, in the forms that XLA runs fastest on CPU and on GPU.
 
 XLA's CPU backend has a slow kernel gradient, and both gradients are ten times slower again
 inside `scan` or `cond`. Written as a plain convolution and a matmul they stay fast.
+On GPU, cuDNN is slow with few channels, so neighbouring pixels are folded into them.
 """
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 # Output positions per matmul of the kernel gradient, so that the shifted copies stay in cache.
 _POSITIONS_PER_MATMUL = 2048
+# The fewest channels that keep a GPU's matrix units busy.
+_FOLDED_CHANNELS = 64
 
 
 def conv(x: Array, kernel: Array, stride: int, padding: int, *, cpu_gradient: bool) -> Array:
@@ -21,11 +26,14 @@ def conv(x: Array, kernel: Array, stride: int, padding: int, *, cpu_gradient: bo
     derivatives in reverse mode alone, and gathers a batch that is sharded over devices.
     """
     native = functools.partial(_native, stride=stride, padding=padding)
-    if not cpu_gradient:
+    special: dict[str, Callable[[Array, Array], Array]] = {}
+    if cpu_gradient:
+        special["cpu"] = lambda x, kernel: _on_cpu(x, kernel, stride, padding)
+    if (stride, padding) == (1, 1) and _gains_from_folding(x, kernel):
+        special["cuda"] = _folded
+    if not special:
         return native(x, kernel)
-    return lax.platform_dependent(
-        x, kernel, cpu=lambda x, kernel: _on_cpu(x, kernel, stride, padding), default=native
-    )
+    return lax.platform_dependent(x, kernel, default=native, **special)
 
 
 def _native(x: Array, kernel: Array, stride: int, padding: int) -> Array:
@@ -40,6 +48,26 @@ def _native(x: Array, kernel: Array, stride: int, padding: int) -> Array:
         return y
     # On CPU, jax 0.12.1 would fuse it with a later pooling, and get NaN.
     return lax.platform_dependent(y, cpu=lax.optimization_barrier, default=lambda y: y)
+
+
+def _gains_from_folding(x: Array, kernel: Array) -> bool:
+    narrow = kernel.shape in ((3, 3, 16, 16), (3, 3, 32, 32))
+    return narrow and x.dtype == jnp.bfloat16 and x.shape[2] * x.shape[3] % _FOLDED_CHANNELS == 0
+
+
+def _folded(x: Array, kernel: Array) -> Array:
+    """A padded 3 x 3 convolution, with each few pixels of a row taken as one wider pixel.
+
+    Reshaping `x` is free, and the wider kernel is mostly zeros.
+    """
+    batch, height, _, channels = x.shape
+    pixels = _FOLDED_CHANNELS // channels
+    column, source, target, tap = np.ogrid[:3, :pixels, :pixels, :3]
+    uses = jnp.asarray((column - 1) * pixels + source - target == tap - 1, kernel.dtype)
+    # [row, column, source pixel, channel, target pixel, feature, tap]
+    taps = kernel.transpose(0, 2, 3, 1)[:, None, None, :, None] * uses[None, :, :, None, :, None]
+    wide = taps.sum(axis=-1).reshape(3, 3, _FOLDED_CHANNELS, _FOLDED_CHANNELS)
+    return _native(x.reshape(batch, height, -1, _FOLDED_CHANNELS), wide, 1, 1).reshape(x.shape)
 
 
 def _forward(

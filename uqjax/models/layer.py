@@ -1,6 +1,8 @@
 """A Flax module at a known place in a network, repeated with stacked variables."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -9,10 +11,12 @@ from jax import Array, lax
 
 from uqjax.models.modules import CONV_OUTPUT, Block, Mode
 from uqjax.models.noise import Variables
-from uqjax.stacking import stack, take
+from uqjax.stacking import stack
 
 # Each kind of noise draws from its own stream of a layer's key.
 _GATE, _ACTIVATIONS, _VARIABLES = range(3)
+# Enough for ResNet-110 and ResNet-101. Compile time grows with every copy.
+_MAX_UNROLLED = 24
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,17 +70,17 @@ class Layer:
             copy, variables, gate = scanned
             return self.apply_copy(copy, variables, x, mode, gate)
 
-        if mode.cpu_gradient:
+        unroll = mode.unroll and self.count <= _MAX_UNROLLED
+        if unroll:
+            step = jax.jit(step)  # Traced once for all copies.
+        elif mode.cpu_gradient:
             # On CPU, redoing BatchNorm and ReLU is cheaper than storing their outputs.
             policy = jax.checkpoint_policies.save_only_these_names(CONV_OUTPUT)
             step = jax.checkpoint(step, policy=policy, prevent_cse=False)
 
         scanned = (jnp.arange(self.count), variables, gates)
-        if self.count > 1:
-            x, updates = lax.scan(step, x, scanned)
-        else:  # A lone layer may change the shape, which a scan cannot.
-            x, updates = step(x, take(scanned, 0))
-            updates = stack([updates])
+        # A lone layer may change the shape, which a scan cannot.
+        x, updates = (_unrolled if unroll or self.count == 1 else lax.scan)(step, x, scanned)
         return x, variables | updates
 
     def apply_copy(
@@ -97,3 +101,13 @@ class Layer:
         if mode.key is None:
             raise TypeError("Random noise needs a key.")
         return jax.random.fold_in(jax.random.fold_in(mode.key, self.start + copy), stream)
+
+
+def _unrolled(step: Callable[..., Any], x: Array, scanned: Any) -> tuple[Array, Any]:
+    """`lax.scan` as a Python loop, which stacks nothing for the gradient."""
+    leaves, structure = jax.tree.flatten(scanned)
+    outputs = []
+    for own in zip(*map(jnp.unstack, leaves), strict=True):
+        x, output = step(x, jax.tree.unflatten(structure, own))
+        outputs.append(output)
+    return x, stack(outputs)

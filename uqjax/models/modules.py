@@ -28,6 +28,7 @@ class Mode:
         noise: What is random. Independent of `batch_stats`.
         key: The PRNG key of the noise.
         cpu_gradient: See `uqjax.models.conv.conv`.
+        unroll: Repeated blocks are written out, which compiles slower and runs faster on GPU.
         depth: Set by each layer for its own module; see `Noise`.
     """
 
@@ -35,6 +36,7 @@ class Mode:
     noise: Noise = Noise()
     key: Array | None = None
     cpu_gradient: bool = False
+    unroll: bool = False
     depth: Array | float = 0.0
 
 

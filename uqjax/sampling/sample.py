@@ -14,7 +14,7 @@ from uqjax.devices import compiler_options, examples_per_chunk
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.options import check_range
-from uqjax.sampling.samplers import SAMPLERS, SamplerName, choose_sampler
+from uqjax.sampling.samplers import SAMPLERS, SamplerName, choose_chunk_size, choose_sampler
 from uqjax.stacking import map_chunks
 
 DEFAULT_NUM_SAMPLES = 50
@@ -29,7 +29,7 @@ def sample(
     sampling_rate: float | None = None,
     sampler: SamplerName | None = None,
     batch_size: int | None = None,
-    chunk_size: int = 16,
+    chunk_size: int | None = None,
 ) -> Any:
     """Draws predictions in one jitted program. It works under `jit`, `vmap` and `grad`.
 
@@ -43,10 +43,11 @@ def sample(
         key: The PRNG key of the noise.
         num_samples: The total S, a multiple of M. By default M without noise, and about 50 with.
         sampling_rate: A drop rate to use in place of the ensemble's own. 0 switches noise off.
-        sampler: `vmap` is the default on GPU and TPU. On CPU it is `tree` for stochastic depth
-            and otherwise `loop`.
+        sampler: By default `tree` for stochastic depth on CPU, and on GPU for large batches.
+            Otherwise `loop` on CPU, and `vmap` on GPU and TPU.
         batch_size: The most examples to hold activations for. The default suits the device.
-        chunk_size: The most samples that `vmap` computes at once, but at least M.
+        chunk_size: The most samples that `vmap` computes at once, but at least M. The default
+            suits the device and the batch.
 
     Returns:
         Logits `[S, N, C]`, or for regression `Gaussian(mean, variance)`, each `[S, N, D]`.
@@ -56,16 +57,19 @@ def sample(
     if batch_size is None:
         batch_size = examples_per_chunk(ensemble.scaling.shape)
     check_range("batch_size", batch_size, 1, whole=True)
-    check_range("chunk_size", chunk_size, 1, whole=True)
     inputs = inputs if isinstance(inputs, Array) else np.asarray(inputs)
     arguments = ensemble, ensemble.scaling.check(inputs, "inputs"), as_key(key)
+    examples = min(len(arguments[1]), batch_size)
+    if chunk_size is None:
+        chunk_size = choose_chunk_size(ensemble, examples)
+    check_range("chunk_size", chunk_size, 1, whole=True)
     # Under jit every operation is traced, even if all arguments are closed over.
     leaves = jax.tree.leaves((arguments, jnp.negative(0)))
     nested = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
     return _compiled(nested)(
         *arguments,
         num_samples=count_samples(ensemble.num_members, ensemble.noise.is_random, num_samples),
-        sampler=choose_sampler(ensemble, sampler),
+        sampler=choose_sampler(ensemble, sampler, examples),
         batch_size=batch_size,
         chunk_size=chunk_size,
     )

@@ -9,6 +9,7 @@ from typing import Literal
 import jax
 from jax import Array, lax
 
+from uqjax.devices import share_of_chunk
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.models.modules import Mode
@@ -44,17 +45,27 @@ def prefix_tree(ensemble: Ensemble, features: Array, keys: Array, chunk_size: in
 SAMPLERS = {"vmap": vectorised, "loop": looped, "tree": prefix_tree}
 
 
-def choose_sampler(ensemble: Ensemble, name: SamplerName | None) -> SamplerName:
+def choose_sampler(ensemble: Ensemble, name: SamplerName | None, examples: int) -> SamplerName:
+    """`name` if it can work, or the fastest for this many `examples` at a time."""
     drops_blocks = isinstance(ensemble.noise, BranchNoise) and ensemble.noise.is_random
     if name is None:
-        if jax.default_backend() != "cpu":
-            return "vmap"
-        return "tree" if drops_blocks else "loop"
+        if jax.default_backend() == "cpu":
+            return "tree" if drops_blocks else "loop"
+        # The tree runs one pass at a time, so only a large batch keeps a GPU busy.
+        busy = share_of_chunk(examples, ensemble.scaling.shape) >= 0.5
+        return "tree" if drops_blocks and busy and jax.default_backend() == "gpu" else "vmap"
     if name not in SAMPLERS:
         raise InputError(f"sampler must be one of {', '.join(SAMPLERS)}, not {name!r}.")
     if name == "tree" and ensemble.noise.is_random and not drops_blocks:
         raise InputError("The tree sampler is for stochastic depth alone. Use vmap or loop.")
     return name
+
+
+def choose_chunk_size(ensemble: Ensemble, examples: int) -> int:
+    """On GPU, the fewer the examples, the more samples it takes to fill the device."""
+    if jax.default_backend() != "gpu":
+        return 16
+    return min(max(int(10 / share_of_chunk(examples, ensemble.scaling.shape)), 1), 64)
 
 
 def _one_pass(ensemble: Ensemble, features: Array) -> Callable[[Variables, Array], Array]:

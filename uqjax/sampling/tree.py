@@ -106,16 +106,21 @@ def _resume(
         y = lax.cond(kept[0], run_only, skip, own[0]) if layer.is_residual else run_only(own[0])
         return [own, following.at[0].set(y)]
 
+    def kept_before(copy: Array) -> Array:
+        return (kept & (jnp.arange(layer.count) < copy)).sum()
+
     # Repeated blocks have identity shortcuts. Once one has run or been skipped, the input has
     # been through a ReLU and skipping another changes nothing, so only kept ones are visited.
     copies = jnp.flatnonzero(kept, size=layer.count)
-    done = (kept & (jnp.arange(layer.count) < first)).sum()
+    done = kept_before(first)
     x = own[jnp.where(done > 0, copies[done - 1] + 1, 0)]
 
-    def run_next(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        y, slot = run(copies[i], state[0]), copies[i] + 1
-        shared = slot <= jnp.minimum(last_shared, layer.count - 1)
-        return y, lax.cond(shared, lambda own: own.at[slot].set(y), lambda own: own, state[1])
+    def run_and_store(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        y = run(copies[i], state[0])
+        return y, state[1].at[copies[i] + 1].set(y)
 
-    y, own = lax.fori_loop(done, kept.sum(), run_next, (jnp.where(kept[0], x, skip(x)), own))
+    # Two loops, because a GPU waits for the host at each branch inside one.
+    stored = jnp.maximum(done, kept_before(jnp.minimum(last_shared, layer.count - 1)))
+    y, own = lax.fori_loop(done, stored, run_and_store, (jnp.where(kept[0], x, skip(x)), own))
+    y = lax.fori_loop(stored, kept.sum(), lambda i, y: run(copies[i], y), y)
     return [own, following.at[0].set(y)]

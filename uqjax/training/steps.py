@@ -134,7 +134,8 @@ class Trainer:
     ) -> tuple[Array, tuple[Array, Variables]]:
         """The loss with weight decay; and the loss without it, and the updated variables."""
         plan, noise = self.plan, self.plan.method.training_noise()
-        training = Mode(batch_stats=True, cpu_gradient=self.mesh.size == 1)
+        on_gpu = self.mesh.devices.flat[0].platform == "gpu"
+        training = Mode(batch_stats=True, cpu_gradient=self.mesh.size == 1, unroll=on_gpu)
 
         features, new_trunk = self._features(
             trunk | variables, x, training if self.trains_trunk else Mode()
