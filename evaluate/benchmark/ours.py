@@ -29,16 +29,15 @@ def one_batch_job(
     method: Method, architecture: uqjax.Architecture, shape: tuple[int, ...], batch_size: int
 ) -> Job:
     """Every step sees the same batch, so that any framework's losses can be compared."""
-    data = {
-        "x_train": random_images(batch_size, shape),
-        "y_train": np.arange(batch_size) % 10,
-        "classes": range(10),
-    }
+    labels = np.arange(batch_size) % 10
+    # Brightness tells the label, so the loss falls, and a wrong gradient would show in it.
+    images = (random_images(batch_size, shape).T // 2 + 14 * labels).T.astype(np.uint8)
+    data = {"x_train": images, "y_train": labels, "classes": range(10)}
     recipe = {
         "batch_size": batch_size,
         "optimizer": "sgd",
         "schedule": "constant",
-        "learning_rate": 0.01,
+        "learning_rate": 0.01 if "resnet" in architecture.model else 0.001,
         "shift": 0,
         "flip": False,
         "validation_fraction": 0,
