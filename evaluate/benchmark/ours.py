@@ -87,7 +87,7 @@ def training(job: Job, ensemble: uqjax.Ensemble, groups: list[list[int]]) -> Run
     program = Trainer.advance.lower(trainer, learners[0], *rest).compile()
 
     def run(turn: int) -> np.ndarray:
-        learners[:] = [program(each, *rest)[0] for each in learners]
+        learners[:] = [program(each, *rest) for each in learners]
         return np.concatenate([each.epoch_loss for each in learners]) / STEPS_PER_TURN
 
     return Runner(run, compiled_bytes(program))

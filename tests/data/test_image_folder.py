@@ -103,6 +103,18 @@ def test_a_folder_without_splits_gives_each_class_its_share(tmp_path):
     assert [names[row][0] for row in rows[0]] == [data.classes[y] for y in data.train.targets]
 
 
+@pytest.mark.parametrize(
+    ("folders", "classes"),
+    [
+        (["training_set/car", "training_set/van", "test_set/car"], ("car", "van")),
+        (["car", "train"], ("car", "train")),
+    ],
+)
+def test_split_folders_are_told_from_classes(tmp_path, folders, classes):
+    names = [f"{folder}/{i}.png" for folder in folders for i in range(5)]
+    assert load_dataset(write(tmp_path, names)).classes == classes
+
+
 def test_choosing_classes_and_size(tmp_path):
     write(tmp_path, [f"s{i}/1.png" for i in range(1, 13)])
     reading = Reading(classes=":2,10:", test_fraction=0, image_size=(4, 6))
@@ -114,7 +126,7 @@ def test_choosing_classes_and_size(tmp_path):
 def test_unknown_files_in_a_class_are_reported(tmp_path):
     write(tmp_path, ["a/1.png", "b/1.png", "b/2.heic"])
     with pytest.warns(UserWarning, match="1 files .* b/2.heic"):
-        load_dataset(tmp_path)
+        load_dataset(tmp_path, reading=Reading(test_fraction=0))
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-30], lambda b: b"<html>"])
@@ -140,7 +152,7 @@ def test_bad_layouts(tmp_path, names, message):
 
 
 def test_limits(tmp_path, monkeypatch):
-    data = load_dataset(write(tmp_path, ["a/1.png", "b/1.png"]))
+    data = load_dataset(write(tmp_path, ["a/1.png", "b/1.png"]), reading=Reading(test_fraction=0))
     monkeypatch.setattr(images, "MAX_PIXELS", 63)
     with pytest.raises(InputError, match=r"1\.png has over .* megapixels"):
         in_memory(data.train.inputs)

@@ -8,7 +8,7 @@ import pytest
 import uqjax
 from tests import tiny
 from tests.tiny import KEY
-from uqjax import InputError, methods
+from uqjax import InputError, devices, methods
 from uqjax.sampling.samplers import choose_chunk_size, choose_sampler
 
 DATA = tiny.blobs()
@@ -86,7 +86,7 @@ def test_default_sampler_and_number_of_samples(monkeypatch):
     ensemble = tiny.random_ensemble(methods.MCSD(num_members=3), "resmlp", DATA)
     assert jax.eval_shape(lambda: uqjax.sample(ensemble, X, key=KEY)).shape == (51, 7, 3)
     for backend, sampler in [("cpu", "tree"), ("gpu", "vmap"), ("tpu", "vmap")]:
-        monkeypatch.setattr(jax, "default_backend", lambda backend=backend: backend)
+        monkeypatch.setattr(devices, "platform", lambda backend=backend: backend)
         assert choose_sampler(ensemble, None, 1024) == sampler
 
 
@@ -101,7 +101,7 @@ def test_default_sampler_and_number_of_samples(monkeypatch):
 )
 def test_defaults_on_a_gpu_follow_the_batch(backend, examples, sampler, chunk_size, monkeypatch):
     ensemble = tiny.random_ensemble(methods.MCSD(), "resnet8", tiny.images(side=32, channels=3))
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    monkeypatch.setattr(devices, "platform", lambda: backend)
     assert choose_sampler(ensemble, None, examples) == sampler
     assert choose_chunk_size(ensemble, examples) == chunk_size
 

@@ -3,11 +3,8 @@
 Any decisions that `uqjax evaluate` stored with the run are applied.
 """
 
-import csv
-import io
 import logging
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -16,11 +13,10 @@ from uqjax.cli import flags as flag_tools
 from uqjax.cli.evaluate import add_sampling_flags
 from uqjax.data.reading import Reading
 from uqjax.errors import InputError
-from uqjax.evaluation.predict import Columns, predict_in_pieces
-from uqjax.files import check_output, replacing, to_json
-from uqjax.formatting import spreadsheet_text
+from uqjax.evaluation.predict import predict_in_pieces
+from uqjax.files import check_output, to_json, write_csv
 from uqjax.runs.config import read_config
-from uqjax.runs.results import stored_decisions
+from uqjax.runs.results import DECISIONS, stored_fit
 from uqjax.runs.run import load
 
 log = logging.getLogger(__name__)
@@ -35,50 +31,24 @@ def run(argv: Sequence[str]) -> None:
     text = "an image, a folder of them, an .npy, .npz or CSV file, or a data set's name"
     add("--inputs", metavar="DATA", required=True, help=text)
     add("--output", type=flag_tools.path, metavar="FILE", required=True, help="a .csv file")
-    add("--split", metavar="NAME", help="of a data set; by default all of a folder, or else test")
+    add("--split", metavar="NAME", help="of a data set; by default test, or all of a folder")
     flag_tools.add_fields(parser, Reading, only=("data_dir",))
     add_sampling_flags(parser, of_run=True)
     flags = parser.parse(argv)
     workdir, output, as_json = flags.pop("workdir"), flags.pop("output"), flags.pop("json", False)
-    _check_output(output)
+    if output.suffix.lower() != ".csv":
+        raise InputError(f"Predictions are written as CSV, so name the file {output.stem}.csv.")
+    check_output(output, *_HEADERS)
 
     config = read_config(workdir)
-    decisions, sampling = stored_decisions(workdir, flags)
+    decisions, sampling = stored_fit(workdir / DECISIONS, flags)
     options: dict[str, Any] = {"seed": config.seed, "data_dir": config.reading.data_dir}
     options |= sampling | flags
     key = jax.random.key(options.pop("seed"))
-    count = _write(
+    count = write_csv(
         output, predict_in_pieces(load(workdir), key=key, decisions=decisions, **options)
     )
     if as_json:
         print(to_json({"output": str(output), "num_examples": count, "decisions": list(decisions)}))
     applied = f", with the run's {', '.join(decisions)}" if decisions else ""
     log.info("Wrote %s rows to %s%s.", f"{count:,}", output, applied)
-
-
-def _check_output(path: Path) -> None:
-    check_output(path)
-    if path.suffix.lower() != ".csv":
-        raise InputError(f"Predictions are written as CSV, so name the file {path.stem}.csv.")
-    if path.exists():
-        with path.open("rb") as file:
-            start = file.read(64)
-        if start and not start.startswith(_HEADERS):
-            raise InputError(f"{path} exists and holds no predictions. Choose another name.")
-
-
-def _write(path: Path, pieces: Iterable[Columns]) -> int:
-    count = 0
-    with replacing(path) as file:
-        for columns in pieces:
-            writer = csv.writer(text := io.StringIO())
-            if count == 0:
-                writer.writerow(columns)
-            writer.writerows(zip(*(map(_cell, c) for c in columns.values()), strict=True))
-            file.write(text.getvalue().encode())
-            count += len(columns["name"])
-    return count
-
-
-def _cell(value: Any) -> str:
-    return spreadsheet_text(value) if isinstance(value, str) else str(value).lower()

@@ -9,9 +9,8 @@ from typing import Any
 
 import jax
 
-from uqjax.data.arrays import Split
+from uqjax import hosts
 from uqjax.data.dataset import load_dataset
-from uqjax.data.lazy import in_memory
 from uqjax.errors import InputError
 from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.evaluate import predict_and_score
@@ -22,7 +21,9 @@ from uqjax.runs.config import Config, read_config
 from uqjax.runs.run import dataset_of, is_own_data, load
 
 RESULTS, PREDICTIONS, DECISIONS = "results.json", "predictions.npz", "decisions.json"
-_SAMPLING = ("num_samples", "sampling_rate", "seed")
+THRESHOLD = "threshold.json"
+# What is fitted holds only for predictions that are sampled in the same way.
+SAMPLING = ("num_samples", "sampling_rate", "seed")
 
 
 def labelled(results: Results, config: Config, dataset: str, workdir: Path) -> Results:
@@ -33,7 +34,7 @@ def labelled(results: Results, config: Config, dataset: str, workdir: Path) -> R
 
 def store_results(workdir: Path, predictions: Predictions, results: Results) -> None:
     """Keeps the first evaluation, and never replaces it."""
-    if not (workdir / RESULTS).exists():
+    if hosts.is_leader() and not (workdir / RESULTS).exists():
         write_predictions(workdir / PREDICTIONS, predictions.averaged())
         write_json(workdir / RESULTS, results)
 
@@ -46,24 +47,21 @@ def stored_results(workdir: Path) -> tuple[Predictions, Results] | None:
         return None
 
 
-def stored_decisions(
-    workdir: Path, asked: Mapping[str, Any]
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The run's decisions and the sampling that they hold for, unless another is `asked` for."""
-    if not (path := workdir / DECISIONS).exists():
+def stored_fit(path: Path, asked: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Stored decisions or a threshold, with their sampling; nothing if another is `asked` for."""
+    if not path.exists():
         return {}, {}
     try:
-        decisions = json.loads(path.read_bytes())
-        sampling = {name: decisions.pop(name) for name in _SAMPLING}
+        fitted = json.loads(path.read_bytes())
+        sampling = {name: fitted.pop(name) for name in SAMPLING}
     except (ValueError, KeyError, AttributeError, TypeError) as error:
-        raise InputError(f"{path} is damaged. Remove it, or fit the decisions again.") from error
+        raise InputError(f"{path} is damaged. Remove it, and fit it again.") from error
     if other := [name for name, value in sampling.items() if asked.get(name, value) != value]:
         warnings.warn(
-            f"The run's decisions hold for {other[0]}={sampling[other[0]]}, so they are left out.",
-            stacklevel=2,
+            f"{path} holds for {other[0]}={sampling[other[0]]}, so it is left out.", stacklevel=2
         )
         return {}, {}
-    return decisions, sampling
+    return fitted, sampling
 
 
 def evaluate_run(
@@ -79,32 +77,23 @@ def evaluate_run(
     seed = config.seed if seed is None else seed
     validate = validate or bool(Decisions.among(options))
     options = {"data_dir": config.reading.data_dir, "target": config.reading.target} | options
-    source = config.dataset.source
-    if dataset and is_own_data(config, dataset):
-        dataset = None
-
-    own = None
-    if validate or not dataset:
-        is_gone = dataset and Path(source).is_absolute() and not Path(source).exists()
-        own = dataset_of(config, dataset if is_gone else None, options["data_dir"])
-    if own and not dataset and "test_split" in options:
+    source = dataset or config.dataset.source
+    is_own, own = not dataset or is_own_data(config, dataset), None
+    if is_own or validate:
+        own = dataset_of(config, dataset if is_own else None, options["data_dir"])
+    if own and is_own and "test_split" in options:
         reading = dataclasses.replace(own.reading, test_split=options.pop("test_split"))
         test = load_dataset(source, ensemble.task.name, reading, ensemble.scaling).test
         own = dataclasses.replace(own, test=test)
     predictions, results = predict_and_score(
         ensemble,
-        _decoded(own.require_test()) if own and not dataset else str(dataset),
+        own.require_test() if own and is_own else source,
         key=jax.random.key(seed),
-        validation=_decoded(own.validation) if own and own.validation and validate else None,
+        validation=own.validation if own and validate else None,
         **options,
     )
-    results = labelled(results, config, dataset or source, workdir)
-    if "decisions" in results:
-        # The fitted values hold only for predictions that are sampled in the same way.
-        sampling = {name: results.get(name) for name in _SAMPLING} | {"seed": seed}
+    results = labelled(results, config, source, workdir)
+    if "decisions" in results and hosts.is_leader():
+        sampling = {name: results.get(name) for name in SAMPLING} | {"seed": seed}
         write_json(workdir / DECISIONS, sampling | results["decisions"])
     return predictions, results
-
-
-def _decoded(split: Split) -> Split:
-    return Split(in_memory(split.inputs), split.targets)
