@@ -37,7 +37,7 @@ def one_batch_job(
         "batch_size": batch_size,
         "optimizer": "sgd",
         "schedule": "constant",
-        "learning_rate": 0.01 if "resnet" in architecture.model else 0.001,
+        "learning_rate": 0.003 if "resnet" in architecture.model else 0.001,
         "shift": 0,
         "flip": False,
         "validation_fraction": 0,
@@ -76,7 +76,7 @@ def sampling(ensemble: uqjax.Ensemble, images: np.ndarray, **options: Any) -> Ru
 
 
 def training(job: Job, ensemble: uqjax.Ensemble, groups: list[list[int]]) -> Runner:
-    """Trains each group of members at once, on a frozen trunk. Gives each one's mean loss."""
+    """Trains each group of members at once, on a frozen trunk. Gives each one's last loss."""
     mesh = devices.data_mesh()
     trainer = Trainer(job.plan, mesh, steps_per_epoch=1, trains_trunk=False, cached=False)
     trunk, data = devices.replicate((ensemble.trunk, tuple(job.data.train)), mesh)
@@ -88,6 +88,6 @@ def training(job: Job, ensemble: uqjax.Ensemble, groups: list[list[int]]) -> Run
 
     def run(turn: int) -> np.ndarray:
         learners[:] = [program(each, *rest) for each in learners]
-        return np.concatenate([each.epoch_loss for each in learners]) / STEPS_PER_TURN
+        return np.concatenate([each.epoch_loss for each in learners])
 
     return Runner(run, compiled_bytes(program))

@@ -41,11 +41,9 @@ def training(job: Job, ensemble: uqjax.Ensemble) -> Runner:
 
     def run(turn: int) -> float:
         nonlocal state
-        losses = []
         for _ in range(STEPS_PER_TURN):
             state, loss = program(state, *batch)
-            losses.append(loss)
-        return float(sum(jax.device_get(losses))) / STEPS_PER_TURN
+        return float(loss)
 
     return Runner(run, compiled_bytes(program))
 

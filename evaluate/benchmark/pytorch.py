@@ -72,14 +72,12 @@ def training(job: Job, ensemble: uqjax.Ensemble, *, compiled: bool) -> Callable[
     loss_of = torch.compile(objective, mode="reduce-overhead") if compiled else objective
 
     def run(turn: int) -> float:
-        total = torch.zeros((), device=DEVICE)
         for _ in range(STEPS_PER_TURN):
             optimizer.zero_grad()
             loss = loss_of(images, labels)
             loss.backward()
             optimizer.step()
-            total += loss.detach()
-        return total.item() / STEPS_PER_TURN
+        return loss.item()
 
     return run
 
