@@ -15,8 +15,9 @@ from uqjax.errors import InputError
 Tree = TypeVar("Tree")
 
 AXIS = "data"
-# Input values per chunk and device: 16 CIFAR images stay in a CPU's cache, 256 fill an accelerator.
-_CPU_CHUNK, _ACCELERATOR_CHUNK = 16 * 3072, 256 * 3072
+# Input values per chunk and device. 16 CIFAR images stay in a CPU's cache, and 1,024 keep a GPU
+# busy with a single pass.
+_CHUNKS, _OTHER_CHUNK = {"cpu": 16 * 3072, "gpu": 1024 * 3072}, 256 * 3072
 _MAX_EXAMPLES_PER_CHUNK = 1024
 
 _stand_in = contextvars.ContextVar[tuple[Sequence[Any], int] | None]("stand_in", default=None)
@@ -71,9 +72,15 @@ def own_rows(mesh: Mesh, batch_size: int) -> slice:
 
 def examples_per_chunk(input_shape: tuple[int, ...]) -> int:
     """How many examples to predict at once, over all devices."""
-    values = _CPU_CHUNK if platform() == "cpu" else _ACCELERATOR_CHUNK
+    values = _CHUNKS.get(platform(), _OTHER_CHUNK)
     each = min(max(1, values // math.prod(input_shape)), _MAX_EXAMPLES_PER_CHUNK)
     return each * len(all_devices())
+
+
+def share_of_chunk(examples: int, input_shape: tuple[int, ...]) -> float:
+    """How much of a chunk's worth of work these examples give each device."""
+    values = _CHUNKS.get(platform(), _OTHER_CHUNK)
+    return examples * math.prod(input_shape) / (values * len(all_devices()))
 
 
 def compiler_options() -> dict[str, str]:

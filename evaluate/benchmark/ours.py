@@ -29,16 +29,15 @@ def one_batch_job(
     method: Method, architecture: uqjax.Architecture, shape: tuple[int, ...], batch_size: int
 ) -> Job:
     """Every step sees the same batch, so that any framework's losses can be compared."""
-    data = {
-        "x_train": random_images(batch_size, shape),
-        "y_train": np.arange(batch_size) % 10,
-        "classes": range(10),
-    }
+    labels = np.arange(batch_size) % 10
+    # Brightness tells the label, so the loss falls, and a wrong gradient would show in it.
+    images = (random_images(batch_size, shape).T // 2 + 14 * labels).T.astype(np.uint8)
+    data = {"x_train": images, "y_train": labels, "classes": range(10)}
     recipe = {
         "batch_size": batch_size,
         "optimizer": "sgd",
         "schedule": "constant",
-        "learning_rate": 0.01,
+        "learning_rate": 0.003 if "resnet" in architecture.model else 0.001,
         "shift": 0,
         "flip": False,
         "validation_fraction": 0,
@@ -77,7 +76,7 @@ def sampling(ensemble: uqjax.Ensemble, images: np.ndarray, **options: Any) -> Ru
 
 
 def training(job: Job, ensemble: uqjax.Ensemble, groups: list[list[int]]) -> Runner:
-    """Trains each group of members at once, on a frozen trunk. Gives each one's mean loss."""
+    """Trains each group of members at once, on a frozen trunk. Gives each one's last loss."""
     mesh = devices.data_mesh()
     trainer = Trainer(job.plan, mesh, steps_per_epoch=1, trains_trunk=False, cached=False)
     trunk, data = devices.replicate((ensemble.trunk, tuple(job.data.train)), mesh)
@@ -88,7 +87,7 @@ def training(job: Job, ensemble: uqjax.Ensemble, groups: list[list[int]]) -> Run
     program = Trainer.advance.lower(trainer, learners[0], *rest).compile()
 
     def run(turn: int) -> np.ndarray:
-        learners[:] = [program(each, *rest)[0] for each in learners]
-        return np.concatenate([each.epoch_loss for each in learners]) / STEPS_PER_TURN
+        learners[:] = [program(each, *rest) for each in learners]
+        return np.concatenate([each.epoch_loss for each in learners])
 
     return Runner(run, compiled_bytes(program))

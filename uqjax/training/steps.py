@@ -198,7 +198,7 @@ class Trainer:
     ) -> tuple[Array, tuple[Array, Variables]]:
         """The loss with weight decay; and the loss without it, and the updated variables."""
         plan, noise = self.plan, self.plan.method.training_noise()
-        training = Mode(batch_stats=True, cpu_gradient=alone)
+        training = Mode(batch_stats=True, cpu_gradient=alone, unroll=devices.platform() == "gpu")
 
         features, new_trunk = self._features(
             trunk | variables, x, training if self.trains_trunk else Mode()
