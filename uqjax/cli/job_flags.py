@@ -25,7 +25,13 @@ _FACES = {"test_fraction": 0.0, "validation_fraction": 0.0, "batch_size": 32, "f
 _RECIPES: dict[str, dict[str, Any]] = {
     "faces": _FACES | {"optimizer": "adam", "learning_rate": 1e-3, "epochs": 20, "shift": 8},
     "paper_faces": _FACES
-    | {"model": "resnet152", "shortcut": "type_a", "image_size": (224,), "epochs": 30},
+    | {
+        "model": "resnet152",
+        "shortcut": "type_a",
+        "image_size": (224,),
+        "epochs": 30,
+        "learning_rate": 0.025,
+    },
 }
 
 

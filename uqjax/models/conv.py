@@ -19,7 +19,9 @@ _POSITIONS_PER_MATMUL = 2048
 _FOLDED_CHANNELS = 64
 
 
-def conv(x: Array, kernel: Array, stride: int, padding: int, *, cpu_gradient: bool) -> Array:
+def conv(
+    x: Array, kernel: Array, stride: int, padding: int, *, cpu_gradient: bool, fold: bool = True
+) -> Array:
     """Convolves NHWC `x` with a square HWIO `kernel`, with `padding` zeros on every side.
 
     `cpu_gradient` takes effect only in programs lowered for CPU. It supports first
@@ -29,7 +31,7 @@ def conv(x: Array, kernel: Array, stride: int, padding: int, *, cpu_gradient: bo
     special: dict[str, Callable[[Array, Array], Array]] = {}
     if cpu_gradient:
         special["cpu"] = lambda x, kernel: _on_cpu(x, kernel, stride, padding)
-    if (stride, padding) == (1, 1) and _gains_from_folding(x, kernel):
+    if fold and (stride, padding) == (1, 1) and _gains_from_folding(x, kernel):
         special["cuda"] = _folded
     if not special:
         return native(x, kernel)

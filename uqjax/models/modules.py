@@ -65,7 +65,10 @@ class Conv(nn.Module):
         shape = (self.size, self.size, x.shape[-1], self.features)
         kernel = self.param("kernel", he_normal, shape).astype(x.dtype)
         padding = self.size // 2 if self.padded else 0
-        x = conv(x, kernel, self.stride, padding, cpu_gradient=mode.cpu_gradient)
+        # cuDNN has failed on programs that were both unrolled and folded.
+        x = conv(
+            x, kernel, self.stride, padding, cpu_gradient=mode.cpu_gradient, fold=not mode.unroll
+        )
         x = checkpoint_name(x, CONV_OUTPUT)
         if self.use_bias:
             x += self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)

@@ -140,8 +140,10 @@ def _save(path: Path, arrays: dict[str, Any]) -> None:
 
 
 def _load(path: Path) -> dict[str, Any]:
-    options = ocp.options.MultiprocessingOptions(**_alone() if jax.process_count() > 1 else {})
-    with tempfile.TemporaryDirectory() as scratch, ocp.Context(multiprocessing_options=options):
+    context = ocp.Context()
+    for name, value in _alone().items() if jax.process_count() > 1 else ():
+        setattr(context.multiprocessing, name, value)
+    with tempfile.TemporaryDirectory() as scratch, context:
         local = remote.download(path, Path(scratch)) if remote.is_remote(path) else path
         try:
             return dict(ocp.load(local.resolve()))
@@ -164,6 +166,7 @@ def _save_alone(path: Path, arrays: dict[str, Any]) -> None:
 
 
 def _alone() -> dict[str, Any]:
+    """Options under which Orbax waits for no other process."""
     index = jax.process_index()
     return {
         "primary_host": index,

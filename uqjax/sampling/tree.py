@@ -68,7 +68,7 @@ def _sort_passes(kept: Array) -> tuple[Array, Array]:
 
 
 def _first_inputs(network: Network, variables: Variables, x: Array) -> list[Array]:
-    """For each layer, room for the input of each copy; then room for the output."""
+    """For each layer, the slots that `_resume` describes; then room for the output."""
     rooms, shape = [], x
     for layer in network.layers:
         rooms.append(jnp.zeros((layer.count, *shape.shape), shape.dtype))
