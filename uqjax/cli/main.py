@@ -65,7 +65,8 @@ def _route_logs() -> None:
     log.handlers = [logging.StreamHandler(sys.stderr)]
     log.setLevel(logging.INFO)
     log.propagate = False
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax repeats what we report.
+    for name in ("absl", "asyncio", "concurrent.futures"):  # Orbax repeats what we report.
+        logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
