@@ -29,10 +29,10 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
         ("train --model=vgg", "at least 16 x 16"),
         ("train --dataset=toy --model=resnet20", "needs images"),
         ("train --dataset=toy --method=mcsd", "resmlp"),
-        ("train --dataset=missing.npz", "no file or built-in data set 'missing.npz'"),
+        ("train --dataset=missing.npz", "no file, folder or data set 'missing.npz'"),
         ("train --init=missing.safetensors", "no file or run missing.safetensors"),
         ("train --model=resmlp --batch_size=1", "BatchNorm"),
-        ("train --ood=toy", "shape of the OOD inputs"),
+        ("train --ood=toy", "shape of the ood split of toy"),
         ("train --num_members=3 --num_samples=50", "Use 51"),
         ("train --input_mean 125", "divide by 255"),
         ("evaluate", "--workdir"),
@@ -58,7 +58,7 @@ def test_help(name, capsys):
 def test_the_table_shows_the_figures_of_the_json():
     flags = {"model": "resmlp", "epochs": 1, "ood": "digits", "num-samples": 2, "workdir": "a-b"}
     trained = command("train", "--method=mcsd", **flags)
-    assert "--dataset=cifar10.npz" in trained.stderr.splitlines()[-1]
+    assert "--dataset=cifar10 " in trained.stderr.splitlines()[-3]
     assert re.search(r"training 100%  epoch 1/1  loss \d", trained.stderr)
     assert "\r" not in trained.stderr
 

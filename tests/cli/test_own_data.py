@@ -16,6 +16,7 @@ from tests import tiny
 from tests.data.published import formats
 from tests.models.test_pretrained import state_dict
 from tests.tiny import KEY, command
+from uqjax.cli.results import show_results
 from uqjax.models.weights import open_weights
 
 CLASSES = ["=dark", "grey", "light"]
@@ -146,7 +147,7 @@ def test_weights_by_their_name_on_the_hub(home, monkeypatch):
     assert "Hub gave no config.json" in command("train", init="timm/other").message
 
 
-def test_a_report_by_corruption_and_severity(tmp_path):
+def test_a_report_by_corruption_and_severity(tmp_path, capsys):
     random = np.random.default_rng(0)
     labels = np.tile([0, 1, 9, 9], 5).astype(np.uint8)
     noise = {n: random.integers(0, 256, (20, 32, 32, 3), np.uint8) for n in ("fog", "snow")}
@@ -168,6 +169,9 @@ def test_a_report_by_corruption_and_severity(tmp_path):
         (nll["fog"] + nll["snow"])[2] / 2, 1e-4
     )
     assert results["nll"] == pytest.approx(np.mean(list(nll.values())), 1e-4)
+    show_results(results | {"dataset": "cifar10_c"}, as_json=False)
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if line.startswith("fog")]
+    np.testing.assert_allclose(np.float64(rows[1][1:]), [*nll["fog"], nll["fog"].mean()], atol=1e-3)
 
 
 def test_regression_from_a_table(tmp_path):

@@ -143,6 +143,7 @@ def test_listed_pairs_and_morphs_from_elsewhere(run, people, tmp_path):
         ({}, "needs at least 1,000 impostor pairs, and there are 48"),
         ({"classes": ":3"}, "only people who the model was trained on"),
         ({"threshold_dataset": "same"}, "only people who set the threshold"),
+        ({"threshold": 0.5, "far": 0.1}, "Leave out far"),
         ({"threshold": 0.5, "classes": "3:4"}, "lack one kind"),
     ],
 )

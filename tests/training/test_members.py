@@ -11,9 +11,9 @@ import pytest
 import uqjax
 from tests import tiny
 from tests.tiny import KEY
-from uqjax import InputError, methods
+from uqjax import InputError, devices, methods
 from uqjax.stacking import take
-from uqjax.training import loop
+from uqjax.training import features, loop
 
 DATA = tiny.blobs()
 fit = functools.partial(
@@ -35,7 +35,7 @@ def kernel(variables, layer="output"):
 def test_head_training_leaves_the_trunk_and_first_head_bit_identical(shift):
     method = methods.SubEnsemble(num_members=2)
     job = tiny.job(method, "cnn", tiny.images(), epochs=1, batch_size=16, shift=shift)
-    assert loop._can_cache_features(job) == (shift == 0)
+    assert features.can_cache(job) == (shift == 0)
     start = loop.initial_state(job, KEY)
     first, last = (
         s.ensemble for s in loop.train(job, KEY, start, progress=False) if not s.learners
@@ -63,13 +63,13 @@ def test_heads_trained_together_equal_heads_trained_in_turn(three):
 
 
 def test_cached_features_change_nothing(three, monkeypatch):
-    monkeypatch.setattr(loop, "_CACHE_SHARE", 0)
+    monkeypatch.setattr(features, "_CACHE_SHARE", 0)
     close(fit(methods.SubEnsemble(num_members=3), heads_together=False), three)
 
 
 def test_heads_train_together_on_accelerators_only(monkeypatch):
     for backend, together in [("cpu", False), ("tpu", True)]:
-        monkeypatch.setattr(jax, "default_backend", lambda backend=backend: backend)
+        monkeypatch.setattr(devices, "platform", lambda backend=backend: backend)
         assert tiny.job(methods.SubEnsemble(), "mlp", DATA).plan.recipe.heads_together == together
 
 

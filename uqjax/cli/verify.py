@@ -13,7 +13,8 @@ from uqjax.cli import flags as flag_tools
 from uqjax.cli.evaluate import add_sampling_flags
 from uqjax.evaluation.scoring import Results
 from uqjax.faces import report
-from uqjax.faces.verification import Protocol, run_verification
+from uqjax.faces.protocol import Protocol
+from uqjax.faces.verification import run_verification
 from uqjax.files import to_json, write_json
 from uqjax.formatting import table
 from uqjax.runs.config import read_config

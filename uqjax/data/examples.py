@@ -81,8 +81,8 @@ def load_test_split(
     default = first_split(stored, "test", "validation", "all") or "test"
     if is_unsplit(stored) and reading.test_split is None:
         warnings.warn(
-            f"Scoring all of {stored.name}. If the model was trained on it, set test_split to "
-            "test for the rows that were held out; test_split=all silences this.",
+            f"Scoring all of {stored.name}. If the model was trained on it, test_split=test with "
+            "the test_fraction of training gives the held-out rows; test_split=all silences this.",
             stacklevel=2,
         )
     part = read_split(with_test_split(stored, reading.test_fraction), reading.test_split, default)

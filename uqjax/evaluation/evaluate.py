@@ -39,7 +39,7 @@ def evaluate(ensemble: Ensemble, data: DataLike, *, key: Array, **options: Any) 
 
     Keyword Args:
         ood: Unfamiliar inputs: an array, or a name, path or dict.
-        test_split, ood_split, target, data_dir: How to read `data` and `ood`, as the flags.
+        test_split, test_fraction, ood_split, target, data_dir: As the flags.
         num_samples, sampling_rate, sampler: See `sample`.
         batch_size: How many examples go to the devices at once. It does not change the result.
         num_keys: Sample with this many keys in all, to report the spread over them.
@@ -57,6 +57,7 @@ def predict_and_score(
     key: Array,
     ood: Any = None,
     test_split: str | None = None,
+    test_fraction: float = Reading.test_fraction,
     ood_split: str | None = None,
     target: str | None = None,
     data_dir: str | None = None,
@@ -82,7 +83,9 @@ def predict_and_score(
     )
     draw = functools.partial(draw_from, ensemble, num_samples=num_samples)
 
-    reading = Reading(data_dir=data_dir, target=target, test_split=test_split)
+    reading = Reading(
+        data_dir=data_dir, target=target, test_split=test_split, test_fraction=test_fraction
+    )
     if not isinstance(data, Split):
         data = open_for(ensemble.scaling, ensemble.classes, data, reading)
     if isinstance(data, Stored) and is_corrupted(data, reading):

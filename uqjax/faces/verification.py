@@ -20,11 +20,12 @@ from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.scoring import Results
 from uqjax.faces import attack as attacks
+from uqjax.faces import decisions
 from uqjax.faces.embedding import draw_twice
 from uqjax.faces.pairs import Pairs, labelled_pairs, read_pairs, resolve_pairs
 from uqjax.faces.people import Faces, open_faces
+from uqjax.faces.protocol import Protocol
 from uqjax.faces.scoring import Draws
-from uqjax.options import check_options, option
 from uqjax.remote import as_path
 from uqjax.sampling.sample import count_samples
 
@@ -33,34 +34,6 @@ log = logging.getLogger(__name__)
 _TRAINED, _SETS_THRESHOLD = "the model was trained on", "set the threshold"
 # They make far more pairs than are scored.
 _MOST_IMAGES_FOR_THRESHOLD = 5000
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Protocol:
-    """What to verify, and where the threshold comes from."""
-
-    classes: str | None = option(None, "the people to use, as slices of their sorted names: :100")
-    pairs: str | None = option(None, "a file like LFW's pairs.txt; by default all pairs")
-    far: float = option(1e-3, "the false accept rate to set the threshold at", low=1e-6, below=1)
-    threshold_dataset: Any = option(
-        None, "other people to set the threshold on; by default half of the unseen ones"
-    )
-    threshold_classes: str | None = option(None, "the people of threshold_dataset to use")
-    threshold: float | None = option(None, "a cosine score to accept from", low=-1, below=1.001)
-    attack: bool = option(False, "morph pairs of test people, at blending factors 0.1 to 0.9")
-    num_morphs: int = option(100, "the most pairs of people to morph; by default 100", low=1)
-    landmarks: str | None = option(None, "a CSV file of facial landmarks, for better morphs")
-    morphs: str | None = option(None, "a folder of morphs made elsewhere, to attack with")
-
-    def __post_init__(self) -> None:
-        check_options(self)
-        for name, clashes, why in (
-            ("threshold", self.threshold_dataset is not None, "threshold_dataset sets one"),
-            ("threshold_classes", self.threshold_dataset is None, "there is no threshold_dataset"),
-            ("landmarks", not self.attack or self.morphs, "no morphs are made without attack"),
-        ):
-            if getattr(self, name) is not None and clashes:
-                raise InputError(f"Leave out {name}, because {why}.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,15 +81,7 @@ def run_verification(
     progress: bool = True,
     **options: Any,
 ) -> Verification:
-    protocol = Protocol(**options)
-    if (
-        "far" in options
-        and protocol.threshold_dataset is None
-        and (images or "threshold" in options)
-    ):
-        raise InputError("far is for setting a threshold, here on a threshold_dataset.")
-    if "num_morphs" in options and not protocol.attack:
-        raise InputError("Leave out num_morphs, because no morphs are made without attack.")
+    protocol = Protocol.of(options, two_images=images is not None)
     if (data is None) == (images is None):
         raise InputError("Give either a dataset of people, or two images.")
     if sampling_rate is not None:
@@ -155,10 +120,10 @@ def _of_two_images(
     both = list(map(read, images))
     if list(map(len, both)) != [1, 1]:
         raise InputError("images must be two single images.")
-    if protocol.attack or protocol.morphs or protocol.pairs or protocol.classes:
-        raise InputError("attack, morphs, pairs and classes are for a dataset, not two images.")
     if others is not None:
-        results = _threshold(others, draw(others.inputs(ensemble.scaling)), protocol.far)
+        results = decisions.set_threshold(
+            others, draw(others.inputs(ensemble.scaling)), protocol.far
+        )
     elif protocol.threshold is not None:
         results = {"threshold": protocol.threshold}
     else:
@@ -168,7 +133,7 @@ def _of_two_images(
         )
     draws = draw(np.concatenate(both))
     pair = Pairs(np.array([0]), np.array([1]), np.array([False]))
-    columns = _decide(draws, pair, results["threshold"])
+    columns = decisions.decide(draws, pair, results["threshold"])
     results |= {name: column.item() for name, column in columns.items()}
     names = (os.fspath(i) if isinstance(i, str | os.PathLike) else "array" for i in images)
     columns = dict(zip(("left", "right"), np.array([*names])[:, None], strict=True)) | columns
@@ -189,7 +154,7 @@ def _of_people(
     sets_threshold = faces.shows(faces.people[: len(faces.people) // 2] if splits else ())
     for_threshold = faces.take(sets_threshold) if splits else others
     if for_threshold is not None:  # Too few pairs are refused before any image is embedded.
-        _threshold(for_threshold, None, protocol.far)
+        decisions.set_threshold(for_threshold, None, protocol.far)
     tested = Pairs._make(
         a[~(sets_threshold[pairs.left] | sets_threshold[pairs.right])] for a in pairs
     )
@@ -218,9 +183,9 @@ def _of_people(
     else:
         own = draws if splits else draw(for_threshold.inputs(ensemble.scaling))
         rows = np.flatnonzero(sets_threshold) if splits else None
-        results |= _threshold(for_threshold, own, protocol.far, rows)
-    columns = _decide(draws, tested, results["threshold"])
-    results |= {"test_people": test_faces.people} | _rates(columns, tested.genuine)
+        results |= decisions.set_threshold(for_threshold, own, protocol.far, rows)
+    columns = decisions.decide(draws, tested, results["threshold"])
+    results |= {"test_people": test_faces.people} | decisions.rates(columns, tested.genuine)
     if morphs is not None:
         templates = draw(morphs.templates)
         rows = np.flatnonzero(~sets_threshold)
@@ -232,7 +197,7 @@ def _of_people(
     return Verification(
         results,
         names | {"genuine": tested.genuine} | columns,
-        _examples(draws, tested, columns),
+        decisions.examples(draws, tested, columns),
         morphs.example if morphs else None,
     )
 
@@ -252,57 +217,3 @@ def _pairs(faces: Faces, listing: str | None) -> tuple[Faces, Pairs]:
     used, rows = np.unique([pairs.left, pairs.right], return_inverse=True)
     left, right = rows.reshape(2, -1)
     return faces.take(used), Pairs(left, right, pairs.genuine)
-
-
-def _threshold(
-    faces: Faces, draws: Draws | None, far: float, rows: np.ndarray | None = None
-) -> Results:
-    """`faces` are at `rows` of `draws`. Without `draws`, it only checks the count of pairs."""
-    pairs = labelled_pairs(faces.labels)
-    impostors = Pairs._make(a[~pairs.genuine] for a in pairs)
-    if rows is not None:
-        impostors = impostors._replace(left=rows[impostors.left], right=rows[impostors.right])
-    scores = np.zeros(len(impostors.left)) if draws is None else draws.scores(impostors)
-    try:
-        threshold = float(metrics.threshold_at_far(scores, far=far))
-    except ValueError as error:
-        raise InputError(f"{len(faces.people)} people set the threshold. {error}") from error
-    return {"threshold": threshold, "target_far": far, "threshold_people": faces.people}
-
-
-def _decide(draws: Draws, pairs: Pairs, threshold: float) -> dict[str, np.ndarray]:
-    scores, fractions = draws.scores(pairs), draws.fractions(pairs, threshold)
-    return {
-        "accepted": scores >= np.float32(threshold),
-        "score": scores,
-        "accepted_fraction": fractions,
-        "entropy": np.asarray(metrics.binary_entropy(fractions)),
-    }
-
-
-def _rates(columns: dict[str, np.ndarray], genuine: np.ndarray) -> Results:
-    wrong, entropy = columns["accepted"] != genuine, columns["entropy"]
-    both_occur = wrong.any() and not wrong.all()
-    return {
-        "num_genuine": int(genuine.sum()),
-        "num_impostor": int((~genuine).sum()),
-        "far": float(wrong[~genuine].mean()),
-        "frr": float(wrong[genuine].mean()),
-        "entropy": float(entropy.mean()),
-        "entropy_right": float(entropy[~wrong].mean()) if not wrong.all() else None,
-        "entropy_wrong": float(entropy[wrong].mean()) if wrong.any() else None,
-        "entropy_auroc": float(metrics.auroc(entropy, wrong)) if both_occur else None,
-    }
-
-
-def _examples(draws: Draws, pairs: Pairs, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The sampled scores of the genuine pairs of median entropy, among right and wrong ones."""
-    examples = {}
-    for name, accepted in (("rightly accepted", True), ("wrongly rejected", False)):
-        rows = np.flatnonzero(pairs.genuine & (columns["accepted"] == accepted))
-        if len(rows):
-            row = rows[
-                np.lexsort((columns["score"][rows], columns["entropy"][rows]))[len(rows) // 2]
-            ]
-            examples[name] = draws.all_scores(pairs.left[[row]], pairs.right[[row]])
-    return examples

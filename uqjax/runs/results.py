@@ -76,7 +76,9 @@ def evaluate_run(
     config, ensemble = read_config(workdir), load(workdir)
     seed = config.seed if seed is None else seed
     validate = validate or bool(Decisions.among(options))
-    options = {"data_dir": config.reading.data_dir, "target": config.reading.target} | options
+    options = {
+        n: getattr(config.reading, n) for n in ("data_dir", "target", "test_fraction")
+    } | options
     source = dataset or config.dataset.source
     is_own, own = not dataset or is_own_data(config, dataset), None
     if is_own or validate:
