@@ -20,7 +20,7 @@ def test_every_format_has_its_runs():
 @pytest.mark.parametrize("workdir", sorted(STORED.glob("*/*")), ids=lambda path: path.name)
 def test_a_stored_run_gives_its_stored_figures(workdir):
     then = json.loads((workdir / "results.json").read_text())
-    moved = {"dataset": path for path in workdir.glob("data.csv")}
+    moved = {"dataset": data} if (data := workdir / "data.csv").exists() else {}
     now = command(
         "evaluate", "--json", workdir=workdir, **moved, num_samples=then["num_samples"]
     ).json

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -55,6 +56,8 @@ def in_cluster(flags: dict[str, Any]) -> Iterator[None]:
     except Stopped:  # All processes stop together.
         raise
     except BaseException as error:
+        if not isinstance(error, InputError) and re.search("(closed|reset) by peer", str(error)):
+            error = InputError("Another process has ended. Its own output says why.")
         if (status := report_failure(error)) is None:
             traceback.print_exc()
         # An ordinary exit would wait for the others, while they wait for this process.

@@ -138,7 +138,7 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     lines = map(str.strip, file) if delimiter == " " else file
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     for cells in reader:
-        yield reader.line_num, [cell.strip().strip("\ufeff\x1a") for cell in cells]
+        yield reader.line_num, [cell.strip().strip("\ufeff\x1a\0") for cell in cells]
 
 
 def _from_header(
