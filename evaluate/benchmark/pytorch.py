@@ -140,4 +140,4 @@ def _for_inference(
 
 
 def _on_device(model: ResNet) -> ResNet:
-    return model.to(DEVICE, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return model.to(DEVICE, memory_format=torch.channels_last)  # type: ignore[call-overload, unused-ignore]
