@@ -51,7 +51,7 @@ def _find_features(table: Table, columns: list[int]) -> tuple[Feature, ...]:
     for column in columns:
         name, cells = table.names[column], table.columns[column]
         levels = sorted(set(map(folded, cells)))
-        if table.is_index(column) or (_is_serial(cells) and len(columns) > 1):
+        if table.is_index(column) or (table.serial_start(column) is not None and len(columns) > 1):
             reason = "it names the rows"
         elif _is_numeric(cells):
             features.append((name, None))
@@ -163,13 +163,6 @@ def _doubtful(table: Table, column: int, row: int) -> InputError:
     )
 
 
-def _is_serial(cells: tuple[str, ...]) -> bool:
-    first = [number(cell) for cell in cells[:1000]]
-    if len(first) < 4 or first[0] is None or not first[0].is_integer():
-        return False
-    return first == [first[0] + i for i in range(len(first))]
-
-
 def _check_no_totals(table: Table) -> None:
     last = [folded(column[-1]).rstrip(":") for column in table.columns]
     earlier = (map(folded, column[:-1]) for column in table.columns)
@@ -180,4 +173,4 @@ def _check_no_totals(table: Table) -> None:
 def _names_rows(table: Table, column: int) -> bool:
     cells = table.columns[column]
     unique_text = len(set(cells)) == len(cells) and not _is_numeric(cells)
-    return table.is_index(column) or _is_serial(cells) or unique_text
+    return table.is_index(column) or table.serial_start(column) is not None or unique_text

@@ -43,9 +43,12 @@ class Table:
     def is_index(self, column: int) -> bool:
         return folded(self.names[column]) in _INDEX_NAMES
 
-    def counts_rows(self, column: int) -> bool:
+    def serial_start(self, column: int) -> int | None:
+        """The number that the column counts up from, if it does."""
         first = list(map(number, self.columns[column][:1000]))
-        return len(first) > 3 and any(first == list(range(n, n + len(first))) for n in (0, 1))
+        if len(first) < 4 or first[0] is None or not first[0].is_integer():
+            return None
+        return int(first[0]) if first == [first[0] + i for i in range(len(first))] else None
 
     def numbers(self, column: int) -> np.ndarray:
         values = list(map(number, self.columns[column]))

@@ -53,7 +53,8 @@ def _is_class(table: Table, column: int, labels: list[str]) -> bool:
         return True
     if table.is_index(column):
         return False
-    if table.counts_rows(column) or all(number(cell) is None for cell in cells[:1000]):
+    counts_rows = table.serial_start(column) in (0, 1)
+    if counts_rows or all(number(cell) is None for cell in cells[:1000]):
         _pass_over(table, column)
         return False
     return True
