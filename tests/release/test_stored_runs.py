@@ -1,0 +1,107 @@
+"""Runs as each format version stored them. They were trained on built-in or generated data.
+
+Beside a run's own files, `command.txt` has the flags that began it. `expected.npz` has some inputs
+and the samples that the finished run gave for them, in the version that stored it.
+"""
+
+import contextlib
+import json
+import shlex
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+import uqjax
+from tests.tiny import ROOT, command
+from uqjax.runs.config import FORMAT_VERSION
+from uqjax.runs.results import stored_results
+
+STORED = ROOT / "tests/runs/stored"
+
+
+def runs_with(file):
+    workdirs = sorted(path.parent for path in STORED.glob(f"*/*/{file}"))
+    return pytest.mark.parametrize("workdir", workdirs, ids=lambda p: f"{p.parent.name}-{p.name}")
+
+
+def assert_samples_as_stored(workdir):
+    expected = np.load(workdir / "expected.npz")
+    samples = uqjax.sample(uqjax.load(workdir), expected["inputs"], key=jax.random.key(7))
+    np.testing.assert_allclose(np.asarray(samples), expected["samples"], rtol=1e-3, atol=1e-4)
+
+
+def repeat_command(workdir, copy):
+    """Repeats the command that began a stored run, on a copy of the run."""
+    shutil.copytree(workdir, copy)
+    with contextlib.chdir(workdir if (workdir / "data.csv").exists() else workdir.parent):
+        return command("train", *shlex.split((workdir / "command.txt").read_text()), workdir=copy)
+
+
+def read_history(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def test_every_format_has_its_runs():
+    assert {path.name for path in STORED.iterdir()} == {f"v{v + 1}" for v in range(FORMAT_VERSION)}
+
+
+@runs_with("results.json")
+def test_a_stored_run_gives_its_stored_figures(workdir):
+    then = json.loads((workdir / "results.json").read_text())
+    moved = {"dataset": data} if (data := workdir / "data.csv").exists() else {}
+    now = command(
+        "evaluate", "--json", workdir=workdir, **moved, num_samples=then["num_samples"]
+    ).json
+    noise_free = then.get("noise_free", {})
+    assert now.get("noise_free", {}) == pytest.approx(noise_free, rel=1e-4, abs=1e-5)
+    assert now["nll"] == pytest.approx(then["nll"], rel=1e-4)
+    assert now["test_sha256"] == then["test_sha256"]
+    assert len(stored_results(workdir)[0].targets) == then["num_examples"]
+    if (workdir / "expected.npz").exists():
+        assert_samples_as_stored(workdir)
+
+
+@pytest.mark.parametrize("name", ["init", "prices", "mcsd"])
+def test_the_command_of_a_finished_run_knows_it_again(name, tmp_path):
+    assert "finished already" in repeat_command(STORED / "v1" / name, tmp_path / "run").stderr
+
+
+@runs_with("checkpoints")
+def test_an_unfinished_run_ends_as_it_would_have(workdir, tmp_path):
+    outcome = repeat_command(workdir, copy := tmp_path / "run")
+    assert "Resuming at step" in outcome.stderr
+    assert_samples_as_stored(copy)
+    expected = read_history(copy / "expected.jsonl")
+    assert read_history(copy / "history.jsonl") == [pytest.approx(r, rel=1e-3) for r in expected]
+
+
+def test_a_stored_regression_applies_its_stored_decisions(tmp_path):
+    run, output = STORED / "v1/prices", tmp_path / "out.csv"
+    outcome = command("predict", workdir=run, inputs=run / "inputs.csv", output=output)
+    assert "scaling, conformal" in outcome.stderr
+    ours, stored = (np.loadtxt(f, str, delimiter=",") for f in (output, run / "expected.csv"))
+    assert (ours[0].tolist(), ours[:, 0].tolist()) == (stored[0].tolist(), stored[:, 0].tolist())
+    np.testing.assert_allclose(ours[1:, 1:].astype(float), stored[1:, 1:].astype(float), rtol=1e-3)
+
+
+def test_a_stored_table_run_gives_its_stored_predictions(tmp_path):
+    """It has CSV columns, a hidden stage and decisions."""
+    run, output = STORED / "v1/table", tmp_path / "out.csv"
+    assert command("predict", workdir=run, inputs=run / "inputs.csv", output=output).status == 0
+    ours, stored = (np.loadtxt(f, str, delimiter=",") for f in (output, run / "expected.csv"))
+    np.testing.assert_array_equal(ours[:, [0, 1, 6, 7]], stored[:, [0, 1, 6, 7]])
+    np.testing.assert_allclose(
+        ours[1:, 2:6].astype(float), stored[1:, 2:6].astype(float), atol=1e-4
+    )
+
+
+def test_the_command_of_a_run_with_independent_masks_still_opens_it(tmp_path):
+    workdir = shutil.copytree(STORED / "v1/digits", tmp_path / "run")
+    then = json.loads((workdir / "results.json").read_text())
+    flags = {"model": "resnet8", "head_depth": 1, "epochs": 3, "num_samples": then["num_samples"]}
+    now = command("train", "--json", method="mcsd", workdir=workdir, **flags).json
+    assert now["nll"] == pytest.approx(then["nll"], rel=1e-4)
+    refused = command("train", "--stratified", method="mcsd", workdir=workdir, **flags)
+    assert "stratified is False there and True here" in refused.message
