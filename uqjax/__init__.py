@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from uqjax import calibration, layers, methods, metrics, plots
-    from uqjax.ensemble import Ensemble
+    from uqjax.core.ensemble import Ensemble
     from uqjax.errors import InputError
     from uqjax.evaluation.evaluate import evaluate
     from uqjax.evaluation.predict import predict
@@ -48,7 +48,7 @@ __all__ = [
 
 _HOMES = {
     "Architecture": "models.architecture",
-    "Ensemble": "ensemble",
+    "Ensemble": "core.ensemble",
     "Gaussian": "metrics",
     "InputError": "errors",
     "embed": "faces.embedding",

@@ -14,8 +14,8 @@ import jax
 from evaluate import hardware
 from evaluate.benchmark import compiling, equal_error, heads, pytorch, sampling, scores, training
 from evaluate.benchmark.race import Race, run_race
-from uqjax.files import write_json
-from uqjax.formatting import table
+from uqjax.storage.files import write_json
+from uqjax.storage.formatting import table
 
 _HALF, _FULL = "bfloat16", "float32"
 ON_GPU: dict[str, Callable[[], Race]] = {

@@ -19,11 +19,11 @@ import uqjax
 from evaluate.benchmark import ours, pytorch
 from evaluate.benchmark.race import TURNS, Race, Runner
 from evaluate.benchmark.sampling import PASSES, RATE, block_gates
+from uqjax.machine.stacking import map_chunks, take
 from uqjax.runs.config import read_config
 from uqjax.runs.run import dataset_of
 from uqjax.sampling import tree
 from uqjax.sampling.sample import with_noise
-from uqjax.stacking import map_chunks, take
 
 _IMAGES, _TIMED_IMAGES, _KEYS, _BLOCKS = 128, 16, 1000, 9
 

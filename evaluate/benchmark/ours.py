@@ -8,12 +8,12 @@ import numpy as np
 
 import uqjax
 from evaluate.benchmark.race import Runner, compiled_bytes
-from uqjax import devices
 from uqjax.data.dataset import load_dataset
 from uqjax.evaluation.evaluate import cost
+from uqjax.machine import devices
+from uqjax.machine.stacking import take
 from uqjax.methods.base import Method
 from uqjax.models.noise import Variables
-from uqjax.stacking import take
 from uqjax.training.job import Job, prepare
 from uqjax.training.steps import Trainer
 

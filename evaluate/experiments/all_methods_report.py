@@ -13,11 +13,11 @@ from evaluate import hardware
 from evaluate.benchmark.race import time_in_turns
 from evaluate.experiments.report import Rows, cell, write_report
 from evaluate.experiments.study import Outcome
-from uqjax import devices
-from uqjax.formatting import FIGURE_NAMES
+from uqjax.machine import devices
 from uqjax.plots._axes import axes, legend
 from uqjax.runs.config import read_config
 from uqjax.runs.run import dataset_of
+from uqjax.storage.formatting import FIGURE_NAMES
 
 Figures = Mapping[str, Sequence[dict[str, Any]]]
 

@@ -10,7 +10,7 @@ from evaluate.experiments.flags import Parser, count
 from evaluate.experiments.report import Draw, Rows, cell, write_report
 from evaluate.experiments.study import Entry, Outcome, Study
 from uqjax import metrics, plots
-from uqjax.formatting import FIGURE_NAMES
+from uqjax.storage.formatting import FIGURE_NAMES
 
 SIZES: dict[str, dict[str, Any]] = {
     # The paper gives the network, the batch size and T. The rest is Huang et al.'s recipe.

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from uqjax.files import write_json, write_text
 from uqjax.plots._axes import to_png
+from uqjax.storage.files import write_json, write_text
 
 Draw = Callable[..., Any]
 Rows = Sequence[Sequence[str]]

@@ -13,8 +13,8 @@ from scipy.special import log_softmax
 from evaluate import hardware
 from evaluate.experiments.commands import run
 from uqjax import metrics
-from uqjax.files import write_json
 from uqjax.runs.config import read_config
+from uqjax.storage.files import write_json
 
 _SCORES = ("error", "brier_top_label", "ece", "nll", "brier", "disagreement", "correlation")
 _KEPT = ("num_examples", "num_members", "num_samples", "stratified", *_SCORES, "cost")

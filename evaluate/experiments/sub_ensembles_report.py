@@ -10,7 +10,7 @@ import numpy as np
 from evaluate.experiments.report import Draw, Rows, cell, titled, write_report
 from evaluate.experiments.study import Outcome
 from uqjax import metrics, plots
-from uqjax.formatting import FIGURE_NAMES
+from uqjax.storage.formatting import FIGURE_NAMES
 
 Results = dict[str, Any]
 Seeds = Mapping[str, Sequence[Results]]

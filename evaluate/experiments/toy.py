@@ -15,7 +15,7 @@ from evaluate.experiments.flags import Parser
 from evaluate.experiments.report import Draw, cell, titled, write_report
 from uqjax import metrics, plots
 from uqjax.data.builtin import toy, toy_noise
-from uqjax.stacking import take
+from uqjax.machine.stacking import take
 
 # The counts of members to show, and the epochs.
 SIZES = {"full": ((1, 5, 15), 100), "reduced": ((1, 5), 20)}

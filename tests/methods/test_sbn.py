@@ -5,8 +5,8 @@ import numpy as np
 from tests import tiny
 from tests.tiny import KEY
 from uqjax import methods
+from uqjax.machine.stacking import take
 from uqjax.methods.sbn import BatchNormNoise, draw_batches, fit_statistics
-from uqjax.stacking import take
 
 
 def test_fitted_moments_match_numpy():

@@ -15,10 +15,11 @@ from tests import tiny
 from tests.data.published import formats
 from tests.runs.test_run import SETTINGS, interrupted
 from tests.tiny import command
-from uqjax import InputError, remote
+from uqjax import InputError
 from uqjax.data.dataset import load_dataset
 from uqjax.data.reading import Reading
 from uqjax.runs.lock import only_writer
+from uqjax.storage import buckets
 
 
 @pytest.fixture(autouse=True)
@@ -71,7 +72,7 @@ def test_a_refusal_is_one_message(bucket, monkeypatch):
 
 
 def test_the_later_writer_takes_over():
-    workdir = remote.as_path("gs://b/run")
+    workdir = buckets.as_path("gs://b/run")
     with only_writer(workdir) as first, only_writer(workdir) as second:
         second()
         with pytest.raises(InputError, match="Another process has begun"):

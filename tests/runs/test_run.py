@@ -17,7 +17,7 @@ from tests import tiny
 from tests.tiny import KEY, command, contents
 from uqjax import InputError
 from uqjax.data.published.records import TFRecordShard
-from uqjax.runs import storage
+from uqjax.runs import checkpoints
 from uqjax.training import loop
 
 SETTINGS = {"method": "deep_ensemble", "num_members": 3, "model": "mlp", "epochs": 2}
@@ -125,7 +125,7 @@ def test_a_full_disk_damages_nothing(finished, flags, tmp_path, monkeypatch):
         raise ValueError("RESOURCE_EXHAUSTED: Error writing [OS error 28: No space left on device]")
 
     with monkeypatch.context() as patch:
-        patch.setattr(storage.ocp, "save", fail_halfway)
+        patch.setattr(checkpoints.ocp, "save", fail_halfway)
         assert "the disk is full" in command("train", **flags, workdir=tmp_path).message
     assert contents(tmp_path) == before
     assert not any(tmp_path.rglob("*tmp*"))
@@ -134,7 +134,7 @@ def test_a_full_disk_damages_nothing(finished, flags, tmp_path, monkeypatch):
 
 
 def test_training_goes_on_while_a_checkpoint_is_written(flags, tmp_path, monkeypatch):
-    save, make_records, second_epoch = storage.save_state, loop._records, threading.Event()
+    save, make_records, second_epoch = checkpoints.save_state, loop._records, threading.Event()
 
     def note_the_epoch(*arguments):
         records = make_records(*arguments)
@@ -147,7 +147,7 @@ def test_training_goes_on_while_a_checkpoint_is_written(flags, tmp_path, monkeyp
         save(*arguments)
 
     monkeypatch.setattr(loop, "_records", note_the_epoch)
-    monkeypatch.setattr(storage, "save_state", slow_save)
+    monkeypatch.setattr(checkpoints, "save_state", slow_save)
     assert command("train", **flags, workdir=tmp_path).status == 0
 
 

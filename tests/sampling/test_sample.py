@@ -8,7 +8,8 @@ import pytest
 import uqjax
 from tests import tiny
 from tests.tiny import KEY
-from uqjax import InputError, devices, methods
+from uqjax import InputError, methods
+from uqjax.machine import devices
 from uqjax.sampling.samplers import choose_chunk_size, choose_sampler
 
 DATA = tiny.blobs()

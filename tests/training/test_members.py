@@ -11,8 +11,9 @@ import pytest
 import uqjax
 from tests import tiny
 from tests.tiny import KEY
-from uqjax import InputError, devices, methods
-from uqjax.stacking import take
+from uqjax import InputError, methods
+from uqjax.machine import devices
+from uqjax.machine.stacking import take
 from uqjax.training import features, loop
 
 DATA = tiny.blobs()

@@ -11,10 +11,10 @@ from typing import Any
 
 import jax
 
-from uqjax import hosts
 from uqjax.cli import flags as flag_tools
 from uqjax.cli.main import report_failure
 from uqjax.errors import InputError
+from uqjax.machine import hosts
 from uqjax.runs.run import Stopped
 
 

@@ -13,7 +13,7 @@ from uqjax.comparison import tables
 from uqjax.comparison.groups import load_groups
 from uqjax.comparison.page import GENERATOR, as_html
 from uqjax.errors import InputError
-from uqjax.files import check_output, to_json, write_text
+from uqjax.storage.files import check_output, to_json, write_text
 
 log = logging.getLogger(__name__)
 

@@ -14,14 +14,14 @@ import jax
 from jax.experimental import topologies
 from jax.stages import Compiled
 
-from uqjax import devices
 from uqjax.cli import flags as flag_tools
 from uqjax.cli.evaluate import add_sampling_flags
 from uqjax.cli.job_flags import add_job_flags, job_from
 from uqjax.errors import InputError
-from uqjax.files import to_json
-from uqjax.formatting import table
+from uqjax.machine import devices
 from uqjax.runs.ahead_of_time import programs
+from uqjax.storage.files import to_json
+from uqjax.storage.formatting import table
 
 log = logging.getLogger(__name__)
 

@@ -4,13 +4,13 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, get_args
 
-from uqjax import hosts
 from uqjax.cli import flags as flag_tools
 from uqjax.cli.cluster import add_cluster_flags, in_cluster
 from uqjax.cli.results import show_results
 from uqjax.data.reading import Reading
 from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.predictions import check_predictions_output, write_predictions
+from uqjax.machine import hosts
 from uqjax.methods import MCSD
 from uqjax.runs.config import read_config
 from uqjax.runs.results import evaluate_run

@@ -9,7 +9,7 @@ from typing import Any, NoReturn, get_args, get_origin, get_type_hints
 
 from uqjax.errors import InputError
 from uqjax.options import choices_of, kinds_of
-from uqjax.remote import as_path
+from uqjax.storage.buckets import as_path
 
 _METAVARS = {int: "N", float: "X", str: "NAME"}
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}

@@ -12,9 +12,9 @@ from uqjax.data.reading import Reading
 from uqjax.methods.table import METHODS, make_method, method_named, method_options
 from uqjax.models.architecture import Architecture
 from uqjax.models.weights import WEIGHTS_FILE, open_weights
-from uqjax.remote import absolute
 from uqjax.runs.config import Config, config_of, read_config
 from uqjax.runs.run import data_source, is_own_data, load, with_stored_choices
+from uqjax.storage.buckets import absolute
 from uqjax.training.job import Init, Job
 from uqjax.training.recipe import Recipe
 from uqjax.training.request import make_job

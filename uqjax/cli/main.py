@@ -9,7 +9,7 @@ from typing import Any
 
 import uqjax
 from uqjax.errors import InputError
-from uqjax.remote import is_bucket_error
+from uqjax.storage.buckets import is_bucket_error
 
 # Each is a module here with `run(argv)`, imported on use so that `uqjax --help` needs no JAX.
 COMMANDS = {

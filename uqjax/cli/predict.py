@@ -14,10 +14,10 @@ from uqjax.cli.evaluate import add_sampling_flags
 from uqjax.data.reading import Reading
 from uqjax.errors import InputError
 from uqjax.evaluation.predict import predict_in_pieces
-from uqjax.files import check_output, to_json, write_csv
 from uqjax.runs.config import read_config
 from uqjax.runs.results import DECISIONS, stored_fit
 from uqjax.runs.run import load
+from uqjax.storage.files import check_output, to_json, write_csv
 
 log = logging.getLogger(__name__)
 

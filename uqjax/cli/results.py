@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from uqjax.evaluation.scoring import Results
-from uqjax.files import to_json
-from uqjax.formatting import FIGURE_NAMES, figure, printable, table
+from uqjax.storage.files import to_json
+from uqjax.storage.formatting import FIGURE_NAMES, figure, printable, table
 
 _OOD_NAMES = {
     "auroc_mutual_information": "AUROC by mutual information",

@@ -18,11 +18,11 @@ from uqjax.data.examples import load_ood_inputs
 from uqjax.data.lazy import check_decodes
 from uqjax.errors import InputError
 from uqjax.evaluation.evaluate import predict_and_score
-from uqjax.files import to_json
 from uqjax.runs.journal import Saving
 from uqjax.runs.results import labelled, store_results
 from uqjax.runs.run import fresh_workdir, train_run
 from uqjax.sampling.sample import count_samples
+from uqjax.storage.files import to_json
 
 log = logging.getLogger(__name__)
 

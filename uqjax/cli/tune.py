@@ -16,14 +16,14 @@ from uqjax.cli.evaluate import add_sampling_flags
 from uqjax.cli.job_flags import DEFAULT_METHOD, add_job_flags, job_from
 from uqjax.errors import InputError
 from uqjax.evaluation.scoring import Results
-from uqjax.files import to_json, write_json
-from uqjax.formatting import FIGURE_NAMES, figure, table
 from uqjax.methods.table import method_named
 from uqjax.options import check_range
 from uqjax.runs import tuning
 from uqjax.runs.config import is_run
 from uqjax.runs.run import fresh_workdir
 from uqjax.sampling.sample import count_samples
+from uqjax.storage.files import to_json, write_json
+from uqjax.storage.formatting import FIGURE_NAMES, figure, table
 
 log = logging.getLogger(__name__)
 

@@ -15,11 +15,11 @@ from uqjax.evaluation.scoring import Results
 from uqjax.faces import report
 from uqjax.faces.protocol import Protocol
 from uqjax.faces.verification import run_verification
-from uqjax.files import to_json, write_json
-from uqjax.formatting import table
 from uqjax.runs.config import read_config
 from uqjax.runs.results import SAMPLING, THRESHOLD, stored_fit
 from uqjax.runs.run import load
+from uqjax.storage.files import to_json, write_json
+from uqjax.storage.formatting import table
 
 log = logging.getLogger(__name__)
 

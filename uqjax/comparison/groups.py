@@ -9,9 +9,9 @@ from typing import Any
 from uqjax.errors import InputError
 from uqjax.evaluation.predictions import Predictions
 from uqjax.evaluation.scoring import Results
-from uqjax.remote import as_path
 from uqjax.runs.config import Config, is_run, read_config, settings_of
 from uqjax.runs.results import evaluate_run, stored_results
+from uqjax.storage.buckets import as_path
 
 # They change how a run is computed or stored, not what it is.
 _INCIDENTAL = ("seed", "heads_together", "class_names", "input_mean", "input_std")

@@ -15,10 +15,10 @@ from uqjax.comparison.groups import Groups, Run
 from uqjax.data.dataset import fingerprint
 from uqjax.data.lazy import in_memory
 from uqjax.errors import InputError
-from uqjax.formatting import FIGURE_NAMES, figure
+from uqjax.machine.stacking import take
 from uqjax.plots._axes import to_png
 from uqjax.runs.run import dataset_of
-from uqjax.stacking import take
+from uqjax.storage.formatting import FIGURE_NAMES, figure
 
 # A caption, and what draws the figure given `ax`.
 _Figure = tuple[str, Callable[..., Any]]

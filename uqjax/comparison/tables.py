@@ -8,7 +8,7 @@ import numpy as np
 
 from uqjax.comparison.groups import Groups, Run
 from uqjax.evaluation.scoring import by_example, mean_interval
-from uqjax.formatting import FIGURE_NAMES, figure, printable, spreadsheet_text, table
+from uqjax.storage.formatting import FIGURE_NAMES, figure, printable, spreadsheet_text, table
 
 SCORES = ("error", "rmse", "nll", "crps", "brier", "ece", "ood_auroc")
 _LATEX = str.maketrans(

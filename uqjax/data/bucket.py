@@ -4,18 +4,18 @@ import hashlib
 import logging
 from pathlib import Path
 
-from uqjax import remote
 from uqjax.data.image_folder import SUFFIXES
 from uqjax.data.published.catalogue import folder_names
 from uqjax.data.published.download import cache_folder
 from uqjax.errors import InputError
+from uqjax.storage import buckets
 
 log = logging.getLogger(__name__)
 
 
 def readable(path: Path) -> Path:
     """The path itself if it holds images, and otherwise a local copy of it."""
-    if not (names := remote.list_files(path)):
+    if not (names := buckets.list_files(path)):
         raise InputError(f"There is nothing at {path}. Check the name and your credentials.")
     if 2 * sum((name or path.name).lower().endswith(SUFFIXES) for name in names) > len(names):
         return path
@@ -36,4 +36,4 @@ def _local(folder: Path) -> Path:
 
 def _copy(path: Path, local: Path) -> Path:
     log.info("Keeping a copy of %s in %s", path, local)
-    return remote.download(path, local)
+    return buckets.download(path, local)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from uqjax import remote
 from uqjax.data.labels import naturally
 from uqjax.data.stored import EncodedImages, Part, Stored, in_one_piece, split_named
 from uqjax.errors import InputError
+from uqjax.storage import buckets
 
 MAX_FILE_BYTES = 256 * 2**20
 SUFFIXES = (
@@ -78,8 +78,8 @@ def _find(root: Path) -> list[tuple[str, ...]]:
 
 
 def _files_below(root: Path) -> Iterator[tuple[str, ...]]:
-    if remote.is_remote(root):
-        listed = (tuple(name.split("/")) for name in remote.list_files(root))
+    if buckets.is_remote(root):
+        listed = (tuple(name.split("/")) for name in buckets.list_files(root))
         yield from (file for file in listed if all(map(_is_visible, file)))
         return
 
@@ -100,7 +100,7 @@ def _is_visible(name: str) -> bool:
 
 def _read(path: Path) -> bytes:
     try:
-        if remote.is_remote(path):  # One request, for no more than the limit.
+        if buckets.is_remote(path):  # One request, for no more than the limit.
             return path.fs.cat_file(path.path, 0, MAX_FILE_BYTES)  # type: ignore[attr-defined]
         if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(

@@ -13,7 +13,7 @@ from uqjax.data import images, npz
 from uqjax.data.layout import Layout
 from uqjax.data.stored import EncodedImages
 from uqjax.errors import InputError
-from uqjax.progress import Progress
+from uqjax.machine.progress import Progress
 
 STREAM_BYTES = 2 * 2**30
 _IMAGES_PER_UPDATE = 256

@@ -8,7 +8,7 @@ import numpy as np
 
 from uqjax.errors import InputError
 from uqjax.options import check_options, check_range, option
-from uqjax.remote import absolute
+from uqjax.storage.buckets import absolute
 
 MAX_IMAGE_SIZE = 2048
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from uqjax import remote
 from uqjax.data import bucket, image_folder, npz
 from uqjax.data.arrays import TaskName
 from uqjax.data.builtin import BUILTIN
@@ -18,6 +17,7 @@ from uqjax.data.published.folders import open_published
 from uqjax.data.reading import Reading
 from uqjax.data.stored import Stored
 from uqjax.errors import InputError
+from uqjax.storage import buckets
 
 # A name or path, a mapping with an .npz file's keys, or a pair (inputs, targets).
 DataLike = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any] | Stored
@@ -38,7 +38,7 @@ def open_data(
     if isinstance(data, Stored):
         return data
     if reading.classes and not (
-        isinstance(data, str | os.PathLike) and remote.as_path(data).is_dir()
+        isinstance(data, str | os.PathLike) and buckets.as_path(data).is_dir()
     ):
         raise InputError("classes picks among the folders of a folder of images, so leave it out.")
     if isinstance(data, Mapping):
@@ -52,13 +52,13 @@ def open_data(
         )
     if data in BUILTIN:
         return open_mapping(str(data), BUILTIN[str(data)]())
-    if remote.is_remote(path := remote.as_path(data)):
+    if buckets.is_remote(path := buckets.as_path(data)):
         stored = _open_path(bucket.readable(path), reading, task, like)
         return dataclasses.replace(stored, name=str(path))
     if data and path.exists():
         return _open_path(path.resolve(), reading, task, like)
     if isinstance(data, str):
-        if remote.is_remote(data_dir := data_directory(reading.data_dir)):
+        if buckets.is_remote(data_dir := data_directory(reading.data_dir)):
             data_dir = bucket.local_data_dir(data_dir, data)
         if named := open_named(data, data_dir):
             return named
@@ -69,7 +69,7 @@ def open_data(
 
 
 def _open_path(path: Path, reading: Reading, task: TaskName | None, like: Layout | None) -> Stored:
-    if not remote.is_remote(path) and (stored := open_published(path)):
+    if not buckets.is_remote(path) and (stored := open_published(path)):
         return stored
     suffix = path.suffix.lower()
     if path.is_dir() or suffix in image_folder.SUFFIXES:

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from uqjax import devices
-from uqjax.batches import map_batches
-from uqjax.ensemble import Ensemble
+from uqjax.core.ensemble import Ensemble
 from uqjax.errors import InputError
+from uqjax.machine import devices
+from uqjax.machine.batches import map_batches
 from uqjax.options import check_range
 from uqjax.sampling.sample import sample
 

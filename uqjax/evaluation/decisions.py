@@ -7,11 +7,11 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from uqjax import calibration, metrics
+from uqjax.core.tasks import Task
 from uqjax.errors import InputError
 from uqjax.evaluation.predictions import Predictions
+from uqjax.machine.stacking import take
 from uqjax.options import check_options, option
-from uqjax.stacking import take
-from uqjax.tasks import Task
 
 # An averaged prediction, and its targets.
 _Scored = tuple[Any, np.ndarray]

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 from jax import Array
 
+from uqjax.core.ensemble import Ensemble
 from uqjax.data.arrays import Split
 from uqjax.data.dataset import fingerprint
 from uqjax.data.examples import load_ood_inputs, load_test_split, open_for
 from uqjax.data.reading import Reading
 from uqjax.data.sources import DataLike
 from uqjax.data.stored import Stored
-from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.batches import sample_in_batches
 from uqjax.evaluation.corruptions import is_corrupted, score_corruptions

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from uqjax import metrics
+from uqjax.core.tasks import Classification, Regression
 from uqjax.metrics import Gaussian
 from uqjax.metrics._regression import log_mixture_density
-from uqjax.tasks import Classification, Regression
 
 # Reports draw from one fixed key, so that they depend on the predictions alone.
 REPORT_SEED = 0

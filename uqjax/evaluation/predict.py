@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 
 from uqjax import calibration, metrics
+from uqjax.core.ensemble import Ensemble
 from uqjax.data.examples import load_unlabelled
 from uqjax.data.reading import Reading
-from uqjax.ensemble import Ensemble
 from uqjax.evaluation.batches import joined, sample_batches
 from uqjax.metrics import Gaussian
 from uqjax.sampling.sample import as_key

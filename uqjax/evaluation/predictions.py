@@ -11,16 +11,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from uqjax.core.tasks import Classification, Probabilities, Regression, Task
 from uqjax.data import arrays
 from uqjax.data.labels import as_names
 from uqjax.data.npz import read_npz
 from uqjax.errors import InputError
 from uqjax.evaluation.csv_predictions import read_csv_predictions
-from uqjax.files import check_output, replacing
 from uqjax.metrics import Gaussian
 from uqjax.metrics._inputs import SUM_TOLERANCE
-from uqjax.remote import as_path, is_remote
-from uqjax.tasks import Classification, Probabilities, Regression, Task
+from uqjax.storage.buckets import as_path, is_remote
+from uqjax.storage.files import check_output, replacing
 
 PredictionsLike = str | os.PathLike[str] | Mapping[str, Any]
 

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from uqjax import metrics
+from uqjax.core.tasks import Task
 from uqjax.errors import InputError
 from uqjax.evaluation.decisions import Decisions, decide
 from uqjax.evaluation.figures import FIGURES, REPORT_SEED
@@ -20,9 +21,8 @@ from uqjax.evaluation.predictions import (
     read_predictions,
     with_validation,
 )
+from uqjax.machine.stacking import length, take
 from uqjax.metrics._checks import checked
-from uqjax.stacking import length, take
-from uqjax.tasks import Task
 
 Results = dict[str, Any]
 

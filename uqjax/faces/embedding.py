@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from uqjax.core.ensemble import Ensemble
+from uqjax.core.tasks import Classification
 from uqjax.data.examples import load_unlabelled
 from uqjax.data.reading import Reading
-from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.batches import sample_batches
 from uqjax.faces.scoring import Draws
@@ -20,7 +21,6 @@ from uqjax.models.architecture import Architecture, build
 from uqjax.models.modules import Mode
 from uqjax.models.network import Network, pooled
 from uqjax.sampling.sample import as_key, count_samples
-from uqjax.tasks import Classification
 
 MAX_BYTES = 8 * 2**30
 

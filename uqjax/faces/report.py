@@ -11,9 +11,9 @@ from uqjax import plots
 from uqjax.errors import InputError
 from uqjax.evaluation.scoring import Results
 from uqjax.faces.verification import Verification
-from uqjax.files import PARTIAL, replacing, write_csv, write_json
 from uqjax.plots._axes import to_png
-from uqjax.remote import make_folder
+from uqjax.storage.buckets import make_folder
+from uqjax.storage.files import PARTIAL, replacing, write_csv, write_json
 
 _PAIRS, _RESULTS = "pairs.csv", "verification.json"
 _FIGURES = ("scores.png", "attack.png", "morph.png")

@@ -11,12 +11,12 @@ import numpy as np
 from jax import Array
 
 from uqjax import metrics
+from uqjax.core.ensemble import Ensemble
 from uqjax.data.examples import load_unlabelled
 from uqjax.data.lazy import in_memory, spread_rows
 from uqjax.data.reading import Reading
 from uqjax.data.sources import DataLike
 from uqjax.data.table import folded
-from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.scoring import Results
 from uqjax.faces import attack as attacks
@@ -26,8 +26,8 @@ from uqjax.faces.pairs import Pairs, labelled_pairs, read_pairs, resolve_pairs
 from uqjax.faces.people import Faces, open_faces
 from uqjax.faces.protocol import Protocol
 from uqjax.faces.scoring import Draws
-from uqjax.remote import as_path
 from uqjax.sampling.sample import count_samples, with_noise
+from uqjax.storage.buckets import as_path
 
 log = logging.getLogger(__name__)
 

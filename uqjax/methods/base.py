@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 import numpy as np
 from jax import Array
 
-from uqjax.ensemble import Ensemble
+from uqjax.core.ensemble import Ensemble
 from uqjax.models.network import Network
 from uqjax.models.noise import DropNoise, Noise, Variables
 from uqjax.options import check_options, option

@@ -9,7 +9,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array, lax
 
-from uqjax.ensemble import Ensemble
+from uqjax.core.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.methods.base import Method
 from uqjax.models.modules import BATCH_NORM_MOMENTUM, Mode

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from uqjax.machine.stacking import stack
 from uqjax.models.modules import CONV_OUTPUT, Block, Mode
 from uqjax.models.noise import Variables
-from uqjax.stacking import stack
 
 # Each kind of noise draws from its own stream of a layer's key.
 _GATE, _ACTIVATIONS, _VARIABLES = range(3)

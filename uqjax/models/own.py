@@ -13,11 +13,11 @@ import numpy as np
 from jax import Array
 
 from uqjax.errors import InputError
+from uqjax.machine.stacking import stack
 from uqjax.models.layer import Layer
 from uqjax.models.modules import Mode
 from uqjax.models.network import OUTPUT, Network, Stage
 from uqjax.models.noise import Variables
-from uqjax.stacking import stack
 
 # The usual names of a Linen module's switch, and the value of each that means training.
 _SWITCHES = {"train": True, "training": True, "is_training": True, "deterministic": False}

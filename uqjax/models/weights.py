@@ -13,7 +13,7 @@ from uqjax.errors import InputError
 from uqjax.models.architecture import Architecture
 from uqjax.models.pretrained import read_tensors
 from uqjax.models.resnet import IMAGENET_BLOCKS
-from uqjax.remote import is_remote
+from uqjax.storage.buckets import is_remote
 
 WEIGHTS_FILE, _CONFIG = "model.safetensors", "config.json"
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
-from uqjax.formatting import FIGURE_NAMES
 from uqjax.plots._axes import axes, diagonal, legend
+from uqjax.storage.formatting import FIGURE_NAMES
 
 _X_LABELS = {
     "num_samples": "members or passes",

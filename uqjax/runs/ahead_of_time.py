@@ -10,9 +10,9 @@ import numpy as np
 from jax.sharding import Sharding
 from jax.stages import Compiled
 
-from uqjax import devices
 from uqjax.data.arrays import Split
 from uqjax.evaluation.batches import batch_sampler
+from uqjax.machine import devices
 from uqjax.training import features
 from uqjax.training.job import Job
 from uqjax.training.plan import Phase

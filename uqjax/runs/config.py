@@ -9,14 +9,14 @@ from typing import Any
 
 import jax
 
+from uqjax.core.tasks import TASKS
 from uqjax.data.dataset import fingerprint
 from uqjax.data.reading import INCIDENTAL, Reading
 from uqjax.data.scaling import Scaling
 from uqjax.errors import InputError
-from uqjax.files import write_json
 from uqjax.methods.table import method_named
 from uqjax.models.architecture import Architecture
-from uqjax.tasks import TASKS
+from uqjax.storage.files import write_json
 from uqjax.training.job import Job
 from uqjax.training.plan import Plan
 from uqjax.training.recipe import Recipe

@@ -10,11 +10,11 @@ from typing import Any, Self
 
 import jax
 
-from uqjax import remote
 from uqjax.errors import InputError
-from uqjax.files import write_text
 from uqjax.options import check_options, option
-from uqjax.runs import storage
+from uqjax.runs import checkpoints
+from uqjax.storage import buckets
+from uqjax.storage.files import write_text
 from uqjax.training.loop import State
 
 HISTORY, TENSORBOARD = "history.jsonl", "tensorboard"
@@ -49,7 +49,7 @@ class Journal:
         self._saved_at = time.monotonic() - min(_SECONDS_AT_EPOCH_END, saving.checkpoint_seconds)
         self._logged = 0
         if saving.tensorboard:  # It may have run ahead of the checkpoint.
-            remote.remove_tree(workdir / TENSORBOARD)
+            buckets.remove_tree(workdir / TENSORBOARD)
         self._pending: Future[None] = self._pool.submit(self._write_history, first.history)
 
     def record(self, state: State, *, must_save: bool) -> None:
@@ -74,7 +74,7 @@ class Journal:
 
     def _save(self, state: State) -> None:
         self._check_lock()
-        storage.save_state(self._workdir, state)
+        checkpoints.save_state(self._workdir, state)
         self._write_history(state.history)
 
     def _write_history(self, history: Sequence[dict[str, Any]]) -> None:
@@ -85,10 +85,10 @@ class Journal:
 
     def _write_events(self, records: Sequence[dict[str, Any]]) -> None:
         folder = self._workdir / TENSORBOARD
-        remote.make_folder(folder)
+        buckets.make_folder(folder)
         suffix = f".{self._logged}"  # File names have only the second.
         with (
-            storage.staged(folder) as local,
+            checkpoints.staged(folder) as local,
             _tensorboard().SummaryWriter(str(local), filename_suffix=suffix) as writer,
         ):
             for record in records:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import filelock
 
-from uqjax import remote
 from uqjax.errors import InputError
+from uqjax.storage import buckets
 
 LOCK = ".lock"
 
@@ -17,7 +17,7 @@ LOCK = ".lock"
 def only_writer(workdir: Path) -> Iterator[Callable[[], None]]:
     """Yields a check to make before each write."""
     path = workdir / LOCK
-    if remote.is_remote(workdir):
+    if buckets.is_remote(workdir):
         yield _take_over(path)
         return
     try:

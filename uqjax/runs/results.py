@@ -9,16 +9,16 @@ from typing import Any
 
 import jax
 
-from uqjax import hosts
 from uqjax.data.dataset import load_dataset
 from uqjax.errors import InputError
 from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.evaluate import predict_and_score
 from uqjax.evaluation.predictions import Predictions, read_predictions, write_predictions
 from uqjax.evaluation.scoring import Results
-from uqjax.files import write_json
+from uqjax.machine import hosts
 from uqjax.runs.config import Config, read_config
 from uqjax.runs.run import dataset_of, is_own_data, load
+from uqjax.storage.files import write_json
 
 RESULTS, PREDICTIONS, DECISIONS = "results.json", "predictions.npz", "decisions.json"
 THRESHOLD = "threshold.json"

@@ -13,16 +13,17 @@ from pathlib import Path
 
 import jax
 
-from uqjax import hosts, remote
+from uqjax.core.ensemble import Ensemble
 from uqjax.data.dataset import Dataset, load_dataset
-from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
-from uqjax.files import PARTIAL
+from uqjax.machine import hosts
 from uqjax.methods import MCSD
-from uqjax.runs import storage
+from uqjax.runs import checkpoints
 from uqjax.runs.config import CONFIG, Config, differences, is_run, read_config, write_config
 from uqjax.runs.journal import Journal, Saving
 from uqjax.runs.lock import LOCK, only_writer
+from uqjax.storage import buckets
+from uqjax.storage.files import PARTIAL
 from uqjax.training import loop
 from uqjax.training.job import Job
 
@@ -39,19 +40,19 @@ class Stopped(KeyboardInterrupt):
 
 def load(workdir: str | os.PathLike[str]) -> Ensemble:
     """The ensemble of a finished run directory, on any devices. Nothing is unpickled."""
-    workdir = remote.as_path(workdir)
+    workdir = buckets.as_path(workdir)
     config = read_config(workdir)
-    if not storage.is_finished(workdir):
+    if not checkpoints.is_finished(workdir):
         raise InputError(
             f"The run in {workdir} has not finished. Repeat its train command, with this "
             "workdir, to resume it."
         )
-    return storage.load_model(workdir, config.plan)
+    return checkpoints.load_model(workdir, config.plan)
 
 
 def is_missing(source: str) -> bool:
     """Whether it is a path, and no data set's name, at which there is nothing."""
-    return (path := remote.as_path(source)).is_absolute() and not path.exists()
+    return (path := buckets.as_path(source)).is_absolute() and not path.exists()
 
 
 def data_source(config: Config) -> str:
@@ -63,9 +64,9 @@ def data_source(config: Config) -> str:
 
 def is_own_data(config: Config, dataset: str) -> bool:
     """Whether `dataset` names the run's data, or is the same content in another place."""
-    if config.dataset.source in (dataset, remote.absolute(dataset)):
+    if config.dataset.source in (dataset, buckets.absolute(dataset)):
         return True
-    if not remote.as_path(dataset).exists():
+    if not buckets.as_path(dataset).exists():
         return False
     with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
         data = load_dataset(dataset, config.plan.task.name, config.reading, config.plan.scaling)
@@ -111,16 +112,16 @@ def train_run(workdir: Path, job: Job, config: Config, saving: Saving | None = N
         def claim() -> list[int] | None:
             if not is_run(workdir):
                 _check_unused(workdir)
-                remote.make_folder(workdir)
-            elif remote.is_remote(workdir):  # There, taking the lock would stop a running job.
+                buckets.make_folder(workdir)
+            elif buckets.is_remote(workdir):  # There, taking the lock would stop a running job.
                 _check_same(workdir, config)
             checks.append(held.enter_context(only_writer(workdir)))
             if not is_run(workdir):
                 write_config(workdir, config)
             _check_same(workdir, config)
-            if not storage.is_finished(workdir):
-                return storage.saved_steps(workdir)
-            storage.remove_checkpoints(workdir)
+            if not checkpoints.is_finished(workdir):
+                return checkpoints.saved_steps(workdir)
+            checkpoints.remove_checkpoints(workdir)
             return None
 
         steps = hosts.from_leader(claim)
@@ -136,7 +137,7 @@ def train_run(workdir: Path, job: Job, config: Config, saving: Saving | None = N
 
         def save() -> None:
             checks[0]()
-            storage.save_model(workdir, ensemble)
+            checkpoints.save_model(workdir, ensemble)
 
         hosts.from_leader(save)
         return ensemble
@@ -171,7 +172,7 @@ def with_stored_choices(job: Job, workdir: Path, given: Collection[str]) -> Job:
 
 
 def _first_state(workdir: Path, job: Job, key: jax.Array, steps: list[int]) -> loop.State:
-    if (state := storage.load_state(workdir, job.plan, steps)) is None:
+    if (state := checkpoints.load_state(workdir, job.plan, steps)) is None:
         return loop.initial_state(job, key)
     if hosts.largest(state.step) != -hosts.largest(-state.step):
         raise InputError(

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import jax
 
+from uqjax.core.ensemble import Ensemble
 from uqjax.data.arrays import Split
 from uqjax.data.dataset import Dataset
-from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.batches import sample_in_batches
 from uqjax.evaluation.scoring import Results, summarise
-from uqjax.remote import as_path
 from uqjax.runs.config import Config, is_run, read_config
 from uqjax.runs.run import dataset_of, load, train_run
 from uqjax.sampling.sample import with_noise
+from uqjax.storage.buckets import as_path
 from uqjax.training.job import Job
 
 RESULTS = "tune.json"

@@ -10,9 +10,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from uqjax.devices import compiler_options, examples_per_chunk
-from uqjax.ensemble import Ensemble
+from uqjax.core.ensemble import Ensemble
 from uqjax.errors import InputError
+from uqjax.machine.devices import compiler_options, examples_per_chunk
+from uqjax.machine.stacking import map_chunks
 from uqjax.options import check_range
 from uqjax.sampling.samplers import (
     SAMPLERS,
@@ -21,7 +22,6 @@ from uqjax.sampling.samplers import (
     choose_sampler,
     draws_of,
 )
-from uqjax.stacking import map_chunks
 
 DEFAULT_NUM_SAMPLES = 50
 

@@ -10,14 +10,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from uqjax import devices
-from uqjax.ensemble import Ensemble
+from uqjax.core.ensemble import Ensemble
 from uqjax.errors import InputError
+from uqjax.machine import devices
+from uqjax.machine.stacking import map_chunks
 from uqjax.models.modules import Mode
 from uqjax.models.noise import BranchNoise, Variables
 from uqjax.sampling import tree
 from uqjax.sampling.masks import Gates, draw_gates
-from uqjax.stacking import map_chunks
 
 SamplerName = Literal["vmap", "loop", "tree"]
 

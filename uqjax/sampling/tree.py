@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from uqjax.machine.stacking import take
 from uqjax.models.layer import Layer
 from uqjax.models.modules import Block, Mode
 from uqjax.models.network import Network
 from uqjax.models.noise import Variables
-from uqjax.stacking import take
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from uqjax import devices, hosts
-from uqjax.batches import map_batches
 from uqjax.data.lazy import Inputs
+from uqjax.machine import devices, hosts
+from uqjax.machine.batches import map_batches
 from uqjax.models.noise import Variables
 from uqjax.training.job import Job
 from uqjax.training.plan import Plan

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from uqjax import devices
-from uqjax.batches import map_batches
 from uqjax.data.arrays import Split
 from uqjax.data.stream import stream_examples
+from uqjax.machine import devices
+from uqjax.machine.batches import map_batches
 from uqjax.models.noise import Variables
 from uqjax.training.steps import Learners, Trainer
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from jax import Array
 
+from uqjax.core.ensemble import Ensemble
 from uqjax.data.arrays import TaskName
 from uqjax.data.sources import DataLike
-from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.methods.base import Method
 from uqjax.methods.table import make_method, method_options

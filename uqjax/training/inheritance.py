@@ -5,8 +5,8 @@ import warnings
 
 import jax
 
+from uqjax.core.ensemble import Ensemble
 from uqjax.data.dataset import Dataset
-from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.models.architecture import Architecture, build
 from uqjax.models.network import HIDDEN, OUTPUT

@@ -8,17 +8,17 @@ from typing import Any
 import jax
 from jax import Array
 
-from uqjax import devices
+from uqjax.core.ensemble import Ensemble
+from uqjax.core.tasks import task_of
 from uqjax.data.dataset import Dataset
 from uqjax.data.lazy import check_decodes, in_memory
 from uqjax.data.scaling import Scaling
-from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
+from uqjax.machine import devices
 from uqjax.methods.base import Method
 from uqjax.models.architecture import Architecture, check_input_shape, with_default_shortcut
 from uqjax.models.noise import Variables
 from uqjax.models.weights import Weights
-from uqjax.tasks import task_of
 from uqjax.training import inheritance
 from uqjax.training.plan import Plan
 from uqjax.training.recipe import Recipe, make_recipe

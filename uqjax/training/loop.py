@@ -11,11 +11,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from uqjax import devices, hosts
+from uqjax.core.ensemble import Ensemble
 from uqjax.data.arrays import Split
-from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
-from uqjax.progress import Progress
+from uqjax.machine import devices, hosts
+from uqjax.machine.progress import Progress
 from uqjax.training import features
 from uqjax.training.feeds import Feed, Resident, Streamed
 from uqjax.training.job import Job

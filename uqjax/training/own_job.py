@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from uqjax.core.tasks import task_of
 from uqjax.data.arrays import TaskName
 from uqjax.data.dataset import load_dataset
 from uqjax.data.reading import READING_OPTIONS, Reading
@@ -15,7 +16,6 @@ from uqjax.data.sources import DataLike
 from uqjax.errors import InputError
 from uqjax.methods.base import DropMethod, Method
 from uqjax.models.own import OwnArchitecture
-from uqjax.tasks import task_of
 from uqjax.training.job import Job, completed, loaded
 from uqjax.training.plan import Plan
 from uqjax.training.recipe import Recipe, make_recipe

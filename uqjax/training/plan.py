@@ -7,16 +7,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from uqjax.core.ensemble import Ensemble
+from uqjax.core.tasks import Task
 from uqjax.data.scaling import Scaling
-from uqjax.ensemble import Ensemble
+from uqjax.machine.stacking import stack
 from uqjax.methods.base import Method
 from uqjax.models.architecture import Architecture, whole_network
 from uqjax.models.modules import Mode
 from uqjax.models.network import Network
 from uqjax.models.noise import Variables
 from uqjax.models.own import OwnArchitecture
-from uqjax.stacking import stack
-from uqjax.tasks import Task
 from uqjax.training.recipe import Recipe
 
 

@@ -5,16 +5,16 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from uqjax.core.ensemble import Ensemble
+from uqjax.core.tasks import task_of
 from uqjax.data.arrays import TaskName
 from uqjax.data.dataset import Dataset, load_dataset
 from uqjax.data.reading import READING_OPTIONS, Reading
 from uqjax.data.sources import DataLike
-from uqjax.ensemble import Ensemble
 from uqjax.methods.base import Method
 from uqjax.models.architecture import Architecture
 from uqjax.models.network import OUTPUT
 from uqjax.models.weights import Weights, open_weights
-from uqjax.tasks import task_of
 from uqjax.training.job import Job, prepare
 from uqjax.training.recipe import default_model
 

@@ -11,11 +11,11 @@ import optax
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
-from uqjax import devices
 from uqjax.data.augment import augment
+from uqjax.machine import devices
+from uqjax.machine.stacking import length, map_chunks, stack, take
 from uqjax.models.modules import Mode
 from uqjax.models.noise import Variables
-from uqjax.stacking import length, map_chunks, stack, take
 from uqjax.training.plan import Plan
 
 # Inputs and targets on the device. The inputs are trunk features if those are cached.

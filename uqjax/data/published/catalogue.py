@@ -10,7 +10,7 @@ from pathlib import Path
 from uqjax.data.published import cifar, cifar_c, class_names, download, idx, prepared, svhn, tfds
 from uqjax.data.stored import Part, Rows, Stored, in_one_piece
 from uqjax.errors import InputError
-from uqjax.remote import as_path
+from uqjax.storage.buckets import as_path
 
 NAMES = ("cifar10", "cifar100", "svhn", "mnist", "fashion_mnist", "cifar10_c")
 

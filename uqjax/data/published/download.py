@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from uqjax.errors import InputError
-from uqjax.progress import Progress
+from uqjax.machine.progress import Progress
 
 # For the name look-up, the connection and the start of the reply, all together.
 CONNECT_SECONDS = 8.0

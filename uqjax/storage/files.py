@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from uqjax.errors import InputError
-from uqjax.formatting import spreadsheet_text
-from uqjax.remote import is_remote
+from uqjax.storage.buckets import is_remote
+from uqjax.storage.formatting import spreadsheet_text
 
 PARTIAL = ".partial"
 

@@ -8,7 +8,7 @@ from typing import Self
 
 from tqdm import tqdm
 
-from uqjax import hosts
+from uqjax.machine import hosts
 
 # Plain lines thin out as a job goes on, between these bounds in seconds.
 _LEAST_GAP, _MOST_GAP = 5, 60

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from uqjax import devices
-from uqjax.progress import Progress
-from uqjax.stacking import take
+from uqjax.machine import devices
+from uqjax.machine.progress import Progress
+from uqjax.machine.stacking import take
 
 
 def map_batches(

@@ -2,13 +2,13 @@
 
 from flax import struct
 
-from uqjax import stacking
+from uqjax.core.tasks import Task
 from uqjax.data.scaling import Scaling
+from uqjax.machine import stacking
 from uqjax.models.architecture import Architecture, whole_network
 from uqjax.models.network import Network
 from uqjax.models.noise import Noise, Variables
 from uqjax.models.own import OwnArchitecture
-from uqjax.tasks import Task
 
 
 class Ensemble(struct.PyTreeNode):

@@ -17,9 +17,9 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from orbax import checkpoint as ocp_v0
 from orbax.checkpoint import v1 as ocp
 
-from uqjax import remote
-from uqjax.ensemble import Ensemble
+from uqjax.core.ensemble import Ensemble
 from uqjax.errors import InputError
+from uqjax.storage import buckets
 from uqjax.training.loop import State
 from uqjax.training.plan import Plan
 
@@ -42,7 +42,7 @@ def save_model(workdir: Path, ensemble: Ensemble) -> None:
 
 
 def remove_checkpoints(workdir: Path) -> None:
-    remote.remove_tree(workdir / CHECKPOINTS)
+    buckets.remove_tree(workdir / CHECKPOINTS)
 
 
 def load_model(workdir: Path, plan: Plan) -> Ensemble:
@@ -58,7 +58,7 @@ def save_state(workdir: Path, state: State) -> None:
     steps = saved_steps(workdir)
     # A later one is there only if it was damaged, and passed over.
     for step in set(steps) - set([s for s in steps if s <= state.step][:_CHECKPOINTS_KEPT]):
-        remote.remove_tree(workdir / CHECKPOINTS / str(step))
+        buckets.remove_tree(workdir / CHECKPOINTS / str(step))
 
 
 def load_state(workdir: Path, plan: Plan, steps: list[int]) -> State | None:
@@ -88,17 +88,17 @@ def saved_steps(workdir: Path) -> list[int]:
 @contextlib.contextmanager
 def staged(path: Path) -> Iterator[Path]:
     """Where a library that needs a file system should write the folder `path`."""
-    if not remote.is_remote(path):
+    if not buckets.is_remote(path):
         yield path.resolve()
         return
     with tempfile.TemporaryDirectory() as scratch:
         yield (local := Path(scratch, path.name))
-        remote.upload(local, path, last=_WHOLE)
+        buckets.upload(local, path, last=_WHOLE)
 
 
 def _is_whole(path: Path) -> bool:
     # On a disk, Orbax writes under another name and renames.
-    return (path / _WHOLE).exists() if remote.is_remote(path) else path.is_dir()
+    return (path / _WHOLE).exists() if buckets.is_remote(path) else path.is_dir()
 
 
 def _arrays_of(ensemble: Ensemble) -> dict[str, Any]:
@@ -119,15 +119,15 @@ def _ensemble_of(arrays: dict[str, Any], plan: Plan, path: Path) -> Ensemble:
 def _save(path: Path, arrays: dict[str, Any]) -> None:
     def remove_unfinished() -> None:
         for leftover in path.parent.glob("*.orbax-checkpoint-tmp*"):
-            remote.remove_tree(leftover)
+            buckets.remove_tree(leftover)
 
     arrays = jax.device_get(arrays)
     remove_unfinished()
-    remote.remove_tree(path)  # Only an unreadable one can be in the way.
+    buckets.remove_tree(path)  # Only an unreadable one can be in the way.
     try:
         with staged(path) as local:
             (ocp.save if jax.process_count() == 1 else _save_alone)(local, arrays)
-            if remote.is_remote(path):  # Not every version of Orbax writes it on a disk.
+            if buckets.is_remote(path):  # Not every version of Orbax writes it on a disk.
                 (local / _WHOLE).touch()
     except Exception as error:  # Orbax and TensorStore raise many kinds.
         remove_unfinished()
@@ -144,7 +144,7 @@ def _load(path: Path) -> dict[str, Any]:
     for name, value in _alone().items() if jax.process_count() > 1 else ():
         setattr(context.multiprocessing, name, value)
     with tempfile.TemporaryDirectory() as scratch, context:
-        local = remote.download(path, Path(scratch)) if remote.is_remote(path) else path
+        local = buckets.download(path, Path(scratch)) if buckets.is_remote(path) else path
         try:
             return dict(ocp.load(local.resolve()))
         except Exception as error:

@@ -1,0 +1,1 @@
+"""The values that describe a model and hold its weights."""
