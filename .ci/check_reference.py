@@ -14,7 +14,13 @@ _TOTALS = ("compute", "empty", "merge", "merge_leading_axis", "num_examples", "u
 # What is public beside each `__all__`, and beside the fields in a class's signature.
 ATTRIBUTES = {
     "uqjax": ("__version__",),
-    "uqjax.Ensemble": ("classes", "num_members"),
+    "uqjax.Ensemble": ("classes", "history", "member_variables", "num_members"),
+    "uqjax.methods.Method": (
+        *("name", "fine_tunes", "hidden_on_pretrained", "adapt", "output_layer", "wrap_layer"),
+        *("training_noise", "sampling_noise", "penalty", "extra_variables", "after_step"),
+        "after_training",
+    ),
+    "uqjax.methods.Noise": ("decay_factor", "gate", "on_activation", "on_variables"),
     "uqjax.layers.NNXStochasticDepth": ("__call__",),
     "uqjax.layers.StochasticDepth": ("__call__",),
     "uqjax.metrics.ClassificationTotals": _TOTALS,
@@ -26,7 +32,7 @@ ATTRIBUTES = {
 def public_names(path: str, item: Any) -> dict[str, Any]:
     found = {} if inspect.ismodule(item) else {path: item}
     for name in (*getattr(item, "__all__", ()), *ATTRIBUTES.get(path, ())):
-        found |= public_names(f"{path}.{name}", getattr(item, name))
+        found |= public_names(f"{path}.{name}", getattr(item, name, None))
     return found
 
 

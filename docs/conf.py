@@ -10,11 +10,11 @@ from typing import Any, get_type_hints
 from sphinx.application import Sphinx
 
 import uqjax
+from uqjax.core.settings import Training
 from uqjax.data.reading import Reading
 from uqjax.evaluation.decisions import Decisions
 from uqjax.faces.protocol import Protocol
 from uqjax.options import choices_of
-from uqjax.training.recipe import Recipe
 
 project = html_title = "uqjax"
 release = uqjax.__version__
@@ -39,7 +39,7 @@ html_copy_source = html_show_copyright = False
 # The functions that take the fields of these dataclasses as further keywords.
 _KEYWORDS = {
     "uqjax.evaluate": (Decisions,),
-    "uqjax.fit": (Reading, Recipe),
+    "uqjax.fit": (Reading, Training),
     "uqjax.score": (Decisions,),
     "uqjax.verify": (Protocol,),
 }

@@ -5,6 +5,7 @@ import jax
 import pytest
 
 from uqjax.data.published import catalogue, download
+from uqjax.methods import registry
 
 # Tests run tiny programs, so their time goes to compiling.
 jax.config.update("jax_disable_most_optimizations", True)
@@ -36,3 +37,8 @@ def reference_dir():
     if not (path := os.environ.get("UQJAX_REFERENCE_DIR")):
         pytest.skip("UQJAX_REFERENCE_DIR is not set")
     return Path(path)
+
+
+@pytest.fixture(autouse=True)
+def _own_methods_stay_in_their_test(monkeypatch):
+    monkeypatch.setattr(registry, "_methods", dict(registry._methods))

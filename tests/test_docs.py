@@ -10,10 +10,12 @@ def examples(page):
     return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/metrics.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/metrics.md", "docs/extending.md"]
+)
 def test_examples_run(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(examples(page)), {})
+    exec("\n".join(examples(page)), {"__name__": "__main__"})
     printed = capsys.readouterr().out
     assert re.search(r"\d", printed)
     assert "nan" not in printed

@@ -6,7 +6,7 @@ import pytest
 from tests.tiny import ROOT
 from uqjax.cli.flags import Parser
 from uqjax.cli.main import main
-from uqjax.methods.table import method_named
+from uqjax.methods.registry import method_named
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Each way to start a command, and the arguments of `uqjax` that it stands for.

@@ -3,8 +3,10 @@
 import contextlib
 import dataclasses
 import io
+import itertools
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -15,8 +17,9 @@ import pytest
 
 import uqjax
 from uqjax.cli.main import main
-from uqjax.data.dataset import load_dataset
-from uqjax.training.job import prepare
+from uqjax.options import values_of
+from uqjax.training import loop
+from uqjax.training.resolve import resolve
 
 KEY = jax.random.key(0)
 ROOT = Path(__file__).parent.parent
@@ -55,8 +58,8 @@ def lines():
 
 
 def job(method, model, data, init=None, **training):
-    architecture = uqjax.Architecture(model) if isinstance(model, str) else model
-    return prepare(method, architecture, load_dataset(data), training, init=init)
+    given = {"method": type(method), "model": model, "dataset": data} | values_of(method)
+    return resolve(given | training, init=init)
 
 
 def random_variables(shapes, seed=0):
@@ -76,9 +79,9 @@ def random_variables(shapes, seed=0):
 
 
 def random_ensemble(method, model, data):
-    plan = job(method, model, data).plan
-    shapes = plan.variable_shapes()
-    return plan.assemble([random_variables(shapes, m) for m in range(method.num_members)])
+    spec = job(method, model, data).spec
+    members = [random_variables(spec.variable_shapes(), m) for m in range(method.num_members)]
+    return uqjax.Ensemble.of_members(spec, members)
 
 
 @dataclasses.dataclass
@@ -148,3 +151,20 @@ def contents(folder):
         for path in folder.rglob("*")
         if path.is_file() and path.name != ".lock"
     }
+
+
+def interrupt_at(epoch):
+    """A callback that presses Ctrl-C when an epoch ends."""
+    return lambda row: signal.raise_signal(signal.SIGINT) if row["epoch"] == epoch else None
+
+
+def interrupt_after(monkeypatch, rows):
+    """Sends this process SIGTERM once so many epochs have ended."""
+    make_rows, ended = loop._history_rows, itertools.count(1)
+
+    def signal_and_make_rows(*arguments):
+        if next(ended) == rows:
+            signal.raise_signal(signal.SIGTERM)
+        return make_rows(*arguments)
+
+    monkeypatch.setattr(loop, "_history_rows", signal_and_make_rows)

@@ -9,19 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from uqjax import calibration, layers, methods, metrics, plots
+    from uqjax.comparison.compare import compare
     from uqjax.core.ensemble import Ensemble
     from uqjax.errors import InputError
     from uqjax.evaluation.evaluate import evaluate
+    from uqjax.evaluation.features import features
     from uqjax.evaluation.predict import predict
     from uqjax.evaluation.scoring import score
     from uqjax.faces.embedding import embed
     from uqjax.faces.verification import verify
     from uqjax.metrics import Gaussian
     from uqjax.models.architecture import Architecture
-    from uqjax.runs.run import load
+    from uqjax.runs.directory import load, save
+    from uqjax.runs.fit import fit
     from uqjax.sampling.monte_carlo import monte_carlo
     from uqjax.sampling.sample import sample
-    from uqjax.training.fit import fit
 
 __version__ = "0.1.0"
 
@@ -31,8 +33,10 @@ __all__ = [
     "Gaussian",
     "InputError",
     "calibration",
+    "compare",
     "embed",
     "evaluate",
+    "features",
     "fit",
     "layers",
     "load",
@@ -42,6 +46,7 @@ __all__ = [
     "plots",
     "predict",
     "sample",
+    "save",
     "score",
     "verify",
 ]
@@ -51,13 +56,16 @@ _HOMES = {
     "Ensemble": "core.ensemble",
     "Gaussian": "metrics",
     "InputError": "errors",
+    "compare": "comparison.compare",
     "embed": "faces.embedding",
     "evaluate": "evaluation.evaluate",
-    "fit": "training.fit",
-    "load": "runs.run",
+    "features": "evaluation.features",
+    "fit": "runs.fit",
+    "load": "runs.directory",
     "monte_carlo": "sampling.monte_carlo",
     "predict": "evaluation.predict",
     "sample": "sampling.sample",
+    "save": "runs.directory",
     "score": "evaluation.scoring",
     "verify": "faces.verification",
 }

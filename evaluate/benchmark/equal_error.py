@@ -21,16 +21,16 @@ from evaluate.benchmark.race import TURNS, Race, Runner
 from evaluate.benchmark.sampling import PASSES, RATE, block_gates
 from uqjax.machine.stacking import map_chunks, take
 from uqjax.runs.config import read_config
-from uqjax.runs.run import dataset_of
 from uqjax.sampling import tree
 from uqjax.sampling.sample import with_noise
+from uqjax.training.run_data import dataset_of
 
 _IMAGES, _TIMED_IMAGES, _KEYS, _BLOCKS = 128, 16, 1000, 9
 
 
 def race(workdir: Path) -> Race:
     trained = uqjax.load(workdir)
-    if trained.architecture.model != "resnet20" or trained.trunk or trained.num_members > 1:
+    if trained.spec.architecture.model != "resnet20" or trained.trunk or trained.num_members > 1:
         raise SystemExit(f"{workdir} must be an mcsd run of a single resnet20.")
     stratified, independent = (with_noise(trained, RATE, each) for each in (True, False))
     images = np.asarray(dataset_of(read_config(workdir)).require_test().inputs[:_IMAGES])

@@ -54,4 +54,7 @@ def _job(model: str, head_depth: int, dtype: str, batch_size: int) -> Job:
 def _unshared(ensemble: uqjax.Ensemble) -> uqjax.Ensemble:
     """The same members, each with its own copy of the trunk."""
     trunks = jax.tree.map(lambda leaf: jnp.stack([leaf] * MEMBERS), ensemble.trunk)
-    return dataclasses.replace(ensemble, trunk={}, heads=trunks | ensemble.heads, head_depth=None)
+    spec = dataclasses.replace(
+        ensemble.spec, method=uqjax.methods.DeepEnsemble(num_members=MEMBERS)
+    )
+    return ensemble.replace(trunk={}, heads=trunks | ensemble.heads, spec=spec)

@@ -8,14 +8,15 @@ import numpy as np
 
 import uqjax
 from evaluate.benchmark.race import Runner, compiled_bytes
-from uqjax.data.dataset import load_dataset
 from uqjax.evaluation.evaluate import cost
 from uqjax.machine import devices
 from uqjax.machine.stacking import take
 from uqjax.methods.base import Method
 from uqjax.models.noise import Variables
-from uqjax.training.job import Job, prepare
-from uqjax.training.steps import Trainer
+from uqjax.options import values_of
+from uqjax.training.job import Job
+from uqjax.training.resolve import resolve
+from uqjax.training.steps import Trainer, jit_for_platform
 
 CIFAR, MNIST = (32, 32, 3), (28, 28, 1)
 STEPS_PER_TURN = 5 if jax.default_backend() == "cpu" else 20
@@ -33,7 +34,7 @@ def one_batch_job(
     # Brightness tells the label, so the loss falls, and a wrong gradient would show in it.
     images = (random_images(batch_size, shape).T // 2 + 14 * labels).T.astype(np.uint8)
     data = {"x_train": images, "y_train": labels, "classes": range(10)}
-    recipe = {
+    training = {
         "batch_size": batch_size,
         "optimizer": "sgd",
         "schedule": "constant",
@@ -42,7 +43,8 @@ def one_batch_job(
         "flip": False,
         "validation_fraction": 0,
     }
-    return prepare(method, architecture, load_dataset(data), recipe)
+    model = {name: value for name, value in values_of(architecture).items() if value is not None}
+    return resolve({"method": type(method), "dataset": data} | values_of(method) | model | training)
 
 
 def untrained(job: Job) -> uqjax.Ensemble:
@@ -78,13 +80,13 @@ def sampling(ensemble: uqjax.Ensemble, images: np.ndarray, **options: Any) -> Ru
 def training(job: Job, ensemble: uqjax.Ensemble, groups: list[list[int]]) -> Runner:
     """Trains each group of members at once, on a frozen trunk. Gives each one's last loss."""
     mesh = devices.data_mesh()
-    trainer = Trainer(job.plan, mesh, steps_per_epoch=1, trains_trunk=False, cached=False)
+    trainer = Trainer.of(job, trains_trunk=False, cached=False)
     trunk, data = devices.replicate((ensemble.trunk, tuple(job.data.train)), mesh)
     start = functools.partial(trainer.start, trunk, ensemble.heads)
     keys = jax.random.split(jax.random.key(0), len(groups[0]))
     rest = devices.replicate((trunk, data, keys, np.array([0, STEPS_PER_TURN])), mesh)
     learners = devices.replicate([start(np.array(group)) for group in groups], mesh)
-    program = trainer.advance.lower(learners[0], *rest).compile()
+    program = jit_for_platform(Trainer.run_steps, trainer).lower(learners[0], *rest).compile()
 
     def run(turn: int) -> np.ndarray:
         learners[:] = [program(each, *rest) for each in learners]

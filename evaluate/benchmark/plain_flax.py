@@ -18,7 +18,7 @@ from uqjax.training.job import Job
 
 
 def training(job: Job, ensemble: uqjax.Ensemble) -> Runner:
-    recipe, dtype = job.plan.recipe, ensemble.network.dtype
+    recipe, dtype = job.spec.training, ensemble.network.dtype
     optimizer = optax.chain(
         optax.add_decayed_weights(recipe.weight_decay, _is_kernel),
         optax.sgd(recipe.learning_rate, recipe.momentum, nesterov=True),

@@ -60,7 +60,7 @@ def _settled_bytes() -> int:
 
 @_runner
 def training(job: Job, ensemble: uqjax.Ensemble, *, compiled: bool) -> Callable[[int], float]:
-    model, recipe = _on_device(ResNet(ensemble)), job.plan.recipe
+    model, recipe = _on_device(ResNet(ensemble)), job.spec.training
     kernels, rest = ([p for p in model.parameters() if (p.ndim > 1) == k] for k in (True, False))
     optimizer = torch.optim.SGD(
         kernels,

@@ -11,7 +11,7 @@ from jax import Array
 import uqjax
 from evaluate.benchmark import ours, plain_flax, pytorch
 from evaluate.benchmark.race import TURNS, Race
-from uqjax.sampling.samplers import draws_of
+from uqjax.sampling.samplers import draw_passes
 
 PASSES, RATE = 50, 0.5
 
@@ -46,7 +46,7 @@ def block_gates(ensemble: uqjax.Ensemble, turns: int) -> np.ndarray:
     network = ensemble.head_network
 
     def draw(turn: Array) -> Array:
-        gates = draws_of(ensemble, jax.random.key(turn), PASSES).gates
+        gates = draw_passes(ensemble, jax.random.key(turn), PASSES).gates
         return jnp.hstack([gates[each.name][:, 0] for each in network.layers if each.is_residual])
 
     return np.asarray(jax.jit(jax.vmap(draw))(np.arange(turns)))

@@ -16,8 +16,8 @@ from evaluate.experiments.study import Outcome
 from uqjax.machine import devices
 from uqjax.plots._axes import axes, legend
 from uqjax.runs.config import read_config
-from uqjax.runs.run import dataset_of
 from uqjax.storage.formatting import FIGURE_NAMES
+from uqjax.training.run_data import dataset_of
 
 Figures = Mapping[str, Sequence[dict[str, Any]]]
 
@@ -42,7 +42,7 @@ def write(
 def _milliseconds(outcomes: Mapping[str, Outcome]) -> dict[str, float]:
     """The median time of `sample` for one test example."""
     config = read_config(next(iter(outcomes.values())).run)
-    examples = _TIMED_CHUNKS * devices.examples_per_chunk(config.plan.scaling.shape)
+    examples = _TIMED_CHUNKS * devices.examples_per_chunk(config.scaling.shape)
     inputs = np.asarray(dataset_of(config).require_test().inputs[:examples])
 
     def sampler(outcome: Outcome) -> Callable[[int], Any]:

@@ -60,8 +60,8 @@ class Parser(argparse.ArgumentParser):
     def _check(self, training: list[str], init: str | None) -> None:
         """Refuses at once what would fail hours later, or would be overridden."""
         job_parser = flag_tools.Parser("train", "")
-        add_job_flags(job_parser)
         try:
+            add_job_flags(job_parser, training)
             given = job_parser.parse(training)
         except InputError as error:
             self.error(str(error))

@@ -141,7 +141,7 @@ class Study:
     def _score(
         self, entry: Entry, trained: Path, sampling_rate: float | None, arrays: Path
     ) -> dict[str, Any]:
-        if read_config(trained).plan.task.classes is None:
+        if read_config(trained).task.classes is None:
             raise SystemExit(f"This experiment is for classification, and {self.dataset} is not.")
         samples = arrays.with_name("samples.npz")
         flags = {"ood": self.ood, "ood_split": self.ood_split, "sampling_rate": sampling_rate}
@@ -168,7 +168,7 @@ class Study:
 
 
 def _drop_rate(trained: Path) -> float | None:
-    return getattr(read_config(trained).plan.method, "drop_rate", None)
+    return getattr(read_config(trained).method, "drop_rate", None)
 
 
 def _running_means(logits: np.ndarray) -> np.ndarray:

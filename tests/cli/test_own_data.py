@@ -16,7 +16,7 @@ from tests import tiny
 from tests.data.published import formats
 from tests.models.test_pretrained import state_dict
 from tests.tiny import KEY, command
-from uqjax.cli.results import show_results
+from uqjax.evaluation.text import results_as_text
 from uqjax.models.weights import open_weights
 
 CLASSES = ["=dark", "grey", "light"]
@@ -169,7 +169,7 @@ def test_a_report_by_corruption_and_severity(tmp_path, capsys):
         (nll["fog"] + nll["snow"])[2] / 2, 1e-4
     )
     assert results["nll"] == pytest.approx(np.mean(list(nll.values())), 1e-4)
-    show_results(results | {"dataset": "cifar10_c"}, as_json=False)
+    print(results_as_text(results | {"dataset": "cifar10_c"}))
     rows = [line.split() for line in capsys.readouterr().out.splitlines() if line.startswith("fog")]
     np.testing.assert_allclose(np.float64(rows[1][1:]), [*nll["fog"], nll["fog"].mean()], atol=1e-3)
 

@@ -12,7 +12,7 @@ from uqjax.cli import compile as compile_command
 
 @pytest.mark.parametrize(("memory", "fits"), [(2**30, True), (1000, False)])
 def test_compiling_reports_each_program(monkeypatch, memory, fits):
-    monkeypatch.setattr(compile_command, "_tpu", lambda topology: (jax.devices(), memory))
+    monkeypatch.setattr(compile_command, "describe_tpu", lambda topology: (jax.devices(), memory))
     flags = {"method": "sub_ensemble", "dataset": "toy", "stream": fits}
     programs = tiny.command("compile", "--json", tpu="v5e:2x2", **flags).json["programs"]
     assert list(programs) == ["training", "training a head", "sampling"]

@@ -11,7 +11,7 @@ def test_chunks_agree_with_one_pair_at_a_time(monkeypatch):
         labelled_pairs([0, 1, 0, 1, 2, 2]),
         np.random.default_rng(0).normal(size=(2, 2, 3, 6, 5)),
     )
-    draws = scoring.Draws(*np.float32(raw / np.linalg.norm(raw, axis=-1, keepdims=True)))
+    draws = scoring.PairEmbeddings(*np.float32(raw / np.linalg.norm(raw, axis=-1, keepdims=True)))
     scores = np.array(
         [
             np.ravel([cosine_similarity(raw[0, m, :, i], raw[1, m, :, j]) for m in range(2)])

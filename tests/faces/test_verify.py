@@ -127,13 +127,20 @@ def test_listed_pairs_and_morphs_from_elsewhere(run, people, tmp_path):
     (morphs / "s4+s5+1.0.pgm").write_bytes((people / "s5/1.pgm").read_bytes())
     options = {"pairs": listing, "morphs": morphs, "threshold": 0.9, **SAMPLING}
     results = uqjax.verify(uqjax.load(run), people, key=KEY, **options)
-    # The ensemble alone does not know of s1, on which only its init was trained.
-    assert (results["num_genuine"], results["num_impostor"]) == (2, 2)
+    # Only its init was trained on s1, and the ensemble knows that as the command does.
+    assert (results["num_genuine"], results["num_impostor"]) == (2, 1)
     expected = np.mean([median(all_scores(run, people)[:, :, 16, probe]) for probe in (16, 17)])
     assert results["attack"][0]["impostor_score"] == pytest.approx(expected, abs=1e-5)
-    assert (
-        command("verify", "--json", workdir=run, dataset=people, **options).json["num_impostor"]
-        == 1
+    pairs = results.pop("pairs")
+    assert command("verify", "--json", workdir=run, dataset=people, **options).json == results
+    assert list(zip(pairs["left"], pairs["right"], pairs["genuine"], strict=True)) == [
+        ("s4/1.pgm", "s4/2.pgm", True),
+        ("s4/1.pgm", "s5/1.pgm", False),
+        ("s5/2.pgm", "s5/3.pgm", True),
+    ]
+    assert pairs["accepted"] == [score >= 0.9 for score in pairs["score"]]
+    assert pairs["score"][1] == pytest.approx(
+        median(all_scores(run, people)[:, :, 12, 16]), abs=1e-5
     )
 
 

@@ -7,11 +7,11 @@ import pytest
 import uqjax
 from tests import tiny
 from tests.tiny import KEY, command
-from uqjax.methods.table import METHODS
+from uqjax.methods.registry import all_methods
 
 
 @pytest.mark.parametrize("make_data", [tiny.blobs, tiny.lines])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", list(all_methods()))
 def test_method(tmp_path, method, make_data):
     data, workdir = make_data(), tmp_path / "run"
     dataset = tiny.saved(tmp_path / "data.npz", data)

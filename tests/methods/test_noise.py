@@ -47,7 +47,7 @@ def test_mcsd_masks_and_rates():
     ("model", "rate"), [("resnet20", 0.1), ("resnet56", 0.28), ("resnet110", 0.5)]
 )
 def test_mcsd_default_rate_suits_the_depth(model, rate):
-    method = tiny.job(methods.MCSD(), model, tiny.images()).plan.method
+    method = tiny.job(methods.MCSD(), model, tiny.images()).spec.method
     assert (method.drop_rate, method.sampling_rate) == (rate, rate)
 
 

@@ -6,14 +6,17 @@ from tests import tiny
 from tests.tiny import KEY
 from uqjax import methods
 from uqjax.machine.stacking import take
-from uqjax.methods.sbn import BatchNormNoise, draw_batches, fit_statistics
+from uqjax.methods import sbn
+from uqjax.methods.sbn import BatchNormNoise, draw_batches
+from uqjax.training.loop import after_training
 
 
-def test_fitted_moments_match_numpy():
+def test_fitted_moments_match_numpy(monkeypatch):
     data = tiny.blobs()
     ensemble = tiny.random_ensemble(methods.SBN(), "resmlp", data)
     batches = data["x_train"].reshape(10, 16, 4)
-    heads = fit_statistics(ensemble, batches)
+    monkeypatch.setattr(sbn, "draw_batches", lambda *_: np.arange(160).reshape(10, 16))
+    heads = after_training(ensemble, (data["x_train"], data["y_train"]), KEY).heads
 
     variables = jax.tree.map(lambda leaf: np.asarray(leaf, float), ensemble.member(0))
     stem = take(variables["stem_0"]["params"]["linear"], 0)

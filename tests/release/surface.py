@@ -49,12 +49,12 @@ def _arguments(path, item):
 
 def _further_keywords(function):
     """The keywords that a function's docstring lists, and the settings that it passes on."""
+    from uqjax.core.settings import Training
     from uqjax.data.reading import Reading
     from uqjax.evaluation.decisions import Decisions
     from uqjax.faces.protocol import Protocol
-    from uqjax.training.recipe import Recipe
 
-    owners = {"evaluate": [Decisions], "fit": [Reading, Recipe], "score": [Decisions]}
+    owners = {"evaluate": [Decisions], "fit": [Reading, Training], "score": [Decisions]}
     for owner in (owners | {"verify": [Protocol]}).get(function.__name__, ()):
         yield from (field.name for field in dataclasses.fields(owner))
     listed = (inspect.getdoc(function) or "").partition("Keyword Args:")[2]

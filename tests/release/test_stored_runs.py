@@ -9,14 +9,19 @@ import json
 import shlex
 import shutil
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 
 import uqjax
 from tests.tiny import ROOT, command
+from uqjax.core.settings import Training
+from uqjax.layers import Residual
+from uqjax.methods import MCSD, SubEnsemble
 from uqjax.runs.config import FORMAT_VERSION
 from uqjax.runs.results import stored_results
+from uqjax.training import defaults
 
 STORED = ROOT / "tests/runs/stored"
 
@@ -68,8 +73,30 @@ def test_the_command_of_a_finished_run_knows_it_again(name, tmp_path):
     assert "finished already" in repeat_command(STORED / "v1" / name, tmp_path / "run").stderr
 
 
+def change_defaults(monkeypatch):
+    """Changes a default of each kind, as a later version might."""
+    monkeypatch.setattr(defaults, "_SGD_RATE", 0.5)
+    monkeypatch.setattr(defaults, "_ADAM_RATE", 0.5)
+    for name in ("digits", "diabetes"):
+        changed = {
+            "epochs": 2,
+            "batch_size": 8,
+            "schedule": "step",
+            "weight_decay": 0.1,
+            "shift": 0,
+        }
+        monkeypatch.setitem(defaults._BY_DATASET, name, changed)
+    monkeypatch.setattr(MCSD, "default_rate", lambda self, num_blocks: 0.7)
+    monkeypatch.setattr(Training, "validation_fraction", 0.3)
+    for owner, name, value in [(SubEnsemble, "head_depth", 2), (Training, "momentum", 0.5)]:
+        monkeypatch.setitem(owner.__init__.__kwdefaults__, name, value)
+
+
+@pytest.mark.parametrize("new_defaults", [False, True])
 @runs_with("checkpoints")
-def test_an_unfinished_run_ends_as_it_would_have(workdir, tmp_path):
+def test_an_unfinished_run_ends_as_it_would_have(workdir, new_defaults, tmp_path, monkeypatch):
+    if new_defaults:
+        change_defaults(monkeypatch)
     outcome = repeat_command(workdir, copy := tmp_path / "run")
     assert "Resuming at step" in outcome.stderr
     assert_samples_as_stored(copy)
@@ -105,3 +132,12 @@ def test_the_command_of_a_run_with_independent_masks_still_opens_it(tmp_path):
     assert now["nll"] == pytest.approx(then["nll"], rel=1e-4)
     refused = command("train", "--stratified", method="mcsd", workdir=workdir, **flags)
     assert "stratified is False there and True here" in refused.message
+
+
+def test_a_stored_run_of_own_code_opens_given_its_modules():
+    """It trained with its own optimiser, loss and augmentation, which prediction does not need."""
+    workdir, network = STORED / "v2/own_code", [nn.Dense(8), Residual(nn.Dense(8)), nn.Dense(2)]
+    expected, ensemble = np.load(workdir / "expected.npz"), uqjax.load(workdir, network)
+    samples = uqjax.sample(ensemble, expected["inputs"], key=jax.random.key(7))
+    np.testing.assert_allclose(np.asarray(samples), expected["samples"], rtol=1e-3, atol=1e-4)
+    assert ensemble.history == read_history(workdir / "history.jsonl")

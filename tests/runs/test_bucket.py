@@ -18,8 +18,8 @@ from tests.tiny import command
 from uqjax import InputError
 from uqjax.data.dataset import load_dataset
 from uqjax.data.reading import Reading
-from uqjax.runs.lock import only_writer
 from uqjax.storage import buckets
+from uqjax.storage.lock import only_writer
 
 
 @pytest.fixture(autouse=True)

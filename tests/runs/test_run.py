@@ -1,4 +1,3 @@
-import itertools
 import json
 import shutil
 import signal
@@ -14,10 +13,11 @@ from tensorboardX.proto.event_pb2 import Event
 
 import uqjax
 from tests import tiny
-from tests.tiny import KEY, command, contents
+from tests.tiny import command, contents
 from uqjax import InputError
 from uqjax.data.published.records import TFRecordShard
 from uqjax.runs import checkpoints
+from uqjax.storage import arrays
 from uqjax.training import loop
 
 SETTINGS = {"method": "deep_ensemble", "num_members": 3, "model": "mlp", "epochs": 2}
@@ -42,16 +42,8 @@ def copy(finished, tmp_path):
 
 
 def interrupted(workdir, flags, monkeypatch, after_records):
-    """Sends this process SIGTERM once so many epochs have ended."""
-    make_records, ended = loop._records, itertools.count(1)
-
-    def signal_and_make_records(*arguments):
-        if next(ended) == after_records:
-            signal.raise_signal(signal.SIGTERM)
-        return make_records(*arguments)
-
     with monkeypatch.context() as patch:
-        patch.setattr(loop, "_records", signal_and_make_records)
+        tiny.interrupt_after(patch, after_records)
         return command("train", **flags, workdir=workdir)
 
 
@@ -62,7 +54,7 @@ def assert_same_run(workdir, other):
 
 def test_what_a_run_holds(finished):
     config = json.loads((finished / "config.json").read_text())
-    assert (config["format_version"], config["method"]["name"]) == (1, "deep_ensemble")
+    assert (config["format_version"], config["method"]["name"]) == (2, "deep_ensemble")
     history = [json.loads(line) for line in (finished / "history.jsonl").read_text().splitlines()]
     assert [(r["member"], r["epoch"]) for r in history] == [
         (m, e) for m in range(3) for e in (1, 2)
@@ -72,12 +64,6 @@ def test_what_a_run_holds(finished):
     assert not (finished / "checkpoints").exists()
 
 
-def test_fit_gives_the_same_model_as_the_command(finished):
-    method = uqjax.methods.DeepEnsemble(num_members=3)
-    fitted = uqjax.fit(method, "mlp", tiny.blobs(), key=KEY, epochs=2, heads_together=False)
-    chex.assert_trees_all_equal(fitted, uqjax.load(finished))
-
-
 def test_a_stopped_ensemble_resumes_at_its_member(finished, flags, tmp_path, monkeypatch):
     stopped = interrupted(tmp_path, flags, monkeypatch, after_records=3)
     assert stopped.status == 128 + signal.SIGTERM
@@ -85,7 +71,7 @@ def test_a_stopped_ensemble_resumes_at_its_member(finished, flags, tmp_path, mon
     assert "has not finished" in command("evaluate", workdir=tmp_path).message
 
     # The stored choice holds, even where the hardware's default is the other one.
-    monkeypatch.setattr("uqjax.training.job._faster_together", lambda plan: True)
+    monkeypatch.setattr("uqjax.training.defaults._is_faster_together", lambda plan: True)
     again = {name: value for name, value in flags.items() if name != "heads_together"}
     assert "Resuming at step 12 of 24" in command("train", **again, workdir=tmp_path).stderr
     assert_same_run(tmp_path, finished)
@@ -120,12 +106,12 @@ def test_a_full_disk_damages_nothing(finished, flags, tmp_path, monkeypatch):
     interrupted(tmp_path, flags, monkeypatch, after_records=3)
     before = contents(tmp_path)
 
-    def fail_halfway(path, arrays):
+    def fail_halfway(path, contents):
         path.with_name(f"{path.name}.orbax-checkpoint-tmp").mkdir()
         raise ValueError("RESOURCE_EXHAUSTED: Error writing [OS error 28: No space left on device]")
 
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints.ocp, "save", fail_halfway)
+        patch.setattr(arrays.ocp, "save", fail_halfway)
         assert "the disk is full" in command("train", **flags, workdir=tmp_path).message
     assert contents(tmp_path) == before
     assert not any(tmp_path.rglob("*tmp*"))
@@ -134,7 +120,7 @@ def test_a_full_disk_damages_nothing(finished, flags, tmp_path, monkeypatch):
 
 
 def test_training_goes_on_while_a_checkpoint_is_written(flags, tmp_path, monkeypatch):
-    save, make_records, second_epoch = checkpoints.save_state, loop._records, threading.Event()
+    save, make_records, second_epoch = checkpoints.save_state, loop._history_rows, threading.Event()
 
     def note_the_epoch(*arguments):
         records = make_records(*arguments)
@@ -146,13 +132,13 @@ def test_training_goes_on_while_a_checkpoint_is_written(flags, tmp_path, monkeyp
         assert second_epoch.wait(60)
         save(*arguments)
 
-    monkeypatch.setattr(loop, "_records", note_the_epoch)
+    monkeypatch.setattr(loop, "_history_rows", note_the_epoch)
     monkeypatch.setattr(checkpoints, "save_state", slow_save)
     assert command("train", **flags, workdir=tmp_path).status == 0
 
 
 def test_running_out_of_memory_names_the_flag(flags, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "is_finite", lambda learners: jnp.zeros(2**46).sum().item())
+    monkeypatch.setattr(loop, "_is_finite", lambda learners: jnp.zeros(2**46).sum().item())
     assert "batch_size below 32" in command("train", **flags, workdir=tmp_path).message
 
 
@@ -226,7 +212,7 @@ def test_init_takes_data_and_model_from_a_run_and_leaves_it_alone(copy, tmp_path
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format_version": 1', '"format_version": 2', "format version 2.* Upgrade uqjax"),
+        ('"format_version": 2', '"format_version": 3', "format version 3.* Upgrade uqjax"),
         ('"width": 1', '"width": 2', "does not fit"),
         ('"training"', '"traning"', "damaged"),
         ("{", "[", "damaged"),

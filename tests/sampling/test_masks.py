@@ -10,7 +10,7 @@ from tests import tiny
 from tests.tiny import KEY
 from uqjax import InputError
 from uqjax.sampling.sample import with_noise
-from uqjax.sampling.samplers import draws_of
+from uqjax.sampling.samplers import draw_passes
 
 DATA = tiny.blobs()
 KEEP = 1 - 0.5 * np.arange(1, 5) / 4
@@ -25,7 +25,7 @@ def model(**options):
 def gates(ensemble, num_samples, num_keys=4000):
     """`[keys, passes, members, blocks]`."""
     keys = jax.random.split(KEY, num_keys)
-    drawn = jax.jit(jax.vmap(lambda key: draws_of(ensemble, key, num_samples).gates))(keys)
+    drawn = jax.jit(jax.vmap(lambda key: draw_passes(ensemble, key, num_samples).gates))(keys)
     layers = [layer.name for layer in ensemble.network.layers if layer.is_residual]
     return np.concatenate([drawn[name] for name in layers], axis=-1)
 

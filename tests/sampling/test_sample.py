@@ -34,6 +34,7 @@ def test_a_sample_is_one_fixed_network(method):
     close(sample(X[3:4]), expected[:, 3:4])
     close(sample(X, batch_size=3, sampler="vmap", chunk_size=4), expected)
     close(sample(X, sampler="vmap", chunk_size=100), expected)
+    close(sample(X, sampler="tree"), expected)
     close(sample(X, sampler="loop", num_samples=4), expected[:4])
     assert not np.allclose(sample(X, key=jax.random.key(1)), expected)
 
@@ -125,7 +126,7 @@ def test_dtype_of_pixels_and_kind_of_key_do_not_matter():
         (X, {"num_samples": 5}, "multiple of the 2 members.* Use 6"),
         (X, {"num_samples": 0}, "num_samples must be"),
         (X, {"sampling_rate": 1.0}, "below 1"),
-        (X, {"sampler": "tree"}, "stochastic depth alone"),
+        (X, {"sampler": "forest"}, "one of vmap, loop, tree"),
         (X[0], {}, r"takes \(N, 4\)"),
         (X * np.nan, {}, "NaN"),
     ],

@@ -10,14 +10,14 @@ import uqjax
 from tests import tiny
 from tests.tiny import KEY
 from uqjax import InputError, methods
+from uqjax.core.settings import Training
 from uqjax.training import loop
-from uqjax.training.recipe import Recipe
 
 fit = functools.partial(uqjax.fit, key=KEY, progress=False)
 
 
 def states(job, start=None):
-    return list(loop.train(job, KEY, start or loop.initial_state(job, KEY), progress=False))
+    return list(loop.train(job, start or loop.initial_state(job)))
 
 
 def test_steps_equal_hand_written_nesterov_sgd():
@@ -38,7 +38,7 @@ def test_steps_equal_hand_written_nesterov_sgd():
         loss = -jax.nn.log_softmax(logits)[np.arange(160), data["y_train"]].mean()
         return loss + 0.05 * sum((layer["kernel"] ** 2).sum() for layer in layers), loss
 
-    layers, losses = dense_layers(loop.initial_state(job, KEY).ensemble), []
+    layers, losses = dense_layers(loop.initial_state(job).ensemble), []
     velocity = jax.tree.map(jnp.zeros_like, layers)
     for _ in range(3):
         gradient, loss = jax.jit(jax.grad(objective, has_aux=True))(layers)
@@ -96,7 +96,7 @@ def test_bfloat16_training_learns():
     ],
 )
 def test_schedules(schedule, rates):
-    recipe = Recipe(schedule=schedule, learning_rate=1.0)
+    recipe = Training(schedule=schedule, learning_rate=1.0)
     actual = {step: float(recipe.learning_rates(100)(step)) for step in rates}
     assert actual == pytest.approx(rates, abs=1e-6)
     assert recipe.learning_rates(1)(0) == 1

@@ -14,7 +14,7 @@ from tests.tiny import KEY
 from uqjax import InputError, methods
 from uqjax.machine import devices
 from uqjax.machine.stacking import take
-from uqjax.training import features, loop
+from uqjax.training import feeds, loop
 
 DATA = tiny.blobs()
 fit = functools.partial(
@@ -36,11 +36,9 @@ def kernel(variables, layer="output"):
 def test_head_training_leaves_the_trunk_and_first_head_bit_identical(shift):
     method = methods.SubEnsemble(num_members=2)
     job = tiny.job(method, "cnn", tiny.images(), epochs=1, batch_size=16, shift=shift)
-    assert features.can_cache(job) == (shift == 0)
-    start = loop.initial_state(job, KEY)
-    first, last = (
-        s.ensemble for s in loop.train(job, KEY, start, progress=False) if not s.learners
-    )
+    assert feeds.can_cache(job) == (shift == 0)
+    start = loop.initial_state(job)
+    first, last = (s.ensemble for s in loop.train(job, start) if not s.learners)
     statistics = [e.trunk["conv1_0"]["batch_stats"]["bn"]["mean"] for e in (start.ensemble, first)]
     assert not np.allclose(*statistics)
     chex.assert_trees_all_equal(last.member(0), first.member(0))
@@ -64,14 +62,14 @@ def test_heads_trained_together_equal_heads_trained_in_turn(three):
 
 
 def test_cached_features_change_nothing(three, monkeypatch):
-    monkeypatch.setattr(features, "_CACHE_SHARE", 0)
+    monkeypatch.setattr(feeds, "_CACHE_SHARE", 0)
     close(fit(methods.SubEnsemble(num_members=3), heads_together=False), three)
 
 
 def test_heads_train_together_on_accelerators_only(monkeypatch):
     for backend, together in [("cpu", False), ("tpu", True)]:
         monkeypatch.setattr(devices, "platform", lambda backend=backend: backend)
-        assert tiny.job(methods.SubEnsemble(), "mlp", DATA).plan.recipe.heads_together == together
+        assert tiny.job(methods.SubEnsemble(), "mlp", DATA).spec.training.heads_together == together
 
 
 def test_raising_the_number_of_members_keeps_those_that_are_there(three):

@@ -15,7 +15,7 @@ from uqjax.cli import flags as flag_tools
 from uqjax.cli.main import report_failure
 from uqjax.errors import InputError
 from uqjax.machine import hosts
-from uqjax.runs.run import Stopped
+from uqjax.machine.signals import Stopped
 
 
 def add_cluster_flags(parser: flag_tools.Parser) -> None:
@@ -28,7 +28,7 @@ def add_cluster_flags(parser: flag_tools.Parser) -> None:
 
 @contextlib.contextmanager
 def in_cluster(flags: dict[str, Any]) -> Iterator[None]:
-    """Takes its flags out of `flags`. It must come before any use of a device."""
+    """Connects to any other processes, and removes its `flags`. No device may be in use yet."""
     address, count, index = (
         flags.pop(n, None) for n in ("coordinator", "num_processes", "process_id")
     )

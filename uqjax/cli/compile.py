@@ -3,50 +3,37 @@
 It takes the flags of `train`, runs nothing, and needs pip install 'jax[tpu]'.
 """
 
-import importlib.util
 import logging
-import os
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.experimental import topologies
 from jax.stages import Compiled
 
 from uqjax.cli import flags as flag_tools
 from uqjax.cli.evaluate import add_sampling_flags
-from uqjax.cli.job_flags import add_job_flags, job_from
-from uqjax.errors import InputError
+from uqjax.cli.job_flags import add_job_flags, job_settings
 from uqjax.machine import devices
+from uqjax.machine.tpu import describe_tpu
 from uqjax.runs.ahead_of_time import programs
+from uqjax.runs.fit import prepare
 from uqjax.storage.files import to_json
 from uqjax.storage.formatting import table
 
 log = logging.getLogger(__name__)
-
-# The memory of one device in GiB, as Cloud TPU has it.
-_MEMORY = {"v4": 32, "v5e": 16, "v5p": 95, "v6e": 32}
-# Without these, libtpu looks for a real TPU and for Google's metadata server.
-_WITHOUT_A_TPU = {
-    "TPU_SKIP_MDS_QUERY": "1",
-    "ENABLE_RUNTIME_UPTIME_TELEMETRY": "0",
-    "TPU_ACCELERATOR_TYPE": "v5litepod-4",
-    "TPU_WORKER_HOSTNAMES": "localhost",
-}
 
 
 def run(argv: Sequence[str]) -> None:
     parser = flag_tools.Parser("compile", __doc__)
     text = "a generation and a grid of chips, such as v5e:2x2, v5e:4x4 or v4:2x2x1"
     parser.add_argument("--tpu", metavar="TOPOLOGY", required=True, help=text)
-    add_job_flags(parser)
+    add_job_flags(parser, argv)
     add_sampling_flags(parser)
     flags = parser.parse(argv)
-    chips, memory = _tpu(flags["tpu"])
+    chips, memory = describe_tpu(flags["tpu"])
     with devices.standing_in(chips, memory):
-        job, _ = job_from(flags)
-        found = programs(job, flags.get("num_samples"))
+        found = programs(prepare(job_settings(flags)), flags.get("num_samples"))
         figures = {name: _figures(name, build, memory) for name, build in found.items()}
     if "json" in flags:
         totals = {"tpu": flags["tpu"], "num_devices": len(chips), "memory_bytes": memory}
@@ -58,28 +45,6 @@ def run(argv: Sequence[str]) -> None:
         rows.append([name, peak, "yes" if each["fits"] else "no", str(each["convolutions"] or "")])
     print(f"\n{len(chips)} devices of {flags['tpu']}, with {memory // 2**30} GiB each\n")
     print(table([["", "peak GiB on each", "fits", "convolutions"], *rows]))
-
-
-def _tpu(topology: str) -> tuple[list[Any], int]:
-    if not (
-        match := re.fullmatch(rf"({'|'.join(_MEMORY)}):\d{{1,2}}(x\d{{1,2}}){{1,2}}", topology)
-    ):
-        raise InputError(
-            f"tpu must be one of {', '.join(_MEMORY)} and a grid of chips, like v5e:2x2 or "
-            f"v4:2x2x1, not {topology!r}."
-        )
-    if importlib.util.find_spec("libtpu") is None:
-        raise InputError("Compiling for a TPU needs its compiler: pip install 'jax[tpu]'.")
-    os.environ.update(_WITHOUT_A_TPU)
-    jax.config.update("jax_platforms", "cpu")
-    # On Cloud TPU, the two cores of these chips act as one device.
-    options = {"chip_config_name": "megacore"} if match[1] in ("v4", "v5p") else {}
-    try:
-        return topologies.get_topology_desc(topology, "tpu", **options).devices, _MEMORY[
-            match[1]
-        ] * 2**30
-    except RuntimeError as error:
-        raise InputError(f"There is no TPU {topology}: {str(error).splitlines()[0]}") from error
 
 
 def _figures(name: str, build: Callable[[], Compiled], memory: int) -> dict[str, Any]:

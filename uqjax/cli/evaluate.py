@@ -6,26 +6,29 @@ from typing import Any, get_args
 
 from uqjax.cli import flags as flag_tools
 from uqjax.cli.cluster import add_cluster_flags, in_cluster
-from uqjax.cli.results import show_results
+from uqjax.core.provenance import key_of
 from uqjax.data.reading import Reading
 from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.predictions import check_predictions_output, write_predictions
+from uqjax.evaluation.text import results_as_text
 from uqjax.machine import hosts
 from uqjax.methods import MCSD
-from uqjax.runs.config import read_config
-from uqjax.runs.results import evaluate_run
+from uqjax.runs.directory import load
+from uqjax.runs.results import DECISIONS, SAMPLING, evaluate_model
 from uqjax.sampling.samplers import SamplerName
+from uqjax.storage.files import to_json, write_json
 
 
 def add_scoring_flags(group: Any, *, of_run: bool = False) -> None:
-    text = "unfamiliar inputs to detect, in any form that --dataset takes"
-    group.add_argument("--ood", metavar="DATA", help=text)
-    group.add_argument("--ood_split", metavar="NAME", help="such as test[:2000]")
+    text = "unfamiliar inputs to detect, in any form that --dataset takes; may be repeated"
+    group.add_argument("--ood", action="append", metavar="DATA", help=text)
+    text = "such as test[:2000]; one for all OOD sets, or one for each"
+    group.add_argument("--ood_split", action="append", metavar="NAME", help=text)
     add_sampling_flags(group, of_run=of_run)
 
 
 def add_sampling_flags(group: Any, *, of_run: bool = False) -> None:
-    """`of_run` adds the flags that would mean something else while training."""
+    """Adds the flags of sampling. Those of `of_run` would mean something else in training."""
     add = group.add_argument
     text = "a multiple of M; by default M without noise, and about 50 with"
     add("--num_samples", type=int, metavar="N", help=text)
@@ -63,9 +66,19 @@ def _evaluate(flags: dict[str, Any]) -> None:
     workdir, as_json = flags.pop("workdir"), flags.pop("json", False)
     if samples_file := flags.pop("save_samples", None):
         check_predictions_output(samples_file)
-    predictions, results = evaluate_run(workdir, validate=bool(samples_file), **flags)
-    noise = read_config(workdir).plan.method.sampling_noise()
-    show_results(results, noise.name_when_off, as_json=as_json)
+    ensemble = load(workdir)
+    seed = flags.pop("seed", ensemble.spec.provenance.seed)
+    predictions, results = evaluate_model(
+        ensemble, key=key_of(seed), validate=bool(samples_file), **flags
+    )
+    results["workdir"] = str(workdir)
+    if "decisions" in results and hosts.is_leader():
+        sampling = {name: results.get(name) for name in SAMPLING} | {"seed": seed}
+        write_json(workdir / DECISIONS, sampling | results["decisions"])
+    print(
+        to_json(results) if as_json else results_as_text(results, ensemble.noise.name_when_off),
+        flush=True,
+    )
     if samples_file and predictions and hosts.is_leader():
         write_predictions(samples_file, predictions)
     elif samples_file and not predictions:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn, get_args, get_origin, get_type_hints
 
 from uqjax.errors import InputError
-from uqjax.options import choices_of, kinds_of
+from uqjax.options import Custom, choices_of, kinds_of
 from uqjax.storage.buckets import as_path
 
 _METAVARS = {int: "N", float: "X", str: "NAME"}
@@ -34,43 +34,46 @@ class Parser(argparse.ArgumentParser):
         return vars(self.parse_args(with_underscores(argv)))
 
 
+def peek(name: str, argv: Sequence[str]) -> str | None:
+    """Returns the value of one flag, before the parser of all flags is built."""
+    parser = Parser("train", None)
+    parser.add_argument(f"--{name}", default=None)
+    words = [word for word in argv if word not in ("-h", "--help")]
+    return getattr(parser.parse_known_args(words)[0], name)
+
+
 def with_underscores(argv: Sequence[str]) -> list[str]:
     return [re.sub(r"(?<=^--)[^=]+", lambda m: m[0].replace("-", "_"), word) for word in argv]
 
 
-def add_field(group: Any, owner: type, field: dataclasses.Field[Any], note: str = "") -> None:
-    hint = get_type_hints(owner)[field.name]
-    kinds, choices = kinds_of(hint), choices_of(hint)
-    options: dict[str, Any]
-    if choices:
-        options = {"choices": choices}
-    elif bool in kinds:
-        options = {"type": boolean, "nargs": "?", "const": True, "metavar": "BOOL"}
-    elif hint is Any:
-        options = {"metavar": "DATA"}
-    elif get_origin(kinds[0]) is tuple:
-        options = {
-            "type": (kind := get_args(kinds[0])[0]),
-            "nargs": "+",
-            "metavar": _METAVARS[kind],
-        }
-    elif int in kinds and str in kinds:
-        options = {"type": lambda text: int(text) if text.isdecimal() else text, "metavar": "K"}
-    else:
-        options = {"type": kinds[0], "metavar": _METAVARS[kinds[0]]}
-    text = field.metadata["help"] + (f" [{note}]" if note else "")
-    group.add_argument(f"--{field.name}", help=text.replace("%", "%%"), **options)
-
-
-def add_fields(group: Any, owner: type, only: Sequence[str] | None = None) -> None:
+def add_fields(group: Any, owner: type, only: Sequence[str] | None = None, note: str = "") -> None:
+    """Adds a flag for each field of a dataclass, apart from those that take only Python code."""
+    hints = get_type_hints(owner)
     for field in dataclasses.fields(owner):
-        if only is None or field.name in only:
-            add_field(group, owner, field)
+        if (only is None or field.name in only) and kinds_of(hints[field.name])[0] is not Custom:
+            text = field.metadata.get("help", f"by default {field.default}") + f" [{note}]" * bool(
+                note
+            )
+            group.add_argument(
+                f"--{field.name}", help=text.replace("%", "%%"), **_parsing(hints[field.name])
+            )
 
 
-def given(flags: dict[str, Any], owner: type) -> dict[str, Any]:
-    """The flags that are fields of `owner`."""
-    return {f.name: flags[f.name] for f in dataclasses.fields(owner) if f.name in flags}
+def _parsing(hint: Any) -> dict[str, Any]:
+    """Returns the arguments that make argparse read a value of this type."""
+    kinds, choices = kinds_of(hint), choices_of(hint)
+    if choices:
+        return {"choices": choices, "type": type(choices[0])}
+    if bool in kinds:
+        return {"type": boolean, "nargs": "?", "const": True, "metavar": "BOOL"}
+    if hint is Any:
+        return {"metavar": "DATA"}
+    if get_origin(kinds[0]) is tuple:
+        return _parsing(get_args(kinds[0])[0]) | {"nargs": "+"}
+    if int in kinds and str in kinds:
+        return {"type": lambda text: int(text) if text.isdecimal() else text, "metavar": "K"}
+    kind = float if float in kinds else next(kind for kind in kinds if kind in _METAVARS)
+    return {"type": kind, "metavar": _METAVARS[kind]}
 
 
 def boolean(text: str) -> bool:

@@ -7,16 +7,14 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-
 from uqjax.cli import flags as flag_tools
 from uqjax.cli.evaluate import add_sampling_flags
+from uqjax.core.provenance import key_of
 from uqjax.data.reading import Reading
 from uqjax.errors import InputError
 from uqjax.evaluation.predict import predict_in_pieces
-from uqjax.runs.config import read_config
+from uqjax.runs.directory import load
 from uqjax.runs.results import DECISIONS, stored_fit
-from uqjax.runs.run import load
 from uqjax.storage.files import check_output, to_json, write_csv
 
 log = logging.getLogger(__name__)
@@ -40,14 +38,12 @@ def run(argv: Sequence[str]) -> None:
         raise InputError(f"Predictions are written as CSV, so name the file {output.stem}.csv.")
     check_output(output, *_HEADERS)
 
-    config = read_config(workdir)
+    provenance = (ensemble := load(workdir)).spec.provenance
     decisions, sampling = stored_fit(workdir / DECISIONS, flags)
-    options: dict[str, Any] = {"seed": config.seed, "data_dir": config.reading.data_dir}
+    options: dict[str, Any] = {"seed": provenance.seed, "data_dir": provenance.reading.data_dir}
     options |= sampling | flags
-    key = jax.random.key(options.pop("seed"))
-    count = write_csv(
-        output, predict_in_pieces(load(workdir), key=key, decisions=decisions, **options)
-    )
+    key = key_of(options.pop("seed"))
+    count = write_csv(output, predict_in_pieces(ensemble, key=key, decisions=decisions, **options))
     if as_json:
         print(to_json({"output": str(output), "num_examples": count, "decisions": list(decisions)}))
     applied = f", with the run's {', '.join(decisions)}" if decisions else ""

@@ -7,9 +7,10 @@ targets. A CSV file has a label column and one column for each class.
 from collections.abc import Sequence
 
 from uqjax.cli import flags as flag_tools
-from uqjax.cli.results import show_results
 from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.scoring import score
+from uqjax.evaluation.text import results_as_text
+from uqjax.storage.files import to_json
 
 
 def run(argv: Sequence[str]) -> None:
@@ -24,11 +25,6 @@ def run(argv: Sequence[str]) -> None:
     description = "Fitted on --validation, or on the file's val_ arrays."
     flag_tools.add_fields(parser.add_argument_group("decisions", description), Decisions)
     flags = parser.parse(argv)
-
-    results = score(
-        flags["file"],
-        from_logits="from_logits" in flags,
-        validation=flags.get("validation"),
-        **flag_tools.given(flags, Decisions),
-    )
-    show_results({"dataset": str(flags["file"])} | results, as_json="json" in flags)
+    file, as_json = flags.pop("file"), flags.pop("json", False)
+    results = {"dataset": str(file)} | score(file, **flags)
+    print(to_json(results) if as_json else results_as_text(results), flush=True)

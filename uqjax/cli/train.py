@@ -6,23 +6,24 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from uqjax.cli import flags as flag_tools
-from uqjax.cli import report
 from uqjax.cli.cluster import add_cluster_flags, in_cluster
 from uqjax.cli.evaluate import add_scoring_flags
-from uqjax.cli.job_flags import add_job_flags, job_from
-from uqjax.cli.results import show_results
-from uqjax.data.examples import load_ood_inputs
+from uqjax.cli.job_flags import add_job_flags, announced, job_settings
+from uqjax.comparison.seeds import seeds_as_text, summarise_seeds
+from uqjax.data.examples import OodSets, load_ood_sets
 from uqjax.data.lazy import check_decodes
-from uqjax.errors import InputError
 from uqjax.evaluation.evaluate import predict_and_score
+from uqjax.evaluation.scoring import Results
+from uqjax.evaluation.text import results_as_text
+from uqjax.options import check_range, from_settings
+from uqjax.runs.directory import fresh_workdir, runs_in
+from uqjax.runs.fit import prepare, train
 from uqjax.runs.journal import Saving
 from uqjax.runs.results import labelled, store_results
-from uqjax.runs.run import fresh_workdir, train_run
 from uqjax.sampling.sample import count_samples
 from uqjax.storage.files import to_json
+from uqjax.training.job import Job
 
 log = logging.getLogger(__name__)
 
@@ -35,50 +36,67 @@ Or your own images, one folder per class, on a pretrained network:
 
 def run(argv: Sequence[str]) -> None:
     parser = flag_tools.Parser("train", __doc__)
-    parser.add_argument(
-        "--workdir", type=flag_tools.path, metavar="DIR", help="by default a new one under runs/"
-    )
-    add_job_flags(parser)
+    add = parser.add_argument
+    add("--workdir", type=flag_tools.path, metavar="DIR", help="by default a new one under runs/")
+    text = "train N runs, from --seed on, in DIR/seed-0 and so on; report their mean and spread"
+    add("--seeds", type=int, metavar="N", help=text)
+    add_job_flags(parser, argv)
     add_scoring_flags(parser.add_argument_group("evaluation"))
     flag_tools.add_fields(parser.add_argument_group("saving"), Saving)
     add_cluster_flags(parser)
     flags = parser.parse(argv)
     with in_cluster(flags):
-        _train(flags)
+        _train_and_print(flags)
 
 
-def _train(flags: dict[str, Any]) -> None:
-    saving = Saving(**flag_tools.given(flags, Saving))
-    job, config = job_from(flags)
-    # What would fail after training has to fail before it.
-    method, reading = job.plan.method, job.data.reading
-    test = job.data.require_test() if reading.test_fraction else job.data.test
-    count_samples(method.num_members, method.sampling_noise().is_random, flags.get("num_samples"))
-    ood = None
-    if "ood" in flags:
-        ood = load_ood_inputs(flags["ood"], job.plan.scaling, reading, flags.get("ood_split"))
-        check_decodes(ood)
-    elif "ood_split" in flags:
-        raise InputError("ood_split picks rows of ood, and there is no ood.")
+def _train_and_print(flags: dict[str, Any]) -> None:
+    workdir, count, saving = flags.get("workdir"), flags.get("seeds"), from_settings(Saving, flags)
+    resumed = workdir
+    if count is not None:  # The first seed's run has the settings of all.
+        check_range("seeds", count, 1, 1001, whole=True)
+        resumed = next(iter(runs_in(workdir, "seed").values()), None)
+    job = prepare(job_settings(flags), resumed)
+    ood, method, first = _checked_ood(job, flags), job.spec.method, job.spec.provenance.seed
+    workdir = workdir or fresh_workdir(f"{method.name}-{Path(job.data.name).stem}")
 
-    workdir = flags.get("workdir") or fresh_workdir(f"{method.name}-{Path(job.data.name).stem}")
-    log.info(report.describe_job(job, workdir))
-    with report.resume_hint(workdir):
-        ensemble = train_run(workdir, job, config, saving)
+    def train_and_score(job: Job, run: Path) -> Results:
+        with announced(job, run, workdir):
+            ensemble = train(job, run, saving)
+        if job.data.test is None:
+            log.info("Finished, with no test split to score.")
+            return labelled({}, job.spec, job.data.name, run)
+        options: Any = {"key": job.key, "ood": ood, "num_samples": flags.get("num_samples")}
+        predictions, results = predict_and_score(ensemble, job.data.test, **options)
+        store_results(run, predictions, results := labelled(results, job.spec, job.data.name, run))
+        return results
 
-    if test is None:
-        log.info("Finished, with no test split to score.")
-        if "json" in flags:
-            print(to_json(labelled({}, config, job.data.name, workdir)))
+    if count is None:
+        results = train_and_score(job, workdir)
+    else:
+        seeds = range(first, first + count)
+        results = summarise_seeds(
+            {s: train_and_score(job.with_seed(s), workdir / f"seed-{s}") for s in seeds}
+        )
+    if "json" in flags:
+        print(to_json(results), flush=True)
+    if job.data.test is None:
         return
-    key = jax.random.key(config.seed)
-    predictions, results = predict_and_score(
-        ensemble, test, key=key, ood=ood, num_samples=flags.get("num_samples")
-    )
-    results = labelled(results, config, job.data.name, workdir)
-    assert predictions is not None
-    store_results(workdir, predictions, results)
-    show_results(results, ensemble.noise.name_when_off, as_json="json" in flags)
-    log.info("\nTo score it again:\n  uqjax evaluate --workdir=%s", shlex.quote(str(workdir)))
+    if "json" not in flags:
+        off = method.sampling_noise().name_when_off
+        print(seeds_as_text(results) if count else results_as_text(results, off), flush=True)
+    again = "compare " if count else "evaluate --workdir="
+    log.info("\nTo score it again:\n  uqjax %s%s", again, shlex.quote(str(workdir)))
     if job.data.name == "digits":
         log.info(_NEXT_STEP.format(method=method.name))
+
+
+def _checked_ood(job: Job, flags: dict[str, Any]) -> OodSets:
+    """Opens the OOD sets, and refuses now whatever would fail after training."""
+    method, reading = job.spec.method, job.data.reading
+    if reading.test_fraction:
+        job.data.require_test()
+    count_samples(method.num_members, method.sampling_noise().is_random, flags.get("num_samples"))
+    sets = load_ood_sets(flags.get("ood"), flags.get("ood_split"), job.spec.scaling, reading)
+    for inputs in sets.values():
+        check_decodes(inputs)
+    return sets

@@ -1,14 +1,21 @@
 """The one trained object, whatever the method."""
 
+from typing import Any, Self
+
+import jax
 from flax import struct
 
+from uqjax.core.settings import Training
+from uqjax.core.spec import Spec
 from uqjax.core.tasks import Task
 from uqjax.data.scaling import Scaling
 from uqjax.machine import stacking
-from uqjax.models.architecture import Architecture, whole_network
 from uqjax.models.network import Network
 from uqjax.models.noise import Noise, Variables
-from uqjax.models.own import OwnArchitecture
+from uqjax.options import check_range
+
+# This is one compilation, where op by op there would be one for each shape.
+_stack = jax.jit(stacking.stack)
 
 
 class Ensemble(struct.PyTreeNode):
@@ -16,17 +23,33 @@ class Ensemble(struct.PyTreeNode):
 
     It is a pytree, so it can be an argument of a jitted function. A deep ensemble has an empty
     trunk, and by default so has a Monte Carlo method, with one head. Noise acts on the heads
-    alone, which is what lets the trunk run once. Of its attributes, `num_members` and `classes`
-    are public.
+    alone, which is what lets the trunk run once.
     """
 
     trunk: Variables
     heads: Variables  # Stacked on a leading axis.
-    architecture: Architecture | OwnArchitecture = struct.field(pytree_node=False)
-    head_depth: int | str | None = struct.field(pytree_node=False)
-    noise: Noise = struct.field(pytree_node=False)
-    task: Task = struct.field(pytree_node=False)
-    scaling: Scaling = struct.field(pytree_node=False)
+    spec: Spec = struct.field(pytree_node=False)
+    noise: Noise = struct.field(pytree_node=False)  # The method's, unless a call overrides it.
+
+    def __post_init__(self) -> None:
+        # Equal specs share a compiled program, which would hand the first one's record to all.
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self.heads)):
+            spec = self.spec
+            bare = Spec(spec.method, spec.architecture, spec.task, spec.scaling, Training(epochs=0))
+            object.__setattr__(self, "spec", bare)
+
+    @classmethod
+    def of_members(cls, spec: Spec, members: list[Variables]) -> Self:
+        """Puts the heads of these whole networks on the first one's trunk."""
+        heads = _stack([spec.head.select(member) for member in members])
+        return cls(spec.trunk.select(members[0]), heads, spec, spec.method.sampling_noise())
+
+    @classmethod
+    def of_shapes(cls, spec: Spec) -> Self:
+        """Returns an ensemble whose leaves are the shapes that training gives them."""
+        member = jax.eval_shape(spec.with_extra_variables, spec.variable_shapes())
+        members = [member] * spec.method.num_members
+        return jax.eval_shape(lambda m: cls.of_members(spec, m), members).replace(spec=spec)
 
     @property
     def num_members(self) -> int:
@@ -36,26 +59,46 @@ class Ensemble(struct.PyTreeNode):
     @property
     def classes(self) -> tuple[str, ...] | None:
         """The names of the logits' columns, or None for regression."""
-        return self.task.classes
+        return self.spec.task.classes
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """The rows of `history.jsonl`: the loss and validation scores of each member's epochs."""
+        self.spec.check_has_provenance()
+        return [dict(row) for row in self.spec.provenance.history]
+
+    def member_variables(self, index: int) -> Variables:
+        """Returns one whole network as a Flax variables dict, such as `{"params": ...}`.
+
+        For one module of your own, these are what its `apply` takes. Otherwise each collection
+        has an entry for each block: `stem`, `stage1_0`, `stage1_1`, ..., `output`.
+        """
+        check_range("index", index, 0, self.num_members, whole=True)
+        return self.network.to_flax(self.member(index))
+
+    def member(self, index: int) -> Variables:
+        """Returns one whole network's variables in the form that `Network.apply` takes."""
+        return self.trunk | stacking.take(self.heads, index)
+
+    @property
+    def task(self) -> Task:
+        return self.spec.task
+
+    @property
+    def scaling(self) -> Scaling:
+        return self.spec.scaling
 
     @property
     def network(self) -> Network:
-        return whole_network(self.architecture, self.task.num_outputs)
+        return self.spec.network
 
     @property
     def trunk_network(self) -> Network:
-        return self.network.split(self.head_depth)[0]
+        return self.network.split(self.spec.method.head_depth)[0]
 
     @property
     def head_network(self) -> Network:
-        return self.network.split(self.head_depth)[1]
-
-    def member(self, index: int) -> Variables:
-        """The variables of one whole network."""
-        return self.trunk | stacking.take(self.heads, index)
+        return self.network.split(self.spec.method.head_depth)[1]
 
     def __repr__(self) -> str:
-        return (
-            f"Ensemble({self.architecture.model}, {self.task.name}, "
-            f"num_members={self.num_members}, head_depth={self.head_depth}, noise={self.noise})"
-        )
+        return f"Ensemble({self.spec.method}, {self.spec.architecture.model}, {self.task.name})"

@@ -1,10 +1,12 @@
 """What a network predicts: its outputs, its loss, and how samples of it are scored."""
 
 import dataclasses
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -12,6 +14,7 @@ from uqjax import metrics
 from uqjax.data.arrays import TaskName
 from uqjax.data.dataset import Dataset
 from uqjax.data.scaling import column_moments
+from uqjax.errors import InputError
 from uqjax.metrics import Gaussian
 
 # In units of the target's variance. It keeps the loss finite where there is no noise.
@@ -38,8 +41,12 @@ class Classification:
     def decode(self, outputs: Array) -> Array:
         return outputs
 
-    def loss(self, outputs: Array, labels: Array) -> Array:
-        return optax.softmax_cross_entropy_with_integer_labels(outputs, labels).mean()
+    def for_loss(self, outputs: Array, labels: Array) -> tuple[Array, Array]:
+        """Returns the two arguments of a loss function: the logits and the labels."""
+        return outputs, labels
+
+    def loss(self, logits: Array, labels: Array) -> Array:
+        return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
 
     def average(self, samples: Array) -> Array:
         """The prediction `[N, C]`, in the same form as the samples."""
@@ -93,12 +100,15 @@ class Regression:
         mean, variance = self._standard(outputs)
         return Gaussian(offset + scale * mean, scale**2 * variance)
 
-    def loss(self, outputs: Array, targets: Array) -> Array:
-        """The heteroscedastic Gaussian NLL of the z-scores, less its constant, per target."""
+    def for_loss(self, outputs: Array, targets: Array) -> tuple[Gaussian, Array]:
+        """Returns the two arguments of a loss function: a Gaussian and the targets, in z-scores."""
         offset, scale = self._units()
-        mean, variance = self._standard(outputs)
-        squares = jnp.square((targets - offset) / scale - mean)
-        return (jnp.log(variance) + squares / variance).mean() / 2
+        return self._standard(outputs), (targets - offset) / scale
+
+    def loss(self, predicted: Gaussian, targets: Array) -> Array:
+        """The heteroscedastic Gaussian NLL of each target, less its constant."""
+        mean, variance = predicted
+        return (jnp.log(variance) + jnp.square(targets - mean) / variance) / 2
 
     def average(self, samples: Gaussian) -> Gaussian:
         return metrics.mixture_moments(samples)
@@ -137,3 +147,29 @@ def task_of(data: Dataset) -> Task:
     if data.classes is None:
         return Regression(*column_moments(data.train.targets))
     return Classification(data.classes)
+
+
+def class_weights(asked: Any, data: Dataset) -> tuple[float, ...] | None:
+    """Turns "balanced", a list, or a dict by class name into one weight for each class."""
+    if asked is None:
+        return None
+    if (classes := data.classes) is None:
+        raise InputError("class_weight is for classification, so leave it out.")
+    if isinstance(asked, str) and asked == "balanced":
+        counts = np.bincount(data.train.targets, minlength=len(classes))
+        asked = counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
+    elif isinstance(asked, Mapping):
+        by_name = {str(name): weight for name, weight in asked.items()}
+        if unknown := by_name.keys() - classes:
+            raise InputError(
+                f"class_weight names {min(unknown)!r}, which is none of {classes[:20]}."
+            )
+        asked = [by_name.get(name, 1) for name in classes]
+    weights = np.asarray(asked)
+    is_numbers = weights.shape == (len(classes),) and weights.dtype.kind in "iuf"
+    if not (is_numbers and np.isfinite(weights).all() and weights.min() >= 0 < weights.max()):
+        raise InputError(
+            f"class_weight must be 'balanced', or a weight of at least 0 for each of the "
+            f"{len(classes)} classes, not {asked!r}."
+        )
+    return tuple(map(float, weights))

@@ -82,6 +82,14 @@ class Dataset:
         )
         return dataclasses.replace(self, train=train, validation=validation, held_out=True)
 
+    def decoded_for_training(self) -> Self:
+        """Decodes the images to train and validate on, unless they are streamed."""
+        if self.streams:
+            return self
+        if self.test:
+            lazy.check_decodes(self.test.inputs)
+        return self.map_inputs(lambda inputs, name: lazy.in_memory(inputs), ("train", "validation"))
+
     def map_inputs(
         self, function: Callable[[Any, str], Any], splits: Iterable[str] = _SPLITS
     ) -> Self:

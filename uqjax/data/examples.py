@@ -1,6 +1,9 @@
 """Reads a split in the form that a model takes."""
 
+import itertools
+import os
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -105,7 +108,29 @@ def load_unlabelled(
     return part._replace(inputs=for_model(checked_inputs(part, name), scaling, name))
 
 
-def load_ood_inputs(
-    data: Any, scaling: Scaling, reading: Reading, split: str | None = None
-) -> Inputs:
-    return load_unlabelled(data, scaling, reading, split, "ood", "test", "validation", "all").inputs
+class OodSets(dict[str, Inputs]):
+    """Sets of unfamiliar inputs by name, in the form that a model takes."""
+
+
+def load_ood_sets(ood: Any, split: Any, scaling: Scaling, reading: Reading) -> OodSets:
+    """Opens no set, one, or a list of them. `split` is one for all, or a list with one for each."""
+
+    def is_set(item: Any) -> bool:  # In a list, an array with fewer axes is one example.
+        is_batch = getattr(item, "ndim", 0) > len(scaling.shape)
+        return is_batch or isinstance(item, str | os.PathLike | Mapping)
+
+    if isinstance(ood, OodSets):
+        return ood
+    is_several = isinstance(ood, list | tuple) and all(map(is_set, ood))
+    sources = list(ood) if is_several else [] if ood is None else [ood]
+    splits = list(split) if isinstance(split, list | tuple) else [split]
+    if split is not None and not sources:
+        raise InputError("ood_split picks rows of ood, and there is no ood.")
+    if len(splits) not in (1, len(sources)):
+        raise InputError(f"Give one ood_split for all {len(sources)} OOD sets, or one for each.")
+    sets, defaults = OodSets(), ("ood", "test", "validation", "all")
+    for number, (source, rows) in enumerate(zip(sources, itertools.cycle(splits)), start=1):
+        name = str(source) if isinstance(source, str | os.PathLike) else f"set {number}"
+        name = f"{name} ({number})" if name in sets else name
+        sets[name] = load_unlabelled(source, scaling, reading, rows, *defaults).inputs
+    return sets

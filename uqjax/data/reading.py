@@ -1,8 +1,6 @@
 """The options that say how a data set is read."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, Self
 
 import numpy as np
 
@@ -54,11 +52,6 @@ class Reading:
                 check_range("image_size", side, 1, MAX_IMAGE_SIZE + 1, whole=True)
             object.__setattr__(self, "image_size", (sides[0], sides[-1]))
 
-    @classmethod
-    def among(cls, options: Mapping[str, Any]) -> Self:
-        return cls(**{name: options[name] for name in READING_OPTIONS if name in options})
 
-
-READING_OPTIONS = tuple(field.name for field in dataclasses.fields(Reading))
 # These change where data is found and how it travels, but not which examples there are.
 INCIDENTAL = ("data_dir", "stream")

@@ -22,7 +22,7 @@ from uqjax.storage import buckets
 # A name or path, a mapping with an .npz file's keys, or a pair (inputs, targets).
 DataLike = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any] | Stored
 
-_GIVEN = "the given data"
+GIVEN = "the given data"
 _TABLES = (".csv", ".tsv", ".txt", ".tab", ".dat", ".xls", ".xlsx")
 
 
@@ -42,9 +42,9 @@ def open_data(
     ):
         raise InputError("classes picks among the folders of a folder of images, so leave it out.")
     if isinstance(data, Mapping):
-        return open_mapping(_GIVEN, data)
+        return open_mapping(GIVEN, data)
     if isinstance(data, tuple) and len(data) == 2:
-        return open_mapping(_GIVEN, {f"x_{pair_is}": data[0], f"y_{pair_is}": data[1]})
+        return open_mapping(GIVEN, {f"x_{pair_is}": data[0], f"y_{pair_is}": data[1]})
     if not isinstance(data, str | os.PathLike):
         raise InputError(
             f"data must be a name, a path, a pair (inputs, targets) or a dict of arrays, "

@@ -18,7 +18,7 @@ from uqjax.sampling.sample import sample
 
 
 def sample_in_batches(ensemble: Ensemble, inputs: Any, title: str, **options: Any) -> Any:
-    """`sample`, a batch at a time over all devices, gathered on the host."""
+    """Runs `sample` a batch at a time over all devices, and gathers the samples on the host."""
     return joined(list(sample_batches(ensemble, inputs, title, **options)))
 
 
@@ -32,8 +32,7 @@ def sample_batches(
     title: str,
     *,
     key: Array,
-    batch_size: int | None,
-    progress: bool,
+    batch_size: int | None = None,
     **options: Any,
 ) -> Iterator[Any]:
     """Yields the samples `[S, B, ...]` of each batch."""
@@ -43,7 +42,7 @@ def sample_batches(
     mesh = devices.data_mesh()
     sampler = batch_sampler(mesh, **options)
     function = functools.partial(sampler, devices.replicate(ensemble, mesh), key)
-    for samples in map_batches(function, inputs, batch_size, title, progress=progress):
+    for samples in map_batches(function, inputs, batch_size, title):
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(samples)):
             raise InputError(
                 "The model predicts NaN or infinity. Check the scale of the inputs, "

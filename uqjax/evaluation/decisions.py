@@ -1,8 +1,7 @@
 """Fits decisions on validation predictions, and scores them on the test ones."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 
@@ -34,12 +33,6 @@ class Decisions:
         check_options(self)
         if self.conformal_score != "lac" and self.coverage is None:
             raise InputError("conformal_score needs a coverage, such as 0.9.")
-
-    @classmethod
-    def among(cls, options: Mapping[str, Any]) -> Self:
-        return cls(
-            **{f.name: options[f.name] for f in dataclasses.fields(cls) if f.name in options}
-        )
 
     def __bool__(self) -> bool:
         return self.calibrate or self.coverage is not None or self.target_risk is not None

@@ -11,7 +11,7 @@ from jax import Array
 from uqjax.core.ensemble import Ensemble
 from uqjax.data.arrays import Split
 from uqjax.data.dataset import fingerprint
-from uqjax.data.examples import load_ood_inputs, load_test_split, open_for
+from uqjax.data.examples import load_ood_sets, load_test_split, open_for
 from uqjax.data.reading import Reading
 from uqjax.data.sources import DataLike
 from uqjax.data.stored import Stored
@@ -20,7 +20,8 @@ from uqjax.evaluation.batches import sample_in_batches
 from uqjax.evaluation.corruptions import is_corrupted, score_corruptions
 from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.predictions import Predictions
-from uqjax.evaluation.scoring import Results, score_predictions, summarise
+from uqjax.evaluation.scoring import Results, score_ood, score_predictions, summarise
+from uqjax.machine.progress import showing_progress
 from uqjax.models.architecture import Architecture
 from uqjax.models.cost import count_flops, count_parameters
 from uqjax.models.noise import BranchNoise, Noise
@@ -30,7 +31,7 @@ from uqjax.sampling.samplers import SamplerName
 
 
 def evaluate(ensemble: Ensemble, data: DataLike, *, key: Array, **options: Any) -> Results:
-    """The figures of `uqjax evaluate --json` as a dict, over every example exactly once.
+    """Scores every example exactly once, and returns the figures of `uqjax evaluate --json`.
 
     Args:
         ensemble: From `fit` or `load`.
@@ -40,8 +41,8 @@ def evaluate(ensemble: Ensemble, data: DataLike, *, key: Array, **options: Any) 
             `conformal_score` and `target_risk`, which need `validation`.
 
     Keyword Args:
-        ood: Unfamiliar inputs: an array, or a name, path or dict.
-        ood_split: The rows of `ood` to use, such as `"test[:2000]"`.
+        ood: Unfamiliar inputs: an array, a name, a path or a dict. Or a list of several such sets.
+        ood_split: The rows of `ood` to use, such as `"test[:2000]"`, or a list with one for each.
         test_split: The rows of `data` to use, likewise.
         test_fraction: The share to test on, of data that has no splits. Give the one that `fit`
             had; by default 0.2.
@@ -56,7 +57,8 @@ def evaluate(ensemble: Ensemble, data: DataLike, *, key: Array, **options: Any) 
         validation: A pair `(inputs, targets)` to fit decisions on.
         progress: Whether to show progress on stderr.
     """
-    return predict_and_score(ensemble, data, key=key, **options)[1]
+    with showing_progress(options.pop("progress", True)):
+        return predict_and_score(ensemble, data, key=key, **options)[1]
 
 
 def predict_and_score(
@@ -67,7 +69,7 @@ def predict_and_score(
     ood: Any = None,
     test_split: str | None = None,
     test_fraction: float = Reading.test_fraction,
-    ood_split: str | None = None,
+    ood_split: Any = None,
     target: str | None = None,
     data_dir: str | None = None,
     num_samples: int | None = None,
@@ -77,10 +79,9 @@ def predict_and_score(
     batch_size: int | None = None,
     num_keys: int = 1,
     validation: tuple[Any, Any] | None = None,
-    progress: bool = True,
     **decisions: Any,
 ) -> tuple[Predictions | None, Results]:
-    """There are no predictions for a set of corruptions, which is scored a split at a time."""
+    """Samples and scores. A set of corruptions is scored by split, and has no predictions."""
     ensemble = with_noise(ensemble, sampling_rate, stratified)
     task, members, noise, key = ensemble.task, ensemble.num_members, ensemble.noise, as_key(key)
     wanted = Decisions(**decisions)
@@ -90,7 +91,7 @@ def predict_and_score(
     check_range("num_keys", num_keys, 1, whole=True)
     num_samples = count_samples(members, noise.is_random, num_samples)
     draw_from = functools.partial(
-        sample_in_batches, key=key, sampler=sampler, batch_size=batch_size, progress=progress
+        sample_in_batches, key=key, sampler=sampler, batch_size=batch_size
     )
     draw = functools.partial(draw_from, ensemble, num_samples=num_samples)
 
@@ -106,15 +107,13 @@ def predict_and_score(
 
     inputs, targets = _labelled(ensemble, data, reading, "the test inputs")
     held_out = validation and _labelled(ensemble, validation, Reading(), "the validation inputs")
-    if ood is not None:
-        ood = load_ood_inputs(ood, ensemble.scaling, reading, ood_split)
-    elif ood_split is not None:
-        raise InputError("ood_split picks rows of ood, and there is no ood.")
+    ood_sets = load_ood_sets(ood, ood_split, ensemble.scaling, reading)
+    ood_samples = (draw(each, "sampling OOD") for each in ood_sets.values())
     predictions = Predictions(
         task,
         draw(inputs, "sampling"),
         targets,
-        None if ood is None else draw(ood, "sampling OOD"),
+        next(ood_samples, None),
         (draw(held_out.inputs, "validating"), held_out.targets) if held_out else None,
     )
     if num_samples > 1 and (members > 1 or noise.is_random):
@@ -122,10 +121,13 @@ def predict_and_score(
     results = score_predictions(predictions, wanted, members)
     results["num_members"] = members
     results["test_sha256"] = fingerprint((inputs, targets))
-    if isinstance(ensemble.architecture, Architecture):
+    if isinstance(ensemble.spec.architecture, Architecture):
         results["cost"] = cost(ensemble, num_samples)
-    if ood is not None:
-        results["ood"]["sha256"] = fingerprint([ood])
+    if ood_sets:
+        scores = [results["ood"], *(score_ood(task, predictions.samples, s) for s in ood_samples)]
+        for figures, each in zip(scores, ood_sets.values(), strict=True):
+            figures["sha256"] = fingerprint([each])
+        results["ood_sets"] = dict(zip(ood_sets, scores, strict=True))
     if (rate := getattr(noise, "rate", None)) is not None:
         results["sampling_rate"] = rate
     if isinstance(noise, BranchNoise):
@@ -145,7 +147,7 @@ def predict_and_score(
 
 
 def cost(ensemble: Ensemble, num_samples: int) -> Results:
-    """FLOPs for one example, counting dropped blocks too, and parameters."""
+    """Counts the parameters, and the FLOPs for one example. Dropped blocks count too."""
     flops = count_flops(ensemble.network, ensemble.scaling.shape)
     trunk, head = (sum(flops[name] for name in part) for part in (ensemble.trunk, ensemble.heads))
     passes = num_samples if ensemble.noise.is_random else ensemble.num_members
@@ -163,7 +165,7 @@ def cost(ensemble: Ensemble, num_samples: int) -> Results:
 
 def _labelled(ensemble: Ensemble, data: DataLike, reading: Reading, name: str) -> Split:
     inputs, targets = load_test_split(data, ensemble.scaling, ensemble.classes, reading)
-    if isinstance(ensemble.architecture, Architecture):  # Others do their own normalising.
+    if isinstance(ensemble.spec.architecture, Architecture):  # Others do their own normalising.
         ensemble.scaling.warn_if_unlike(inputs, name)
     if ensemble.classes is None and 2 * targets.shape[1] != ensemble.task.num_outputs:
         raise InputError(f"The data has {targets.shape[1]} targets, unlike the model.")

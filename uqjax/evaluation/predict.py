@@ -13,6 +13,7 @@ from uqjax.core.ensemble import Ensemble
 from uqjax.data.examples import load_unlabelled
 from uqjax.data.reading import Reading
 from uqjax.evaluation.batches import joined, sample_batches
+from uqjax.machine.progress import showing_progress
 from uqjax.metrics import Gaussian
 from uqjax.sampling.sample import as_key
 
@@ -25,7 +26,7 @@ _DEFAULT_LEVEL = 0.95
 
 
 def predict(ensemble: Ensemble, inputs: Any, *, key: Array, **options: Any) -> Columns:
-    """The columns of `uqjax predict`, as a dict of arrays with one entry per input.
+    """Returns the columns of `uqjax predict`, as a dict of arrays with one entry per input.
 
     Args:
         ensemble: From `fit` or `load`.
@@ -43,7 +44,8 @@ def predict(ensemble: Ensemble, inputs: Any, *, key: Array, **options: Any) -> C
         batch_size: As in `evaluate`.
         progress: Whether to show progress on stderr.
     """
-    pieces = list(predict_in_pieces(ensemble, inputs, key=key, **options))
+    with showing_progress(options.pop("progress", True)):
+        pieces = list(predict_in_pieces(ensemble, inputs, key=key, **options))
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
@@ -58,7 +60,6 @@ def predict_in_pieces(
     num_samples: int | None = None,
     sampling_rate: float | None = None,
     batch_size: int | None = None,
-    progress: bool = True,
 ) -> Iterator[Columns]:
     scaling, classes = ensemble.scaling, ensemble.classes
     part = load_unlabelled(inputs, scaling, Reading(data_dir=data_dir), split, "all", "test", "ood")
@@ -72,7 +73,6 @@ def predict_in_pieces(
         "predicting",
         key=as_key(key),
         batch_size=batch_size,
-        progress=progress,
         num_samples=num_samples,
         sampling_rate=sampling_rate,
     )

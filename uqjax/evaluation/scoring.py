@@ -61,8 +61,14 @@ def score_predictions(predictions: Predictions, wanted: Decisions, num_members: 
 
 
 def summarise(task: Task, samples: Any, targets: np.ndarray) -> Results:
-    """The task's scores, then the means of its per-example uncertainties."""
+    """Computes the task's scores, then the means of its per-example uncertainties."""
     return _floats(_summarise(samples, targets, task=task))
+
+
+def score_ood(task: Task, samples: Any, ood: Any) -> Results:
+    """Scores how well uncertainty tells the samples of unfamiliar inputs from the test's."""
+    count, auroc = jax.tree.leaves(ood)[0].shape[1], float(_ood_auroc(samples, ood, task=task))
+    return {"num_examples": count, "auroc": auroc} | _floats(_ood(samples, ood, task=task))
 
 
 def by_example(task: Task, samples: Any, targets: np.ndarray) -> dict[str, np.ndarray]:
@@ -86,13 +92,11 @@ def _score(predictions: Predictions, wanted: Decisions, num_members: int) -> Res
             curve[-1]["ood_auroc"] = float(_ood_auroc(first, first_ood, task=task))
 
     results = {"num_examples": len(targets)} | curve[-1]
-    auroc = results.pop("ood_auroc", None)
+    results.pop("ood_auroc", None)
     results |= _floats(_more(samples, targets, task=task))
     results["intervals"] = _intervals(by_example(task, samples, targets))
     if predictions.ood is not None:
-        count = jax.tree.leaves(predictions.ood)[0].shape[1]
-        more = _floats(_ood(samples, predictions.ood, task=task))
-        results["ood"] = {"num_examples": count, "auroc": auroc} | more
+        results["ood"] = score_ood(task, samples, predictions.ood)
     if wanted:
         results["decisions"] = decide(predictions, wanted)
     return results | {"curve": curve}

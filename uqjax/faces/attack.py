@@ -21,7 +21,7 @@ from uqjax.faces.landmarks import read_landmarks
 from uqjax.faces.morphs import morph
 from uqjax.faces.pairs import Pairs
 from uqjax.faces.people import Faces
-from uqjax.faces.scoring import Draws
+from uqjax.faces.scoring import PairEmbeddings
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +103,7 @@ def read_morphs(folder: Path, faces: Faces, layout: Layout) -> Morphs:
 
 
 def score_attack(
-    morphs: Morphs, draws: Draws, rows: np.ndarray, threshold: float
+    morphs: Morphs, draws: PairEmbeddings, rows: np.ndarray, threshold: float
 ) -> list[dict[str, Any]]:
     """Figures for each factor. `draws` has the morphs on its left, and the faces at `rows` of
     its right.

@@ -7,11 +7,11 @@ from uqjax.errors import InputError
 from uqjax.evaluation.scoring import Results
 from uqjax.faces.pairs import Pairs, labelled_pairs
 from uqjax.faces.people import Faces
-from uqjax.faces.scoring import Draws
+from uqjax.faces.scoring import PairEmbeddings
 
 
 def set_threshold(
-    faces: Faces, draws: Draws | None, far: float, rows: np.ndarray | None = None
+    faces: Faces, draws: PairEmbeddings | None, far: float, rows: np.ndarray | None = None
 ) -> Results:
     """`faces` are at `rows` of `draws`. Without `draws`, it only checks the count of pairs."""
     pairs = labelled_pairs(faces.labels)
@@ -26,7 +26,7 @@ def set_threshold(
     return {"threshold": threshold, "target_far": far, "threshold_people": faces.people}
 
 
-def decide(draws: Draws, pairs: Pairs, threshold: float) -> dict[str, np.ndarray]:
+def decide(draws: PairEmbeddings, pairs: Pairs, threshold: float) -> dict[str, np.ndarray]:
     scores, fractions = draws.scores(pairs), draws.fractions(pairs, threshold)
     return {
         "accepted": scores >= np.float32(threshold),
@@ -51,7 +51,9 @@ def rates(columns: dict[str, np.ndarray], genuine: np.ndarray) -> Results:
     }
 
 
-def examples(draws: Draws, pairs: Pairs, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def examples(
+    draws: PairEmbeddings, pairs: Pairs, columns: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
     """The sampled scores of the genuine pairs of median entropy, among right and wrong ones."""
     examples = {}
     for name, accepted in (("rightly accepted", True), ("wrongly rejected", False)):

@@ -1,25 +1,21 @@
 """`uqjax.embed`: sampled embeddings from any trained model."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterator
 from typing import Any
 
-import flax.linen as nn
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from uqjax.core.ensemble import Ensemble
-from uqjax.core.tasks import Classification
 from uqjax.data.examples import load_unlabelled
 from uqjax.data.reading import Reading
 from uqjax.errors import InputError
 from uqjax.evaluation.batches import sample_batches
-from uqjax.faces.scoring import Draws
-from uqjax.models.architecture import Architecture, build
-from uqjax.models.modules import Mode
-from uqjax.models.network import Network, pooled
+from uqjax.evaluation.features import WithoutOutput
+from uqjax.faces.scoring import PairEmbeddings
+from uqjax.machine.progress import showing_progress
+from uqjax.options import values_of
 from uqjax.sampling.sample import as_key, count_samples
 
 MAX_BYTES = 8 * 2**30
@@ -35,52 +31,40 @@ def embed(
     batch_size: int | None = None,
     progress: bool = True,
 ) -> np.ndarray:
-    """Sampled embeddings `[T, N, D]`: what the output layer would see, scaled to length 1.
+    """Samples embeddings `[T, N, D]`: what the output layer would see, scaled to length 1.
 
     `inputs` are those of `predict`, and each option is as in `evaluate`. Sample t comes from
     member t mod M. Each member has a space of its own, so compare only samples of the same one.
-    Passes are independent, never stratified. It needs a built-in network.
+    Passes are independent, never stratified.
     """
-    if not isinstance(ensemble.architecture, Architecture):
-        raise InputError("Embeddings need a built-in network, whose output layer can be dropped.")
-    inputs = load_unlabelled(inputs, ensemble.scaling, Reading(), None, "all", "test").inputs
-    fields = {field.name: getattr(ensemble, field.name) for field in dataclasses.fields(ensemble)}
-    batches = sample_batches(
-        _Embedder(**fields).replace(task=Classification(())),
-        inputs,
-        "embedding",
-        key=as_key(key),
-        num_samples=num_samples,
-        sampling_rate=sampling_rate,
-        stratified=False,  # The two sides of a pair need independent draws.
-        batch_size=batch_size,
-        progress=progress,
-    )
-    return _gathered(batches, len(inputs))
+    with showing_progress(progress):
+        inputs = load_unlabelled(inputs, ensemble.scaling, Reading(), None, "all", "test").inputs
+        batches = sample_batches(
+            WithoutOutput(**values_of(ensemble)),
+            inputs,
+            "embedding",
+            key=as_key(key),
+            num_samples=num_samples,
+            sampling_rate=sampling_rate,
+            stratified=False,  # The two sides of a pair need independent draws.
+            batch_size=batch_size,
+        )
+        return _gathered(map(_at_unit_length, batches), len(inputs))
 
 
-def draw_twice(ensemble: Ensemble, inputs: Any, num_samples: int | None, **options: Any) -> Draws:
+def draw_twice(
+    ensemble: Ensemble, inputs: Any, num_samples: int | None, **options: Any
+) -> PairEmbeddings:
     """Embeds each image once, with `num_samples` for each side of a pair."""
     members, is_random = ensemble.num_members, ensemble.noise.is_random
     count = 2 * count_samples(members, is_random, num_samples) if is_random else members
     both = embed(ensemble, inputs, num_samples=count, **options)
     both = both.reshape(1 + is_random, -1, members, *both.shape[1:]).swapaxes(1, 2)
-    return Draws(both[0], both[-1])
+    return PairEmbeddings(both[0], both[-1])
 
 
-class _UnitLength(nn.Module):
-    def __call__(self, x: Array, mode: Mode) -> Array:
-        x = pooled(x.astype(jnp.float32))
-        return x / jnp.maximum(jnp.linalg.norm(x, axis=-1, keepdims=True), 1e-12)
-
-
-class _Embedder(Ensemble):
-    """The same weights under another last layer, so that every sampler works as it is."""
-
-    @property
-    def network(self) -> Network:
-        assert isinstance(self.architecture, Architecture)
-        return build(self.architecture).ending_in(_UnitLength())
+def _at_unit_length(x: np.ndarray) -> np.ndarray:
+    return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-12)
 
 
 def _gathered(batches: Iterator[np.ndarray], total: int) -> np.ndarray:

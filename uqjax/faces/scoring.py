@@ -11,7 +11,7 @@ from uqjax.faces.pairs import Pairs
 _FLOATS_PER_CHUNK = 2**22
 
 
-class Draws(NamedTuple):
+class PairEmbeddings(NamedTuple):
     """Unit embeddings `[M, P, N, D]` for the two sides of a pair, from independent draws.
 
     Each of the M members has a space of its own, so a pair has M x P x P cosine scores.
@@ -20,7 +20,7 @@ class Draws(NamedTuple):
     left: np.ndarray
     right: np.ndarray
 
-    def against(self, other: "Draws") -> Self:
+    def against(self, other: "PairEmbeddings") -> Self:
         """For pairs with their left image here and their right one in `other`."""
         return self._replace(right=other.right)
 

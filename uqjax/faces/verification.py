@@ -25,7 +25,8 @@ from uqjax.faces.embedding import draw_twice
 from uqjax.faces.pairs import Pairs, labelled_pairs, read_pairs, resolve_pairs
 from uqjax.faces.people import Faces, open_faces
 from uqjax.faces.protocol import Protocol
-from uqjax.faces.scoring import Draws
+from uqjax.faces.scoring import PairEmbeddings
+from uqjax.machine.progress import showing_progress
 from uqjax.sampling.sample import count_samples, with_noise
 from uqjax.storage.buckets import as_path
 
@@ -56,8 +57,10 @@ def verify(
 ) -> Results:
     """Verifies faces, and returns the figures of `uqjax verify --json` as a dict.
 
+    The further entry `pairs` has each pair's decision: the columns of `pairs.csv`, as lists.
+
     Args:
-        ensemble: From `fit` or `load`. The people among its classes are left out.
+        ensemble: From `fit` or `load`. The people that it or its `init` trained on are left out.
         data: A folder with a folder for each person, or a pair `(images, names of people)`.
         key: The PRNG key of the noise.
         images: In place of `data`, two images to compare, as paths or arrays. They need a
@@ -65,13 +68,15 @@ def verify(
         **options: The keywords below, and the protocol flags of `uqjax verify`, such as `far`.
 
     Keyword Args:
-        seen_before: The names of further people to leave out, such as those of an `init`.
+        seen_before: The names of further people to leave out.
         num_samples: The samples for each side of a pair. The default is that of `sample`.
         sampling_rate: As in `sample`.
         batch_size: As in `evaluate`.
         progress: Whether to show progress on stderr.
     """
-    return run_verification(ensemble, data, key=key, images=images, **options).results
+    with showing_progress(options.pop("progress", True)):
+        outcome = run_verification(ensemble, data, key=key, images=images, **options)
+    return outcome.results | {"pairs": {name: x.tolist() for name, x in outcome.columns.items()}}
 
 
 def run_verification(
@@ -84,7 +89,6 @@ def run_verification(
     num_samples: int | None = None,
     sampling_rate: float | None = None,
     batch_size: int | None = None,
-    progress: bool = True,
     **options: Any,
 ) -> Verification:
     protocol = Protocol.of(options, two_images=images is not None)
@@ -92,10 +96,11 @@ def run_verification(
         raise InputError("Give either a dataset of people, or two images.")
     ensemble = with_noise(ensemble, sampling_rate)
     num_samples = count_samples(ensemble.num_members, ensemble.noise.is_random, num_samples)
-    sampling: dict[str, Any] = {"key": key, "batch_size": batch_size, "progress": progress}
+    sampling: dict[str, Any] = {"key": key, "batch_size": batch_size}
     draw = functools.partial(draw_twice, ensemble, num_samples=num_samples, **sampling)
 
     seen, others = {*(ensemble.classes or ()), *seen_before}, None
+    seen.update(ensemble.spec.provenance.earlier_classes)
     if protocol.threshold_dataset is not None:
         others = open_faces(protocol.threshold_dataset, protocol.threshold_classes)
         others = others.without(seen, _TRAINED)
@@ -116,7 +121,7 @@ def _of_two_images(
     images: Sequence[Any],
     others: Faces | None,
     protocol: Protocol,
-    draw: Callable[[Any], Draws],
+    draw: Callable[[Any], PairEmbeddings],
 ) -> Verification:
     def read(image: Any) -> np.ndarray:
         data = image if isinstance(image, str | os.PathLike) else np.asarray(image)[None]
@@ -150,7 +155,7 @@ def _of_people(
     faces: Faces,
     others: Faces | None,
     protocol: Protocol,
-    draw: Callable[[Any], Draws],
+    draw: Callable[[Any], PairEmbeddings],
 ) -> Verification:
     if others is not None:
         faces = faces.without(others.people, _SETS_THRESHOLD)

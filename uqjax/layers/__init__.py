@@ -1,4 +1,4 @@
-"""Stochastic depth for your own residual blocks: a function, a Linen layer and an NNX layer."""
+"""Stochastic depth for your own residual blocks, in `fit` or in a training loop of your own."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -7,12 +7,13 @@ from jax import Array
 
 from uqjax.errors import InputError
 from uqjax.models.noise import scaled_mask
+from uqjax.models.own import Residual
 from uqjax.options import check_range
 
 if TYPE_CHECKING:
     from uqjax.layers._nnx import NNXStochasticDepth
 
-__all__ = ["NNXStochasticDepth", "StochasticDepth", "stochastic_depth"]
+__all__ = ["NNXStochasticDepth", "Residual", "StochasticDepth", "stochastic_depth"]
 
 _STREAM = "stochastic_depth"
 

@@ -13,7 +13,7 @@ from uqjax.machine.stacking import take
 
 
 def map_batches(
-    function: Callable[[Array], Any], inputs: Any, batch_size: int, title: str, *, progress: bool
+    function: Callable[[Array], Any], inputs: Any, batch_size: int, title: str
 ) -> Iterator[Any]:
     """Yields each batch's result on the host. Results have the examples on their first axis.
 
@@ -23,7 +23,7 @@ def map_batches(
     size = -(-min(batch_size, total) // mesh.size) * mesh.size
     own, sharding = devices.own_rows(mesh, size), devices.by_example(mesh)
     remedy = f"Predict with a batch_size below {size}, or train with a smaller image_size."
-    with Progress(title, total, shown=progress) as bar, devices.if_out_of_memory(remedy):
+    with Progress(title, total) as bar, devices.if_out_of_memory(remedy):
         pending = None
         for start in range(0, total, size):
             # The last batch is padded, so that there is one shape to compile.

@@ -1,8 +1,11 @@
 """Progress on stderr: a bar on a terminal or in a notebook, and plain lines elsewhere."""
 
+import contextlib
+import contextvars
 import math
 import sys
 import time
+from collections.abc import Iterator
 from types import TracebackType
 from typing import Self
 
@@ -13,12 +16,28 @@ from uqjax.machine import hosts
 # Plain lines thin out as a job goes on, between these bounds in seconds.
 _LEAST_GAP, _MOST_GAP = 5, 60
 
+_enabled = contextvars.ContextVar("progress", default=True)
+
+
+@contextlib.contextmanager
+def showing_progress(enabled: bool) -> Iterator[None]:
+    """With False, silences every bar inside the block. An inner block cannot undo that."""
+    token = _enabled.set(enabled and _enabled.get())
+    try:
+        yield
+    finally:
+        _enabled.reset(token)
+
+
+def is_shown() -> bool:
+    return _enabled.get() and hosts.is_leader()
+
 
 class Progress:
     """Counts up to `total`. Time left is estimated from the second update on, after compilation."""
 
-    def __init__(self, title: str, total: int, *, done: int = 0, shown: bool = True) -> None:
-        shown = shown and hosts.is_leader()
+    def __init__(self, title: str, total: int, *, done: int = 0) -> None:
+        shown = is_shown()
         self._title, self._total, self._shown = title, total, shown
         self._last_line = time.monotonic()
         self._first: tuple[float, int] | None = None
@@ -34,7 +53,7 @@ class Progress:
         )
 
     def update(self, done: int, *status: str) -> None:
-        """`status` is in order of importance: a narrow terminal loses its last parts."""
+        """Shows how much is done. `status` is in order of importance, as it may be cut short."""
         now = time.monotonic()
         since, done_then = self._first = self._first or (now, done)
         parts = list(status)

@@ -13,6 +13,11 @@ def length(tree: Any) -> int:
     return int(jax.tree.leaves(tree)[0].shape[0])
 
 
+def is_key(leaf: Any) -> bool:
+    """Whether a leaf is a typed PRNG key, which cannot be stored as it is."""
+    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
 def take(tree: Tree, index: Any) -> Tree:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
@@ -22,7 +27,7 @@ def stack(trees: Sequence[Tree]) -> Tree:
 
 
 def map_chunks(function: Callable[[Any], Tree], rows: Any, limit: int) -> Tree:
-    """`function(rows)` for a row-wise function, at most `limit` rows at a time.
+    """Computes `function(rows)` for a row-wise function, at most `limit` rows at a time.
 
     The chunks are equal, the last one padded, so that `function` is compiled once.
     """

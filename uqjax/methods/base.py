@@ -1,13 +1,12 @@
-"""What a method is: a description, which the one training loop and sampler carry out."""
+"""What a method is: a description, which the one training loop and the samplers carry out."""
 
 import dataclasses
-from typing import ClassVar, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
 
-import numpy as np
+import flax.linen as nn
 from jax import Array
 
-from uqjax.core.ensemble import Ensemble
-from uqjax.models.network import Network
 from uqjax.models.noise import DropNoise, Noise, Variables
 from uqjax.options import check_options, option
 
@@ -26,13 +25,19 @@ def head_depth_option(default: int | None) -> int | str | None:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Method:
-    """Members and a split, which every method has, and hooks for what sets one apart."""
+    """The base of every method. A subclass sets `name`, and overrides the hooks that it needs.
+
+    A subclass is a frozen dataclass. Its fields are its options: flags, keywords of `fit`, and
+    entries of a run's config. Hooks act on one member's head, which is the whole network unless
+    `head_depth` is set. `variables` are that head's, in the form of `Ensemble.member_variables`.
+    """
 
     name: ClassVar[str]
-    # Whether the method needs training of its own when it starts from a trained network.
+    """The value of `--method`, and what a run stores."""
     fine_tunes: ClassVar[bool] = True
-    # The default width of a hidden layer between pretrained weights and a new output layer.
+    """Whether the method trains further when it starts from `init`. If not, it runs 0 epochs."""
     hidden_on_pretrained: ClassVar[int] = 0
+    """The default width of a hidden layer between pretrained weights and a new output layer."""
 
     num_members: int = num_members_option(1)
     head_depth: int | str | None = head_depth_option(None)
@@ -40,19 +45,66 @@ class Method:
     def __post_init__(self) -> None:
         check_options(self)
 
-    def resolve(self, head: Network, shapes: Variables) -> Self:
-        """Fills in the defaults that depend on the network, or refuses one that cannot work."""
+    def adapt(self, shapes: Variables, num_blocks: int) -> Self:
+        """Fills in the defaults that depend on the network, or refuses it with an `InputError`.
+
+        `shapes` are those of the head's variables. `num_blocks` counts the residual blocks of the
+        whole network. A run stores the method that this returns.
+        """
         return self
 
+    def output_layer(self, num_outputs: int) -> nn.Module | None:
+        """Returns a Linen module from features `[N, D]` to outputs, to replace the linear one."""
+        return None
+
+    def wrap_layer(self, layer: nn.Module, x: Array, call: Callable[[Array], Array]) -> Array:
+        """Runs in place of each dense or convolutional layer, which `call(x)` would run.
+
+        It may add weights of its own with `layer.param`.
+        """
+        return call(x)
+
     def training_noise(self) -> Noise:
+        """Returns the noise of each training step."""
         return Noise()
 
     def sampling_noise(self) -> Noise:
+        """Returns the noise that draws one sample at prediction."""
         return Noise()
 
-    def after_training(self, ensemble: Ensemble, inputs: np.ndarray, key: Array) -> Ensemble:
-        """A last step, on the raw training inputs."""
-        return ensemble
+    def penalty(self, variables: Variables) -> Array | float:
+        """Returns a term to add to the loss of each training step."""
+        return 0.0
+
+    def extra_variables(self, variables: Variables) -> Variables:
+        """Returns further collections to carry through training, such as an average of weights.
+
+        Each is arranged by layer, like `variables["params"]`. They are checkpointed and stored.
+        """
+        return {}
+
+    def after_step(self, variables: Variables, step: Array, num_steps: int) -> Variables:
+        """Returns the variables to go on with, after the optimiser's `step`, counted from 0."""
+        return variables
+
+    def after_training(
+        self, variables: Variables, forward: Callable[..., Any], data: tuple[Any, Any], key: Array
+    ) -> Variables:
+        """Returns a member's final variables, to which it may add collections.
+
+        Args:
+            variables: The member's variables as training left them.
+            forward: `forward(variables, inputs, train=False)` runs the member on raw inputs,
+                without noise. It returns the outputs, and the variables with any BatchNorm
+                statistics that `train=True` updated. It can be an argument of a jitted function.
+            data: The raw training inputs and their targets. Index the inputs to read them.
+            key: A PRNG key, which is the same for every member.
+        """
+        return variables
+
+    def overrides(self, hook: str) -> bool:
+        """Whether the method has a hook of its own. The others are skipped, and cost nothing."""
+        return getattr(type(self), hook) is not getattr(Method, hook)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,18 +125,16 @@ class DropMethod(Method):
     def noise(self, rate: float, *, training: bool) -> DropNoise:
         raise NotImplementedError
 
-    def default_rate(self, head: Network) -> float:
+    def default_rate(self, num_blocks: int) -> float:
         return 0.1
 
-    def resolve(self, head: Network, shapes: Variables) -> Self:
-        rate = self.default_rate(head) if self.drop_rate is None else self.drop_rate
+    def adapt(self, shapes: Variables, num_blocks: int) -> Self:
+        rate = self.default_rate(num_blocks) if self.drop_rate is None else self.drop_rate
         sampling_rate = rate if self.sampling_rate is None else self.sampling_rate
         return dataclasses.replace(self, drop_rate=rate, sampling_rate=sampling_rate)
 
     def training_noise(self) -> Noise:
-        assert self.drop_rate is not None, "resolve() comes first"
-        return self.noise(self.drop_rate, training=True)
+        return self.noise(self.drop_rate or 0.0, training=True)
 
     def sampling_noise(self) -> Noise:
-        assert self.sampling_rate is not None, "resolve() comes first"
-        return self.noise(self.sampling_rate, training=False)
+        return self.noise(self.sampling_rate or 0.0, training=False)

@@ -17,7 +17,7 @@ class DropConnectNoise(DropNoise):
         kernels = itertools.count()
 
         def drop(path: Any, leaf: Array) -> Array:
-            if path[-1].key != "kernel":
+            if getattr(path[-1], "key", None) != "kernel":
                 return leaf
             own_key = jax.random.fold_in(key, next(kernels))
             return leaf * scaled_mask(own_key, 1 - self.rate, leaf.shape)

@@ -1,12 +1,10 @@
 """Monte Carlo stochastic depth (Wandzik, Vicente Garcia and Krüger)."""
 
 import dataclasses
-from typing import Literal, Self
+from typing import Literal
 
-from uqjax.errors import InputError
 from uqjax.methods.base import DropMethod
-from uqjax.models.network import Network
-from uqjax.models.noise import BranchNoise, Variables
+from uqjax.models.noise import BranchNoise
 from uqjax.options import option
 
 
@@ -34,15 +32,6 @@ class MCSD(DropMethod):
         per_example = training and self.masks == "per_example"
         return BranchNoise(rate, per_example, self.scale_decay, self.stratified and not training)
 
-    def default_rate(self, head: Network) -> float:
+    def default_rate(self, num_blocks: int) -> float:
         # Huang et al.'s 0.5 suits 54 blocks, but makes a shallow network underconfident.
-        num_blocks = head.layers[0].last_hidden
         return min(max((num_blocks + 1) / 100, 0.1), 0.5)
-
-    def resolve(self, head: Network, shapes: Variables) -> Self:
-        if not head.num_blocks:
-            raise InputError(
-                "mcsd drops residual branches, and this model (or its head, given head_depth) has "
-                "none. Use a ResNet for images or resmlp for tables, or mc_dropout."
-            )
-        return super().resolve(head, shapes)

@@ -1,7 +1,8 @@
 """Stochastic BatchNorm (Atanov et al.)."""
 
 import dataclasses
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +10,8 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array, lax
 
-from uqjax.core.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.methods.base import Method
-from uqjax.models.modules import BATCH_NORM_MOMENTUM, Mode
-from uqjax.models.network import Network
 from uqjax.models.noise import Noise, Variables
 from uqjax.options import option
 
@@ -21,18 +19,15 @@ from uqjax.options import option
 _NUM_BATCHES = 500
 # A dead channel has variance 0. BatchNorm's epsilon hides anything this small.
 _MIN_VARIANCE = 1e-10
+_HUGE = 2.0**60
 
 
 @dataclasses.dataclass(frozen=True)
 class BatchNormNoise(Noise):
     """Draws `batch_stats` from normals in `stats_loc` and `stats_scale`; variances in logs."""
 
-    @property
-    def is_random(self) -> bool:
-        return True
-
     def on_variables(self, key: Array, variables: Variables) -> Variables:
-        if "batch_stats" not in variables:
+        if not variables.get("batch_stats"):
             return variables
         locs, scales = flatten_dict(variables["stats_loc"]), flatten_dict(variables["stats_scale"])
         drawn = {}
@@ -59,8 +54,8 @@ class SBN(Method):
         32, "the size of the batches whose statistics are fitted; smaller is noisier", low=2
     )
 
-    def resolve(self, head: Network, shapes: Variables) -> Self:
-        if not any("batch_stats" in layer for layer in shapes.values()):
+    def adapt(self, shapes: Variables, num_blocks: int) -> Self:
+        if not jax.tree.leaves(shapes.get("batch_stats")):
             raise InputError(
                 "sbn draws BatchNorm statistics, and this model (or its head, given head_depth) "
                 "has no BatchNorm. Use a ResNet for images or resmlp for tables."
@@ -70,13 +65,16 @@ class SBN(Method):
     def sampling_noise(self) -> Noise:
         return BatchNormNoise()
 
-    def after_training(self, ensemble: Ensemble, inputs: np.ndarray, key: Array) -> Ensemble:
+    def after_training(
+        self, variables: Variables, forward: Callable[..., Any], data: tuple[Any, Any], key: Array
+    ) -> Variables:
+        inputs, _ = data
         rows = draw_batches(key, len(inputs), self.stats_batch_size)
-        return ensemble.replace(heads=fit_statistics(ensemble, inputs[rows]))
+        return variables | fit_statistics(variables, forward, inputs[rows])
 
 
 def draw_batches(key: Array, num_examples: int, batch_size: int) -> np.ndarray:
-    """The rows `[batches, batch_size]` of random batches, from as many epochs as it takes."""
+    """Draws the rows `[batches, batch_size]` of random batches, from as many epochs as it takes."""
     size = min(batch_size, num_examples)
     per_epoch = num_examples // size
     with jax.ensure_compile_time_eval():  # So that the shapes of the result can be traced.
@@ -86,36 +84,24 @@ def draw_batches(key: Array, num_examples: int, batch_size: int) -> np.ndarray:
 
 
 @jax.jit
-def fit_statistics(ensemble: Ensemble, batches: Array) -> Variables:
-    """The heads, with the moments of their BatchNorm statistics over `batches`."""
+def fit_statistics(variables: Variables, forward: Callable[..., Any], batches: Array) -> Variables:
+    """Fits a normal to each BatchNorm's mean and log variance over `batches`."""
 
-    def fit_head(head: Variables) -> Variables:
-        stats = lax.map(lambda batch: _batch_statistics(ensemble, head, batch), batches)
-        return head | {
-            name: head[name]
-            | {
-                "stats_loc": jax.tree.map(lambda x: x.mean(axis=0), layer),
-                "stats_scale": jax.tree.map(lambda x: x.std(axis=0), layer),
-            }
-            for name, layer in stats.items()
-        }
+    def updated_from(start: float, batch: Array) -> Variables:
+        running = jax.tree.map(lambda x: jnp.full_like(x, start), variables["batch_stats"])
+        return forward(variables | {"batch_stats": running}, batch, train=True)[1]["batch_stats"]
 
-    return lax.map(fit_head, ensemble.heads)
+    # An update gives momentum * start + (1 - momentum) * the batch's own statistic. A huge start
+    # therefore reveals each layer's momentum, and a start of 0 reveals the statistic.
+    momenta = jax.tree.map(lambda x: x / _HUGE, updated_from(_HUGE, batches[0]))
 
-
-def _batch_statistics(ensemble: Ensemble, head: Variables, batch: Array) -> Variables:
-    """Each BatchNorm's mean and log variance of one batch, by layer."""
-    features, _ = ensemble.trunk_network.apply(ensemble.trunk, ensemble.scaling(batch))
-    # From running statistics of 0, one update leaves (1 - momentum) times the batch's own.
-    zeroed = {
-        name: layer | {"batch_stats": jax.tree.map(jnp.zeros_like, layer["batch_stats"])}
-        for name, layer in head.items()
-        if "batch_stats" in layer
-    }
-    _, updated = ensemble.head_network.apply(head | zeroed, features, Mode(batch_stats=True))
-
-    def recover(path: tuple[jax.tree_util.DictKey, ...], running: Array) -> Array:
-        value = running / (1 - BATCH_NORM_MOMENTUM)
+    def own_statistic(path: Any, running: Array, momentum: Array) -> Array:
+        value = running / (1 - momentum)
         return jnp.log(jnp.maximum(value, _MIN_VARIANCE)) if path[-1].key == "var" else value
 
-    return jax.tree.map_with_path(recover, {name: updated[name]["batch_stats"] for name in zeroed})
+    updated = lax.map(lambda batch: updated_from(0.0, batch), batches)
+    statistics = jax.tree.map_with_path(own_statistic, updated, momenta)
+    return {
+        "stats_loc": jax.tree.map(lambda x: x.mean(axis=0), statistics),
+        "stats_scale": jax.tree.map(lambda x: x.std(axis=0), statistics),
+    }

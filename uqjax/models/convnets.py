@@ -4,6 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from uqjax.models.family import Family
 from uqjax.models.mlp import Hidden
 from uqjax.models.modules import Conv, Mode, noisy_batch_norm
 from uqjax.models.network import Network
@@ -54,3 +55,7 @@ def vgg(width: int) -> Network:
             (ConvLayer(features * width, pool=j == count - 1), 1) for j in range(count)
         ]
     return Network.of(stages | {"dense": [(Hidden(128 * width, normalise=True), 1)]})
+
+
+CNN = Family(names="cnn", build=lambda name, width, shortcut: cnn(width), min_side=6)
+VGG = Family(names="vgg", build=lambda name, width, shortcut: vgg(width), min_side=16)

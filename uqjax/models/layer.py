@@ -1,5 +1,6 @@
 """A Flax module at a known place in a network, repeated with stacked variables."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from uqjax.machine.stacking import stack
-from uqjax.models.modules import CONV_OUTPUT, Block, Mode
+from uqjax.models.modules import CONV_OUTPUT, Conv, Mode
 from uqjax.models.noise import Variables
 
 # Each kind of noise draws from its own stream of a layer's key.
@@ -31,17 +32,20 @@ class Layer:
         name: The key of the layer's variables.
         start: The position of the first copy.
         last_hidden: The position of the last layer before the network's output.
+        wrapper: A method whose `wrap_layer` runs in place of each dense or convolutional layer.
     """
 
     name: str
-    module: nn.Module
+    module: Any
     count: int = 1
     start: int = 0
     last_hidden: int = 1
+    wrapper: Any = None
 
     @property
     def is_residual(self) -> bool:
-        return isinstance(self.module, Block)
+        """Whether the module has a branch to drop. It then takes a gate, and has `skip`."""
+        return hasattr(self.module, "skip")
 
     @property
     def depths(self) -> Array:
@@ -51,10 +55,11 @@ class Layer:
         def init_copy(copy: Array) -> Variables:
             return dict(self.module.init(jax.random.fold_in(key, self.start + copy), x, Mode()))
 
-        return jax.vmap(init_copy)(jnp.arange(self.count))
+        with self._wrapping():
+            return jax.vmap(init_copy)(jnp.arange(self.count))
 
     def gates(self, mode: Mode, batch_size: int) -> Array:
-        """The factors on the branches: [count], or [count, batch_size] with a mask per example."""
+        """Draws the factors on the branches: `[count]`, or `[count, batch_size]` per example."""
         if not mode.noise.is_random:
             return jnp.ones(self.count)
         return jax.vmap(
@@ -94,8 +99,24 @@ class Layer:
             mode = dataclasses.replace(mode, depth=self.depths[copy])
         arguments = (x, mode, gate) if self.is_residual else (x, mode)
         mutable = ["batch_stats"] if mode.batch_stats else []
-        x, updates = self.module.apply(variables, *arguments, rngs=rngs, mutable=mutable)
+        with self._wrapping():
+            x, updates = self.module.apply(variables, *arguments, rngs=rngs, mutable=mutable)
         return x, dict(updates)
+
+    def skip_copy(self, variables: Variables, x: Array) -> Array:
+        """Runs one residual copy as at gate 0, without the cost of its branch."""
+        with self._wrapping():
+            return self.module.apply(variables, x, Mode(), method="skip")
+
+    def _wrapping(self) -> contextlib.AbstractContextManager[None]:
+        def intercept(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+            has_kernel = isinstance(context.module, Conv | nn.Conv | nn.Dense)
+            if not has_kernel or context.method_name != "__call__":
+                return call(*args, **kwargs)
+            x, *rest = args
+            return self.wrapper.wrap_layer(context.module, x, lambda x: call(x, *rest, **kwargs))
+
+        return nn.intercept_methods(intercept) if self.wrapper else contextlib.nullcontext()
 
     def _key(self, mode: Mode, copy: Array, stream: int) -> Array:
         if mode.key is None:
@@ -104,7 +125,7 @@ class Layer:
 
 
 def _unrolled(step: Callable[..., Any], x: Array, scanned: Any) -> tuple[Array, Any]:
-    """`lax.scan` as a Python loop, which stacks nothing for the gradient."""
+    """Does what `lax.scan` does as a Python loop, which stacks nothing for the gradient."""
     leaves, structure = jax.tree.flatten(scanned)
     outputs = []
     for own in zip(*map(jnp.unstack, leaves), strict=True):

@@ -3,6 +3,7 @@
 import flax.linen as nn
 from jax import Array
 
+from uqjax.models.family import Family
 from uqjax.models.modules import ActivationNoise, Block, Mode, batch_norm, dense, noisy_batch_norm
 from uqjax.models.network import Network, pooled
 
@@ -44,3 +45,7 @@ def residual_mlp(width: int) -> Network:
     """Four residual blocks with BatchNorm, so that every method applies."""
     blocks = [(Block(DenseBranch()), 2)]
     return Network.of({"stem": [(Hidden(64 * width), 1)], "stage1": blocks, "stage2": blocks})
+
+
+MLP = Family(names="mlp", build=lambda name, width, shortcut: mlp(width))
+RESIDUAL_MLP = Family(names="resmlp", build=lambda name, width, shortcut: residual_mlp(width))

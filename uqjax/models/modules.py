@@ -134,3 +134,15 @@ class Output(nn.Module):
     def __call__(self, x: Array, mode: Mode) -> Array:
         x = x.astype(jnp.float32).mean(axis=range(1, x.ndim - 1))
         return nn.Dense(self.features, kernel_init=_output_init, name="linear")(x)
+
+
+class PooledInto(nn.Module):
+    """The average over any spatial axes, then the `output_layer` of a method, if there is one."""
+
+    method: Any
+    features: int = 0
+
+    @nn.compact
+    def __call__(self, x: Array, mode: Mode) -> Array:
+        x = x.astype(jnp.float32).mean(axis=range(1, x.ndim - 1))
+        return x if self.method is None else self.method.output_layer(self.features)(x)

@@ -1,8 +1,8 @@
 """A network as a tuple of named stages, applied purely."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
@@ -10,15 +10,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from uqjax.errors import InputError
+from uqjax.machine.stacking import stack, take
 from uqjax.models.layer import Layer
-from uqjax.models.modules import Mode, Output
+from uqjax.models.modules import Mode, Output, PooledInto
 from uqjax.models.noise import Noise, Variables
 
 HIDDEN, OUTPUT = "hidden", "output"
 
 
 def pooled(x: Array) -> Array:
-    """The average over any spatial axes."""
+    """Averages over any spatial axes."""
     return x.mean(axis=range(1, x.ndim - 1))
 
 
@@ -35,12 +36,17 @@ class Network:
     """An architecture without variables. It is hashable, so it can be static under `jit`.
 
     Variables are `{layer name: Flax variables}`. A network reads only its own layers' entries.
-    A trunk `pools` its features if its head would begin with that, so that a cache is small.
+
+    Attributes:
+        pools: Whether it ends by averaging over space. A trunk does so if its head would begin
+            with that, which keeps cached features small.
+        is_one_module: Whether it is one module of the user's, apart from any frozen trunk.
     """
 
     stages: tuple[Stage, ...]
     dtype: str = "float32"
     pools: bool = False
+    is_one_module: bool = False
 
     @classmethod
     def of(cls, stages: Mapping[str, Sequence[tuple[nn.Module, int]]]) -> Self:
@@ -75,13 +81,33 @@ class Network:
     def with_output(self, features: int) -> Self:
         return self.ending_in(Output(features))
 
+    def without_output(self) -> Self:
+        """Returns a network that gives what this one's output layer sees."""
+        *hidden, last = self.stages
+        (layer,) = last.layers
+        if isinstance(layer.module, nn.Module):
+            layer = dataclasses.replace(layer, module=PooledInto(None))
+        else:  # The user's last module may have hidden layers of its own.
+            module = dataclasses.replace(layer.module, gives_features=True)
+            layer = dataclasses.replace(layer, module=module)
+        return dataclasses.replace(self, stages=(*hidden, Stage(last.name, (layer,))))
+
+    def with_wrapped_head(self, head: int | str | None, wrapper: Any) -> Self:
+        """Returns a network whose head runs its dense and conv layers through `wrapper`."""
+        trunk, wrapped = self.split(head)
+        stages = (
+            Stage(stage.name, tuple(dataclasses.replace(x, wrapper=wrapper) for x in stage.layers))
+            for stage in wrapped.stages
+        )
+        return dataclasses.replace(self, stages=(*trunk.stages, *stages))
+
     def ending_in(self, module: nn.Module) -> Self:
         last = self.layers[-1]
         output = Layer(OUTPUT, module, 1, last.start + last.count, last.last_hidden)
         return dataclasses.replace(self, stages=(*self.stages, Stage(OUTPUT, (output,))))
 
     def split(self, head: int | str | None) -> tuple[Self, Self]:
-        """A trunk and a head, with `head(trunk(x))` equal to the whole.
+        """Returns a trunk and a head, with `head(trunk(x))` equal to the whole.
 
         Args:
             head: K for SE-K, the last K stages plus the output layer; or the name of the
@@ -105,8 +131,48 @@ class Network:
         )
 
     def select(self, variables: Variables) -> Variables:
-        """The entries that belong to this network's layers."""
+        """Returns the entries that belong to this network's layers."""
         return {layer.name: variables[layer.name] for layer in self.layers}
+
+    def to_flax(self, variables: Variables) -> Variables:
+        """Rearranges variables as Flax has them: by collection, then by block, and unstacked."""
+        if self.is_one_module:
+            return take(variables[OUTPUT], 0)
+        flax: Variables = {}
+        for layer, names in self._block_names():
+            for collection, tree in variables[layer.name].items():
+                blocks = {name: take(tree, copy) for copy, name in enumerate(names)}
+                flax[collection] = flax.get(collection, {}) | blocks
+        return flax
+
+    def from_flax(self, flax: Variables) -> Variables:
+        """Undoes `to_flax`. Collections may have been added."""
+        if self.is_one_module:
+            return {OUTPUT: stack([flax])}
+        known = {name for _, names in self._block_names() for name in names}
+        for collection, blocks in flax.items():
+            if not isinstance(blocks, Mapping) or not known.issuperset(blocks):
+                raise InputError(
+                    f"The collection {collection!r} must be arranged like 'params', as a dict by "
+                    f"the names of the layers: {', '.join(sorted(known))}."
+                )
+        return {
+            layer.name: {
+                collection: stack([blocks[name] for name in names])
+                for collection, blocks in flax.items()
+                if names[0] in blocks
+            }
+            for layer, names in self._block_names()
+        }
+
+    def _block_names(self) -> Iterator[tuple[Layer, list[str]]]:
+        """Yields each layer, with the names of its copies: `stem`, `stage1_0`, `stage1_1`, ..."""
+        for stage in self.stages:
+            is_alone = sum(layer.count for layer in stage.layers) == 1
+            for layer in stage.layers:
+                first = layer.start - stage.layers[0].start
+                numbers = range(first, first + layer.count)
+                yield layer, [stage.name if is_alone else f"{stage.name}_{n}" for n in numbers]
 
     def init(self, key: Array, x: Array) -> Variables:
         variables = {}
@@ -117,7 +183,7 @@ class Network:
         return variables
 
     def gates(self, mode: Mode, batch_size: int) -> dict[str, Array]:
-        """Each layer's factors on its residual branches, drawn from `mode.key`."""
+        """Draws each layer's factors on its residual branches from `mode.key`."""
         return {
             layer.name: layer.gates(mode if layer.is_residual else Mode(), batch_size)
             for layer in self.layers
@@ -130,7 +196,7 @@ class Network:
         mode: Mode = Mode(),
         gates: Mapping[str, Array] | None = None,
     ) -> tuple[Array, Variables]:
-        """The output, and the variables with any new BatchNorm statistics.
+        """Returns the output, and the variables with any new BatchNorm statistics.
 
         `gates` replaces the layer-drop masks that `mode.key` would draw.
         """
@@ -142,13 +208,13 @@ class Network:
         return pooled(x) if self.pools else x, updated
 
     def squared_norm(self, variables: Variables, noise: Noise) -> Array:
-        """The sum of squared kernels that weight decay acts on: Eq. 12 of the MCSD paper."""
+        """Sums the squared kernels, which weight decay acts on: Eq. 12 of the MCSD paper."""
         total = jnp.zeros(())
         for layer in self.layers:
             for path, leaf in jax.tree.leaves_with_path(variables[layer.name]["params"]):
-                if path[-1].key == "kernel":
+                if getattr(path[-1], "key", None) == "kernel":
                     squares = jnp.square(leaf).reshape(layer.count, -1).sum(axis=1)
-                    if layer.is_residual and path[0].key == "branch":
+                    if layer.is_residual and path[0].key != "shortcut":
                         squares *= noise.decay_factor(layer.depths)
                     total += squares.sum()
         return total

@@ -13,52 +13,70 @@ from uqjax.options import check_range
 
 Variables = dict[str, Any]
 
+_HOOKS = ("gate", "on_activation", "on_variables")
+
 
 @dataclasses.dataclass(frozen=True)
 class Noise:
-    """No noise. A subclass overrides the hooks that it needs.
+    """What is random in a network. This base class is no noise at all.
 
-    Each hook gets a key of its own. `depth` is the layer's place in the whole network: 0 for
-    the first layer and 1 for the last hidden one, so l / L for block l of a ResNet.
+    A subclass is a frozen dataclass that overrides any of the three hooks. Every sampler obeys
+    every hook that is overridden. If it has a field `rate`, then `sampling_rate` replaces that.
+
+    Each call of a hook gets a key of its own. `depth` is the layer's place in the whole network:
+    0 for the first layer and 1 for the last hidden one, so l / L for block l of a ResNet.
     """
 
     # What reports call a pass with this noise switched off.
     name_when_off: ClassVar[str] = "no noise"
 
-    @property
-    def is_random(self) -> bool:
-        """Whether two keys can give different outputs."""
-        return False
-
-    def at_rate(self, rate: float) -> Self:
-        """The same noise at another drop rate."""
-        raise InputError(
-            "A sampling rate is for mcsd, mc_dropout and mc_dropconnect; this model has none."
-        )
-
-    def stratify(self, stratified: bool) -> Self:
-        """The same noise, with its passes stratified or independent."""
-        if stratified:
-            raise InputError("Only mcsd has stratified masks. Leave out stratified.")
-        return self
-
     def gate(self, key: Array, depth: Array, batch_size: int) -> Array:
-        """The factor on a block's residual branch: a scalar, or one for each example.
+        """Returns the factor on a block's residual branch: a scalar, or one for each example.
 
-        Stratified passes take theirs from `uqjax.sampling.masks` instead.
+        At prediction `batch_size` is 1, because a sample is one network for all examples.
         """
         return jnp.ones(())
 
-    def decay_factor(self, depth: Array) -> Array:
-        """The factor on the weight decay of a block's residual branch."""
-        return jnp.ones_like(depth)
-
     def on_activation(self, key: Array, x: Array, depth: Array) -> Array:
+        """Perturbs the activations `[N, ...]` after a BatchNorm or a hidden dense layer.
+
+        To keep a sample independent of its batch, draw one value for all N examples.
+        """
         return x
 
     def on_variables(self, key: Array, variables: Variables) -> Variables:
-        """Perturbs one layer's variables."""
+        """Perturbs the Flax variables of one layer or block, such as `{"params": ...}`."""
         return variables
+
+    def decay_factor(self, depth: Array) -> Array:
+        """Returns the factor on the weight decay of a block's residual branch."""
+        return jnp.ones_like(depth)
+
+    @property
+    def touches(self) -> frozenset[str]:
+        """The names of the hooks that act. Fast paths are chosen by this, never by the class."""
+        return frozenset(h for h in _HOOKS if getattr(type(self), h) is not getattr(Noise, h))
+
+    @property
+    def is_random(self) -> bool:
+        """Whether two keys can give different outputs."""
+        return bool(self.touches)
+
+    def at_rate(self, rate: float) -> Self:
+        """Returns the same noise at another rate."""
+        if "rate" not in vars(self):
+            raise InputError(
+                "A sampling rate is for noise with a rate, such as that of mcsd, mc_dropout and "
+                "mc_dropconnect. This model has none."
+            )
+        check_range("sampling_rate", rate, 0)
+        return dataclasses.replace(self, rate=rate)  # type: ignore[call-arg]
+
+    def stratify(self, stratified: bool) -> Self:
+        """Returns the same noise, with its passes stratified or independent."""
+        if stratified:
+            raise InputError("Only mcsd has stratified masks. Leave out stratified.")
+        return self
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,12 +90,14 @@ class DropNoise(Noise):
     per_example: bool = False
 
     @property
-    def is_random(self) -> bool:
-        return self.rate > 0
+    def touches(self) -> frozenset[str]:
+        # At rate 0 our own hooks do nothing, but a hook that a user has added may.
+        added = (h for h in _HOOKS if not getattr(self, h).__module__.startswith("uqjax."))
+        return super().touches if self.rate > 0 else frozenset(added)
 
     def at_rate(self, rate: float) -> Self:
         check_range("sampling_rate", rate, 0, 1)
-        return dataclasses.replace(self, rate=rate)
+        return super().at_rate(rate)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,7 +123,7 @@ class BranchNoise(DropNoise):
 
 
 def scaled_mask(key: Array, keep_prob: Array | float, shape: tuple[int, ...]) -> Array:
-    """1 / `keep_prob` with probability `keep_prob`, and otherwise 0."""
+    """Draws 1 / `keep_prob` with probability `keep_prob`, and otherwise 0."""
     # Drawn flat, because on CPU a 4-D draw takes seconds to compile.
     keep = jax.lax.optimization_barrier(jax.random.bernoulli(key, keep_prob, (math.prod(shape),)))
     return keep.reshape(shape).astype(jnp.float32) / keep_prob

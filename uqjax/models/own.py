@@ -5,77 +5,164 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from uqjax.errors import InputError
-from uqjax.machine.stacking import stack
+from uqjax.machine.stacking import is_key, stack
 from uqjax.models.layer import Layer
 from uqjax.models.modules import Mode
-from uqjax.models.network import OUTPUT, Network, Stage
+from uqjax.models.network import OUTPUT, Network, Stage, pooled
 from uqjax.models.noise import Variables
 
+OWN = "own"
 # The usual names of a Linen module's switch, and the value of each that means training.
 _SWITCHES = {"train": True, "training": True, "is_training": True, "deterministic": False}
 _RNG_STREAMS = ("dropout", "stochastic_depth")
 
 
+@dataclasses.dataclass(frozen=True)
+class Residual:
+    """Marks a module in your list of stages as a residual branch: `x + branch(x)`.
+
+    MCSD drops such branches, and the tree sampler skips their work. `branch` is a Linen module,
+    or a function that builds an NNX module. It must keep the shape of its input.
+    """
+
+    branch: Any
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class OwnArchitecture:
-    """Stands where an `Architecture` would. The head ends in the task's outputs."""
+    """The user's modules, in the place of a built-in `Architecture`.
 
-    head: Any
+    Attributes:
+        description: The modules' names, which is all that a run stores of them.
+        stages: The modules in order, ending in the outputs. Empty until a run is given them again.
+        trunk: A trained function that comes before the stages, and stays frozen.
+    """
+
+    description: str
+    stages: tuple[Any, ...] = ()
     trunk: Callable[[Array], Array] | None = None
-    model = "own"
+    model = OWN
 
-    def __post_init__(self) -> None:
-        if _is_nnx(self.head):
-            raise InputError(
-                "Each member needs its own first weights, so pass the NNX class or a function "
-                "that builds it: lambda rngs: Head(rngs=rngs)."
-            )
-        if isinstance(self.head, type) and issubclass(self.head, nn.Module):
-            raise InputError(f"Pass an instance of the Linen module: {self.head.__name__}().")
-        if not callable(self.head) or not (self.trunk is None or callable(self.trunk)):
-            raise InputError(
-                "network must be a model's name, an Architecture, a Linen module or a function "
-                "from nnx.Rngs to an NNX module; and trunk must be callable."
-            )
+    @classmethod
+    def of(cls, network: Any, trunk: Callable[[Array], Array] | None) -> Self:
+        """Checks the `network` and `trunk` that `fit` or `load` was given."""
+        stages = tuple(network) if isinstance(network, list | tuple) and network else (network,)
+        modules = [stage.branch if isinstance(stage, Residual) else stage for stage in stages]
+        for module in modules:
+            _check_module(module)
+        if isinstance(stages[-1], Residual):
+            raise InputError("The last stage gives the outputs, so it cannot be a Residual.")
+        if not (trunk is None or callable(trunk)):
+            raise InputError("trunk must be a function from inputs to features.")
+        names = ", ".join(getattr(m, "__name__", type(m).__name__) for m in modules)
+        return cls(names + (" on a trunk" if trunk else ""), stages, trunk)
 
     @functools.cached_property
     def network(self) -> Network:
         modules: dict[str, Any] = {"trunk": _Frozen(self.trunk)} if self.trunk else {}
-        if isinstance(self.head, nn.Module):
-            modules[OUTPUT] = _Linen(self.head)
-        else:
-            from uqjax.models.own_nnx import NNXHead
+        for number, stage in enumerate(self.stages[:-1], start=1):
+            modules[f"stage{number}"] = _hidden_stage(stage, number)
+        modules[OUTPUT] = _adapted(self.stages[-1])
+        last_hidden = max(1, len(modules) - 2)
+        stages = (
+            Stage(name, (Layer(name, module, 1, position, last_hidden),))
+            for position, (name, module) in enumerate(modules.items())
+        )
+        return Network(tuple(stages), is_one_module=len(self.stages) == 1)
 
-            modules[OUTPUT] = NNXHead(self.head)
-        layers = (Layer(name, modules[name], start=i) for i, name in enumerate(modules))
-        return Network(tuple(Stage(layer.name, (layer,)) for layer in layers))
+    def head_depth(self, asked: int | str | None, default: int | str | None) -> int | str | None:
+        """Returns where to split. A `default` is lowered if it would leave no trunk."""
+        if self.trunk:
+            return len(self.stages) - 1
+        if asked is not None and len(self.stages) == 1:
+            raise InputError(
+                "Members can share only a part of the network. Give your modules as a list of "
+                "stages, or a trained function as trunk=."
+            )
+        return (
+            min(asked, len(self.stages) - 2)
+            if isinstance(asked, int) and asked == default
+            else asked
+        )
+
+    def __repr__(self) -> str:
+        return f"your own modules ({self.description})"
 
     def trunk_variables(self) -> Variables:
         return {"trunk": stack([_Frozen(self.trunk).variables()])} if self.trunk else {}
 
+    @property
+    def is_linen(self) -> bool:
+        return all(isinstance(getattr(s, "branch", s), nn.Module) for s in self.stages)
 
-# Each class below has the two methods that a `Layer` calls on a Linen module.
+
+def _check_module(module: Any) -> None:
+    if _is_nnx(module):
+        raise InputError(
+            "Each member needs its own first weights, so pass the NNX class or a function "
+            "that builds it: lambda rngs: Head(rngs=rngs)."
+        )
+    if isinstance(module, type) and issubclass(module, nn.Module):
+        raise InputError(f"Pass an instance of the Linen module: {module.__name__}().")
+    if not callable(module):
+        raise InputError(
+            "network must be a model's name, an Architecture, a Linen module, a function from "
+            f"nnx.Rngs to an NNX module, or a list of such modules. It holds {module!r}."
+        )
+
+
+def _adapted(module: Any) -> Any:
+    if isinstance(module, nn.Module):
+        return _Linen(module)
+    from uqjax.models.own_nnx import NNXAdapter
+
+    return NNXAdapter(module)
+
+
+def _hidden_stage(stage: Any, number: int) -> Any:
+    if isinstance(stage, Residual):
+        return _Branch(_adapted(stage.branch), number)
+    return _Hidden(_adapted(stage), number)
+
+
+# Each class below has `init` and `apply`, which a `Layer` calls as it would on a Linen module.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Linen:
+    """Runs a Linen module. With `gives_features`, it returns the input of its last dense layer."""
+
     module: nn.Module
+    gives_features: bool = False
 
     def init(self, key: Array, x: Array, mode: Mode) -> Variables:
         return {"params": {}} | dict(self.module.init(key, x, **self._switches(mode)))
 
     def apply(self, variables: Variables, x: Array, mode: Mode, *, rngs: Any, mutable: Any) -> Any:
+        dense_inputs = [x]
+
+        def watch(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+            if isinstance(context.module, nn.Dense) and context.method_name == "__call__":
+                dense_inputs.extend(args[:1])
+            return call(*args, **kwargs)
+
+        rngs = {}
         if mode.batch_stats and mode.key is not None:
             rngs = dict(zip(_RNG_STREAMS, jax.random.split(mode.key), strict=True))
-        return self.module.apply(variables, x, rngs=rngs, mutable=mutable, **self._switches(mode))
+        with nn.intercept_methods(watch):
+            outputs, updates = self.module.apply(
+                variables, x, rngs=rngs, mutable=mutable, **self._switches(mode)
+            )
+        return pooled(dense_inputs[-1]) if self.gives_features else outputs, updates
 
     def _switches(self, mode: Mode) -> dict[str, Any]:
         names = inspect.signature(self.module.__call__).parameters
@@ -83,18 +170,55 @@ class _Linen:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
+class _Hidden:
+    """Runs a stage before the last, and lets the noise act on its output."""
+
+    adapter: Any
+    number: int
+
+    def init(self, key: Array, x: Array, mode: Mode) -> Variables:
+        return self.adapter.init(key, x, mode)
+
+    def apply(self, variables: Variables, x: Array, mode: Mode, **options: Any) -> Any:
+        if mode.key is not None:  # Otherwise every stage would draw the same dropout masks.
+            mode = dataclasses.replace(mode, key=jax.random.fold_in(mode.key, self.number))
+        x, updates = self.adapter.apply(variables, x, mode, **options)
+        if mode.noise.is_random:
+            x = mode.noise.on_activation(options["rngs"]["noise"], x, jnp.asarray(mode.depth))
+        return x, updates
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Branch(_Hidden):
+    """Runs a `Residual` stage: `x + gate * branch(x)`."""
+
+    def apply(self, variables: Variables, x: Array, mode: Mode, gate: Any = 1, **opts: Any) -> Any:
+        if opts.get("method") == "skip":
+            return self.skip(x)
+        branch, updates = super().apply(variables, x, mode, **opts)
+        if branch.shape != x.shape:
+            raise InputError(
+                f"Stage {self.number} is a Residual, so it must keep the shape of its input. It "
+                f"turns examples of shape {x.shape[1:]} into {branch.shape[1:]}."
+            )
+        return x + jnp.asarray(gate, x.dtype).reshape(-1, *[1] * (x.ndim - 1)) * branch, updates
+
+    def skip(self, x: Array) -> Array:
+        return x
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class _Frozen:
-    """A function whose arrays are variables, so that they are not compiled into programs."""
+    """Runs a trained function. Its arrays are variables, so they are not compiled into programs."""
 
     trunk: Any
 
     def variables(self) -> Variables:
         leaves = enumerate(jax.tree.leaves(self.trunk))
-        arrays = {str(i): leaf for i, leaf in leaves if isinstance(leaf, Array | np.ndarray)}
-        return {"params": {}, "frozen": arrays}
+        return {"params": {}, "frozen": {str(i): leaf for i, leaf in leaves if _is_weight(leaf)}}
 
     def init(self, key: Array, x: Array, mode: Mode) -> Variables:
-        return jax.tree.map(lambda a: jax.numpy.zeros(a.shape, a.dtype), self.variables())
+        return jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), self.variables())
 
     def apply(self, variables: Variables, x: Array, mode: Mode, *, rngs: Any, mutable: Any) -> Any:
         leaves, structure = jax.tree.flatten(self.trunk)
@@ -105,6 +229,11 @@ class _Frozen:
         return trunk(x), {}
 
 
+def _is_weight(leaf: Any) -> bool:
+    """Whether a leaf is an array of numbers, as opposed to a PRNG key or a Python value."""
+    return isinstance(leaf, Array | np.ndarray) and not is_key(leaf)
+
+
 def _is_nnx(value: Any) -> bool:
-    nnx = sys.modules.get("flax.nnx")  # Whoever has such a module has imported that.
+    nnx = sys.modules.get("flax.nnx")  # A program that has an NNX module has imported flax.nnx.
     return nnx is not None and isinstance(value, nnx.Module)

@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from flax import nnx
-from jax import Array
+from jax import Array, lax
 
 from uqjax.models.modules import Mode
+from uqjax.models.network import pooled
 from uqjax.models.noise import Variables
 
 _NNX_STATE = {
@@ -22,15 +23,25 @@ _NNX_STATE = {
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class NNXHead:
+class NNXAdapter:
+    """Runs an NNX module. With `gives_features`, it returns the input of its last dense layer."""
+
     build: Callable[..., nnx.Module]
+    gives_features: bool = False
 
     def init(self, key: Array, x: Array, mode: Mode) -> Variables:
         module = self._built(nnx.Rngs(key))
         return {name: _state(module, kind) for name, kind in _NNX_STATE.items()}
 
     def _built(self, rngs: nnx.Rngs) -> Any:
-        by_name = "rngs" in inspect.signature(self.build).parameters
+        builder: Any = getattr(self.build, "func", self.build)  # That of a functools.partial.
+        # The signature of an NNX class is that of its metaclass, which takes anything.
+        by_name = (
+            "rngs"
+            in inspect.signature(
+                builder.__init__ if inspect.isclass(builder) else builder
+            ).parameters
+        )
         return self.build(rngs=rngs) if by_name else self.build(rngs)
 
     def apply(self, variables: Variables, x: Array, mode: Mode, *, rngs: Any, mutable: Any) -> Any:
@@ -41,8 +52,25 @@ class NNXHead:
             nnx.update(module, variables[name])
         (module.train if mode.batch_stats else module.eval)()
         takes_rngs = mode.batch_stats and "rngs" in inspect.signature(module.__call__).parameters
+        dense_inputs = _watch_dense_layers(module) if self.gives_features else []
         outputs = module(x, rngs=rngs) if takes_rngs else module(x)
+        if self.gives_features:
+            outputs = pooled([x, *dense_inputs][-1])
         return outputs, {"batch_stats": _state(module, nnx.BatchStat)} if mutable else {}
+
+
+def _watch_dense_layers(module: nnx.Module) -> list[Array]:
+    """Returns a list to which each dense layer of `module` adds its input when it is called."""
+    seen: list[Array] = []
+
+    def multiply(inputs: Array, *arguments: Any, **options: Any) -> Array:
+        seen.append(inputs)
+        return lax.dot_general(inputs, *arguments, **options)
+
+    for _, child in nnx.iter_modules(module):
+        if isinstance(child, nnx.Linear):
+            child.dot_general = multiply
+    return seen
 
 
 def _state(module: nnx.Module, kind: Any) -> Variables:

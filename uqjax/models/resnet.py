@@ -1,17 +1,16 @@
 """Residual networks (He et al., 2016): the 6n+2 CIFAR family and the ImageNet family."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
 from uqjax.errors import InputError
+from uqjax.models.family import Family, Shortcut
 from uqjax.models.modules import Block, Conv, Mode, batch_norm, noisy_batch_norm
 from uqjax.models.network import Network
-
-Shortcut = Literal["type_a", "projection"]
+from uqjax.models.pretrained import as_variables
 
 # Blocks per stage. From depth 50 on they are bottlenecks.
 IMAGENET_BLOCKS = {
@@ -107,3 +106,21 @@ def _resnet(stem: Stem, blocks: Sequence[int], shortcut: Shortcut, *, bottleneck
             (Block(Branch(features, 1, bottleneck)), count - transitions),
         ]
     return Network.of(stages)
+
+
+def _is_imagenet_style(name: str) -> bool:
+    return name in {f"resnet{depth}" for depth in IMAGENET_BLOCKS}
+
+
+def _build(name: str, width: int, shortcut: Shortcut) -> Network:
+    family = imagenet_resnet if _is_imagenet_style(name) else cifar_resnet
+    return family(int(name.rpartition("resnet")[2]), width, shortcut)
+
+
+RESNETS = Family(
+    names=r"(cifar_)?resnet\d{1,9}",
+    build=_build,
+    min_side=1,
+    default_shortcut=lambda name: "projection" if _is_imagenet_style(name) else "type_a",
+    import_weights=as_variables,
+)

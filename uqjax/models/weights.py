@@ -1,5 +1,6 @@
 """Finds pretrained weights, on disk or on the Hugging Face Hub, and what they say of themselves."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -10,6 +11,7 @@ import numpy as np
 
 from uqjax.data.scaling import Scaling
 from uqjax.errors import InputError
+from uqjax.machine.progress import is_shown
 from uqjax.models.architecture import Architecture
 from uqjax.models.pretrained import read_tensors
 from uqjax.models.resnet import IMAGENET_BLOCKS
@@ -50,13 +52,11 @@ class Weights:
 
 
 def open_weights(source: str | os.PathLike[str]) -> Weights:
-    """A safetensors file, a folder as the Hub has it, or a model's name there."""
+    """Opens a safetensors file, a folder as the Hub has it, or a model's name there."""
     if is_remote(source):
         raise InputError(f"{source} is no run. Copy a weights file from a bucket to this machine.")
     path = Path(source).expanduser()
     if path.is_dir():
-        if not (path / WEIGHTS_FILE).is_file():
-            raise InputError(f"{path} has no {WEIGHTS_FILE}. For a run, pass uqjax.load(workdir).")
         path /= WEIGHTS_FILE
     if path.exists():
         name = str(path.resolve())
@@ -77,10 +77,14 @@ def _is_hub_name(name: str) -> bool:
 
 
 def _download(name: str, file: str) -> Path:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, utils
 
     try:
-        path = Path(hf_hub_download(name, file))
+        with contextlib.ExitStack() as restore:
+            if not (is_shown() or utils.are_progress_bars_disabled()):
+                utils.disable_progress_bars()
+                restore.callback(utils.enable_progress_bars)
+            path = Path(hf_hub_download(name, file))
     except Exception as error:  # The kinds vary with the version and its HTTP client.
         raise InputError(
             f"There is no path {name}, and the Hugging Face Hub gave no {file} for that name "

@@ -5,68 +5,63 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Sharding
 from jax.stages import Compiled
 
+from uqjax.core.ensemble import Ensemble
 from uqjax.data.arrays import Split
 from uqjax.evaluation.batches import batch_sampler
 from uqjax.machine import devices
-from uqjax.training import features
-from uqjax.training.job import Job
-from uqjax.training.plan import Phase
-from uqjax.training.steps import Trainer
+from uqjax.machine.stacking import take
+from uqjax.training.feeds import can_cache
+from uqjax.training.job import Job, Phase
+from uqjax.training.loop import after_training
+from uqjax.training.steps import Trainer, jit_for_platform
 
 
 def programs(job: Job, num_samples: int | None) -> dict[str, Callable[[], Compiled]]:
-    """How to compile each kind of training phase, and the sampler, for `devices.data_mesh()`."""
-    kinds = {(p.trains_trunk, len(p.members)): p for p in job.plan.phases}
+    """Returns functions that compile each kind of training phase, and the sampler."""
+    kinds = {(phase.trains_trunk, len(phase.members)): phase for phase in job.phases}
     found = {_title(job, p): functools.partial(_training, job, p) for p in kinds.values()}
     return found | {"sampling": functools.partial(_sampling, job, num_samples)}
 
 
 def _title(job: Job, phase: Phase) -> str:
-    if phase.trains_trunk or not job.plan.trunk.stages:
+    if phase.trains_trunk or not job.spec.trunk.stages:
         return "training" if len(phase.members) == 1 else f"training {len(phase.members)} members"
     return "training a head" if len(phase.members) == 1 else f"training {len(phase.members)} heads"
 
 
 def _training(job: Job, phase: Phase) -> Compiled:
-    mesh, (inputs, targets) = devices.data_mesh(), job.data.train
-    cached = not phase.trains_trunk and features.can_cache(job)
-    trainer = Trainer(job.plan, mesh, job.steps_per_epoch, phase.trains_trunk, cached)
-    ensemble, members = _ensemble(job), jax.ShapeDtypeStruct((len(phase.members),), jnp.int32)
-    learners = jax.eval_shape(trainer.start, ensemble.trunk, ensemble.heads, members)
-    keys = jax.eval_shape(lambda: jax.random.split(jax.random.key(0), len(phase.members)))
-    everywhere = devices.everywhere(mesh)
+    spec, (inputs, targets), count = job.spec, job.data.train, len(phase.members)
+    cached = not phase.trains_trunk and can_cache(job)
+    trainer = Trainer.of(job, trains_trunk=phase.trains_trunk, cached=cached)
+    ensemble, everywhere = Ensemble.of_shapes(spec), devices.everywhere(trainer.mesh)
+    learners = jax.eval_shape(trainer.start, ensemble.trunk, ensemble.heads, np.arange(count))
+    keys = jax.eval_shape(lambda: jax.random.split(jax.random.key(0), count))
     learners, trunk, keys = _on(everywhere, (learners, ensemble.trunk, keys))
-    split = Split(job.plan.feature_shape() if cached else inputs, targets)
-    if job.data.streams and not cached:
-        batch = _rows(split, len(phase.members), job.plan.recipe.batch_size)
-        data = _on(devices.by_example(mesh, axis=1), batch)
-        method, position = trainer.advance_on, jax.ShapeDtypeStruct((), jnp.int32)
-    else:
-        data = _on(everywhere, _rows(split, len(inputs)))
-        method, position = trainer.advance, jax.ShapeDtypeStruct((2,), jnp.int32)
-    return method.lower(learners, trunk, data, keys, _on(everywhere, position)).compile()
+    split = Split(spec.output_shape(spec.trunk) if cached else inputs, targets)
+    streams = job.data.streams and not cached
+    data = _on(everywhere, _rows(split, len(inputs)))
+    if streams:
+        data = _on(
+            devices.by_example(trainer.mesh, 1), _rows(split, count, spec.training.batch_size)
+        )
+    position = _on(everywhere, np.zeros(() if streams else 2, np.int32))
+    program = jit_for_platform(Trainer.run_step if streams else Trainer.run_steps, trainer)
+    return program.lower(learners, trunk, data, keys, position).compile()
 
 
 def _sampling(job: Job, num_samples: int | None) -> Compiled:
-    mesh, method = devices.data_mesh(), job.plan.method
-    key, two = jax.random.key(0), np.zeros((2, *job.plan.scaling.shape), np.float32)
-    ensemble = jax.eval_shape(lambda e: method.after_training(e, two, key), _ensemble(job))
-    batch, _ = _rows(job.data.train, devices.examples_per_chunk(job.plan.scaling.shape))
-    arguments = (
-        *_on(devices.everywhere(mesh), (ensemble, key)),
+    mesh, key, two = devices.data_mesh(), jax.random.key(0), take(job.data.train, np.arange(2))
+    ensemble = jax.eval_shape(lambda e: after_training(e, two, key), Ensemble.of_shapes(job.spec))
+    batch, _ = _rows(job.data.train, devices.examples_per_chunk(job.spec.scaling.shape))
+    shared, batch = (
+        _on(devices.everywhere(mesh), (ensemble, key)),
         _on(devices.by_example(mesh), batch),
     )
-    return batch_sampler(mesh, num_samples=num_samples).lower(*arguments).compile()
-
-
-def _ensemble(job: Job) -> Any:
-    members = [job.plan.variable_shapes()] * job.plan.method.num_members
-    return jax.eval_shape(job.plan.assemble, members)
+    return batch_sampler(mesh, num_samples=num_samples).lower(*shared, batch).compile()
 
 
 def _rows(split: Split, *counts: int) -> tuple[jax.ShapeDtypeStruct, ...]:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -23,7 +24,7 @@ _SECONDS_AT_EPOCH_END = 10
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Saving:
-    """These change no result, so they may differ when a run resumes."""
+    """How a run is saved. These settings change no result, so they may differ on resuming."""
 
     checkpoint_seconds: float = option(
         120, "the most time between checkpoints; by default 120", low=0
@@ -37,7 +38,7 @@ class Saving:
 
 
 class Journal:
-    """For the leader alone. One write is in flight at a time; its error surfaces at the next."""
+    """Saves the leader's states. One write is in flight, and its error surfaces at the next."""
 
     def __init__(
         self, workdir: Path, first: State, saving: Saving, check_lock: Callable[[], None]
@@ -78,17 +79,16 @@ class Journal:
         self._write_history(state.history)
 
     def _write_history(self, history: Sequence[dict[str, Any]]) -> None:
-        write_text(self._workdir / HISTORY, "".join(json.dumps(line) + "\n" for line in history))
+        write_history(self._workdir, history)
         if self._saving.tensorboard and history[self._logged :]:
             self._write_events(history[self._logged :])
             self._logged = len(history)
 
     def _write_events(self, records: Sequence[dict[str, Any]]) -> None:
         folder = self._workdir / TENSORBOARD
-        buckets.make_folder(folder)
         suffix = f".{self._logged}"  # File names have only the second.
         with (
-            checkpoints.staged(folder) as local,
+            buckets.staged(folder) as local,
             _tensorboard().SummaryWriter(str(local), filename_suffix=suffix) as writer,
         ):
             for record in records:
@@ -96,6 +96,20 @@ class Journal:
                     if name not in ("member", "epoch") and value is not None:
                         tag = f"{name}/member_{record['member']}"
                         writer.add_scalar(tag, value, record["epoch"])
+
+
+def write_history(workdir: Path, history: Sequence[dict[str, Any]]) -> None:
+    write_text(workdir / HISTORY, "".join(json.dumps(row) + "\n" for row in history))
+
+
+def read_history(workdir: Path) -> tuple[dict[str, Any], ...]:
+    try:
+        return tuple(map(json.loads, (workdir / HISTORY).read_bytes().splitlines()))
+    except FileNotFoundError:  # A model needs only its config and its weights.
+        return ()
+    except ValueError:
+        warnings.warn(f"{workdir / HISTORY} is damaged, so the history is empty.", stacklevel=2)
+        return ()
 
 
 def _tensorboard() -> Any:

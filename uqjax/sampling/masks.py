@@ -6,6 +6,9 @@ independent one and the mean over passes is unbiased. Together they cover the ma
 and so does every prefix of them, which a Latin hypercube's would not.
 """
 
+import functools
+from typing import TypeGuard
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,12 +24,20 @@ _BITS = 24  # As many as float32 holds.
 
 
 def draw_gates(network: Network, noise: Noise, keys: Array) -> Gates:
-    """Each layer's gates `[P, M, count]`, given the keys `[P, M]` of P passes of M members."""
-    if isinstance(noise, BranchNoise) and noise.stratified and noise.is_random:
-        return jax.vmap(lambda key: _stratified(network, noise, key, len(keys)), out_axes=1)(
-            keys[0]
-        )
-    return jax.vmap(jax.vmap(lambda key: network.gates(Mode(noise=noise, key=key), 1)))(keys)
+    """Draws each layer's gates `[P, M, count]`, from the keys `[P, M]` of P passes of M members."""
+    if is_stratified(noise) and "gate" in noise.touches:
+        stratified = functools.partial(_stratified, network, noise, passes=len(keys))
+        return jax.vmap(stratified, out_axes=1)(keys[0])
+
+    def independent(key: Array) -> Gates:
+        return jax.tree.map(jnp.ravel, network.gates(Mode(noise=noise, key=key), batch_size=1))
+
+    return jax.vmap(jax.vmap(independent))(keys)
+
+
+def is_stratified(noise: Noise) -> TypeGuard[BranchNoise]:
+    """Whether the passes are drawn together. That stands in for one `gate` hook, and no other."""
+    return type(noise).gate is BranchNoise.gate and getattr(noise, "stratified", False)
 
 
 def _stratified(network: Network, noise: BranchNoise, key: Array, passes: int) -> Gates:

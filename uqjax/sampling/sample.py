@@ -13,14 +13,14 @@ from jax.typing import ArrayLike
 from uqjax.core.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.machine.devices import compiler_options, examples_per_chunk
-from uqjax.machine.stacking import map_chunks
+from uqjax.machine.stacking import is_key, map_chunks
 from uqjax.options import check_range
 from uqjax.sampling.samplers import (
     SAMPLERS,
     SamplerName,
     choose_chunk_size,
     choose_sampler,
-    draws_of,
+    draw_passes,
 )
 
 DEFAULT_NUM_SAMPLES = 50
@@ -86,14 +86,14 @@ def sample(
 def with_noise(
     ensemble: Ensemble, sampling_rate: float | None, stratified: bool | None = None
 ) -> Ensemble:
-    """The same weights, with the settings that are not None in place of the ensemble's own."""
+    """Returns the same weights, with the settings that are not None in place of their own."""
     noise = ensemble.noise if sampling_rate is None else ensemble.noise.at_rate(sampling_rate)
     return ensemble.replace(noise=noise if stratified is None else noise.stratify(stratified))
 
 
 def as_key(key: Array) -> Array:
-    """A typed key, also from an old-style `PRNGKey`."""
-    if isinstance(key, Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+    """Returns a typed key, also for an old-style `PRNGKey`."""
+    if is_key(key):
         return key
     if getattr(key, "dtype", None) != np.uint32:
         raise InputError(f"key must be a PRNG key such as jax.random.key(0), not {key!r}.")
@@ -101,7 +101,7 @@ def as_key(key: Array) -> Array:
 
 
 def count_samples(num_members: int, is_random: bool, num_samples: int | None) -> int:
-    """`num_samples` if it is valid, or its default."""
+    """Checks `num_samples`, or returns its default."""
     if num_samples is None:
         return num_members * (max(1, round(DEFAULT_NUM_SAMPLES / num_members)) if is_random else 1)
     check_range("num_samples", num_samples, 1, whole=True)
@@ -133,7 +133,7 @@ def _sample(
     chunk_size: int,
 ) -> Any:
     distinct = num_samples if ensemble.noise.is_random else ensemble.num_members
-    draws = draws_of(ensemble, key, distinct)
+    draws = draw_passes(ensemble, key, distinct)
 
     def sample_batch(x: Array) -> Array:
         features, _ = ensemble.trunk_network.apply(ensemble.trunk, ensemble.scaling(x))

@@ -1,6 +1,6 @@
 """Three ways to run P passes of M heads on the same features. They agree to rounding.
 
-Each takes `Draws` and returns outputs `[P, M, N, ...]`.
+Each takes `PassNoise` and returns outputs `[P, M, N, ...]`.
 """
 
 from collections.abc import Callable
@@ -15,41 +15,43 @@ from uqjax.errors import InputError
 from uqjax.machine import devices
 from uqjax.machine.stacking import map_chunks
 from uqjax.models.modules import Mode
-from uqjax.models.noise import BranchNoise, Variables
+from uqjax.models.noise import Variables
 from uqjax.sampling import tree
 from uqjax.sampling.masks import Gates, draw_gates
 
 SamplerName = Literal["vmap", "loop", "tree"]
 
 
-class Draws(NamedTuple):
+class PassNoise(NamedTuple):
     """The layer-drop gates, and the keys of any other noise. Each leaf is `[P, M, ...]`."""
 
     keys: Array
     gates: Gates
 
 
-def draws_of(ensemble: Ensemble, key: Array, num_samples: int) -> Draws:
+def draw_passes(ensemble: Ensemble, key: Array, num_samples: int) -> PassNoise:
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(num_samples))
     keys = keys.reshape(-1, ensemble.num_members)
-    return Draws(keys, draw_gates(ensemble.head_network, ensemble.noise, keys))
+    return PassNoise(keys, draw_gates(ensemble.head_network, ensemble.noise, keys))
 
 
-def vectorised(ensemble: Ensemble, features: Array, draws: Draws, chunk_size: int) -> Array:
-    """`vmap` over heads and passes, `chunk_size` samples at a time. Masked blocks still run."""
+def vectorised(ensemble: Ensemble, features: Array, draws: PassNoise, chunk_size: int) -> Array:
+    """Runs `chunk_size` samples at a time under `vmap`. Masked blocks are still computed."""
     all_heads = jax.vmap(_one_pass(ensemble, features))
     passes = jax.vmap(lambda draws: all_heads(ensemble.heads, draws))
     return map_chunks(passes, draws, max(1, chunk_size // ensemble.num_members))
 
 
-def looped(ensemble: Ensemble, features: Array, draws: Draws, chunk_size: int) -> Array:
-    """One sample at a time. On CPU, `vmap` over kernels becomes a slow grouped convolution."""
+def looped(ensemble: Ensemble, features: Array, draws: PassNoise, chunk_size: int) -> Array:
+    """Runs one sample at a time. On CPU, `vmap` over kernels is a slow grouped convolution."""
     one_pass = _one_pass(ensemble, features)
     return _each_head(ensemble, draws, lambda head, own: lax.map(lambda d: one_pass(head, d), own))
 
 
-def prefix_tree(ensemble: Ensemble, features: Array, draws: Draws, chunk_size: int) -> Array:
-    """Each distinct prefix of a head's layer-drop masks once."""
+def prefix_tree(ensemble: Ensemble, features: Array, draws: PassNoise, chunk_size: int) -> Array:
+    """Runs each distinct prefix of a head's layer-drop masks once."""
+    if not _only_gates(ensemble):  # Any other noise leaves the passes nothing to share.
+        return looped(ensemble, features, draws, chunk_size)
     network = ensemble.head_network
     return _each_head(
         ensemble, draws, lambda head, own: tree.walk(network, head, features, own.gates)
@@ -60,8 +62,8 @@ SAMPLERS = {"vmap": vectorised, "loop": looped, "tree": prefix_tree}
 
 
 def choose_sampler(ensemble: Ensemble, name: SamplerName | None, examples: int) -> SamplerName:
-    """`name` if it can work, or the fastest for this many `examples` at a time."""
-    drops_blocks = isinstance(ensemble.noise, BranchNoise) and ensemble.noise.is_random
+    """Returns `name` if it is given, or the fastest for this many `examples` at a time."""
+    drops_blocks = _only_gates(ensemble)
     if name is None:
         if devices.platform() == "cpu":
             return "tree" if drops_blocks else "loop"
@@ -70,25 +72,27 @@ def choose_sampler(ensemble: Ensemble, name: SamplerName | None, examples: int) 
         return "tree" if drops_blocks and busy and devices.platform() == "gpu" else "vmap"
     if name not in SAMPLERS:
         raise InputError(f"sampler must be one of {', '.join(SAMPLERS)}, not {name!r}.")
-    if name == "tree" and ensemble.noise.is_random and not drops_blocks:
-        raise InputError("The tree sampler is for stochastic depth alone. Use vmap or loop.")
     return name
 
 
 def choose_chunk_size(ensemble: Ensemble, examples: int) -> int:
-    """On GPU, the fewer the examples, the more samples it takes to fill the device."""
+    """Returns how many samples to run at once. On GPU, fewer examples need more to fill it."""
     if devices.platform() != "gpu":
         return 16
     return min(max(int(10 / devices.share_of_chunk(examples, ensemble.scaling.shape)), 1), 64)
 
 
-def _one_pass(ensemble: Ensemble, features: Array) -> Callable[[Variables, Draws], Array]:
+def _only_gates(ensemble: Ensemble) -> bool:
+    return ensemble.noise.touches == {"gate"}
+
+
+def _one_pass(ensemble: Ensemble, features: Array) -> Callable[[Variables, PassNoise], Array]:
     network, noise = ensemble.head_network, ensemble.noise
     return lambda head, d: network.apply(head, features, Mode(noise=noise, key=d.keys), d.gates)[0]
 
 
 def _each_head(
-    ensemble: Ensemble, draws: Draws, passes: Callable[[Variables, Draws], Array]
+    ensemble: Ensemble, draws: PassNoise, passes: Callable[[Variables, PassNoise], Array]
 ) -> Array:
     by_member = jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 0, 1), draws)
     return lax.map(lambda member: passes(*member), (ensemble.heads, by_member)).swapaxes(0, 1)

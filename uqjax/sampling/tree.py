@@ -15,19 +15,19 @@ from jax import Array, lax
 
 from uqjax.machine.stacking import take
 from uqjax.models.layer import Layer
-from uqjax.models.modules import Block, Mode
+from uqjax.models.modules import Mode
 from uqjax.models.network import Network
 from uqjax.models.noise import Variables
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def walk(network: Network, variables: Variables, x: Array, gates: Mapping[str, Array]) -> Array:
-    """The outputs `[T, N, ...]` of `network` under T sets of gates, each layer's `[T, count]`.
+    """Runs `network` under T sets of gates, each layer's `[T, count]`, to outputs `[T, N, ...]`.
 
-    Only gates tell the passes apart, and a block's gate has one value besides 0.
+    Only gates may tell the passes apart. Passes share work as far as their gates are equal.
     """
     layers = network.layers
-    order, starts = _sort_passes(jnp.concatenate([gates[layer.name] for layer in layers], 1) != 0)
+    order, starts = _sort_passes(jnp.concatenate([gates[layer.name] for layer in layers], 1))
 
     def run_pass(inputs: list[Array], this: tuple[Array, ...]) -> tuple[list[Array], Array]:
         index, start, next_start = this
@@ -59,16 +59,16 @@ def _walk_jvp(
     return jax.jvp(masked, primals, tangents)
 
 
-def _sort_passes(kept: Array) -> tuple[Array, Array]:
-    """The order of the masks `[T, layers]`, and where each parts from the one before."""
-    order = jnp.lexsort(jnp.packbits(kept, axis=1).T[::-1])
-    differs = kept[order[1:]] != kept[order[:-1]]
-    starts = jnp.where(differs.any(axis=1), differs.argmax(axis=1), kept.shape[1])
+def _sort_passes(gates: Array) -> tuple[Array, Array]:
+    """Sorts the gates `[T, layers]` by mask, and finds where each parts from the one before."""
+    order = jnp.lexsort(jnp.packbits(gates != 0, axis=1).T[::-1])
+    differs = gates[order[1:]] != gates[order[:-1]]
+    starts = jnp.where(differs.any(axis=1), differs.argmax(axis=1), gates.shape[1])
     return order, jnp.pad(starts, (1, 0))
 
 
 def _first_inputs(network: Network, variables: Variables, x: Array) -> list[Array]:
-    """For each layer, the slots that `_resume` describes; then room for the output."""
+    """Makes the slots of each layer that `_resume` describes, and a last one for the output."""
     rooms, shape = [], x
     for layer in network.layers:
         rooms.append(jnp.zeros((layer.count, *shape.shape), shape.dtype))
@@ -96,9 +96,7 @@ def _resume(
         return layer.apply_copy(copy, take(variables, copy), x, Mode(), gates[copy])[0]
 
     def skip(x: Array) -> Array:
-        if not layer.is_residual:
-            return x
-        return jnp.asarray(layer.module.apply(take(variables, 0), x, Mode(), method=Block.skip))
+        return layer.skip_copy(take(variables, 0), x) if layer.is_residual else x
 
     kept = gates != 0
     if layer.count == 1:

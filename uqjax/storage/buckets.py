@@ -1,14 +1,20 @@
 """`gs://` paths, through fsspec. They have the methods of a `Path`, but `open` refuses them."""
 
-import datetime
-import os
+import contextlib
+import json
 import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import filelock
 
 from uqjax.errors import InputError
 
 _PREFIX = "gs://"
+# The last object of a folder's upload. Orbax marks its checkpoints with the same name.
+_WHOLE = "commit_success.txt"
 
 
 def as_path(text: Any) -> Path:
@@ -33,7 +39,7 @@ def is_bucket_error(error: BaseException) -> bool:
 
 
 def absolute(text: Any) -> str:
-    return str(as_path(text) if is_remote(text) else as_path(text).resolve())
+    return str(as_path(text).resolve())
 
 
 def make_folder(path: Path) -> None:
@@ -49,7 +55,7 @@ def remove_tree(path: Any) -> None:
 
 
 def list_files(path: Any) -> dict[str, dict[str, Any]]:
-    """The details of each object below `path`, by its relative name; "" for `path` itself."""
+    """Returns the details of each object below `path` by its relative name, or "" for `path`."""
     try:
         found = path.fs.find(path.path, detail=True)
     except Exception as error:  # gcsfs and Google's libraries raise their own kinds.
@@ -62,37 +68,38 @@ def list_files(path: Any) -> dict[str, dict[str, Any]]:
 
 
 def download(path: Any, local: Path) -> Path:
-    """Makes `local` a copy of a remote file or folder. What is there already is not fetched."""
+    """Makes `local` a copy of a remote file or folder, unless it is a current one already."""
     files = list_files(path)
-    for name, info in files.items():
-        if ".." in name.split("/"):
-            raise InputError(f"{path} holds the name {name!r}, which no folder can. Rename it.")
-        target = local / name
-        changed = info["mtime"]
-        stamp = int(changed.timestamp() if isinstance(changed, datetime.datetime) else changed)
-        if target.is_file() and (info["size"], stamp) == _size_and_time(target):
-            continue
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{target.name}.{os.getpid()}")
-        try:
-            path.fs.get_file((path / name).path if name else path.path, str(partial))
-            os.utime(partial, (stamp, stamp))
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    for file in local.rglob("[!.]*"):
-        if file.is_file() and file.relative_to(local).as_posix() not in files:
-            file.unlink()
+    if bad := [name for name in files if ".." in name.split("/")]:
+        raise InputError(f"{path} holds the name {bad[0]!r}, which no folder can. Rename it.")
+    listing = json.dumps({name: [i["size"], str(i["mtime"])] for name, i in sorted(files.items())})
+    record = local.with_name(f".{local.name}.listing")
+    local.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(f"{record}.lock"):
+        if not (local.exists() and record.exists() and record.read_text() == listing):
+            record.unlink(missing_ok=True)
+            remove_tree(local)
+            path.fs.get([info["name"] for info in files.values()], [str(local / n) for n in files])
+            record.write_text(listing)
     return local
 
 
-def upload(local: Path, path: Any, *, last: str) -> None:
-    """Copies a folder. The file `last` arrives after all others, and so marks the copy as whole."""
-    names = (file.relative_to(local).as_posix() for file in local.rglob("*") if file.is_file())
-    for name in sorted(names, key=lambda name: name == last):
-        (path / name).write_bytes((local / name).read_bytes())
+@contextlib.contextmanager
+def staged(path: Any) -> Iterator[Path]:
+    """Yields the place where a library that needs a file system should write the folder `path`."""
+    if not is_remote(path):
+        yield path.resolve()
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        yield (local := Path(scratch, path.name))
+        (local / _WHOLE).unlink(missing_ok=True)
+        files = [file for file in local.rglob("*") if file.is_file()]
+        path.fs.put(
+            list(map(str, files)), [(path / f.relative_to(local).as_posix()).path for f in files]
+        )
+        (path / _WHOLE).write_bytes(b"")
 
 
-def _size_and_time(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, int(status.st_mtime)
+def is_whole(path: Path) -> bool:
+    """Whether a folder was written to its end. On a disk, Orbax renames it into place."""
+    return (path / _WHOLE).exists() if is_remote(path) else path.is_dir()

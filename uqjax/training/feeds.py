@@ -1,7 +1,7 @@
-"""Two ways for examples to reach the training step. Both give the same batches."""
+"""How examples reach the training step. Every way gives the same batches."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -9,16 +9,23 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
+from uqjax.core.spec import Spec
 from uqjax.data.arrays import Split
 from uqjax.data.stream import stream_examples
-from uqjax.machine import devices
+from uqjax.machine import devices, hosts
 from uqjax.machine.batches import map_batches
+from uqjax.machine.progress import showing_progress
 from uqjax.models.noise import Variables
-from uqjax.training.steps import Learners, Trainer
+from uqjax.training.job import Job
+from uqjax.training.objective import Learners
+from uqjax.training.steps import Trainer, jit_for_platform
+
+# A frozen trunk's cached features may take this share of a device's memory.
+_CACHE_SHARE = 0.25
 
 
 class Resident:
-    """The whole split on every device, with many steps to a call."""
+    """Holds a whole split on every device, and runs many steps in one call."""
 
     def __init__(self, split: Split, mesh: Mesh) -> None:
         self._data = devices.replicate(tuple(split), mesh)
@@ -27,14 +34,14 @@ class Resident:
         self, trainer: Trainer, learners: Learners, trunk: Variables, keys: Array, steps: range
     ) -> Learners:
         span = np.array([steps.start, steps.stop])
-        return trainer.advance(learners, trunk, self._data, keys, span)
+        return jit_for_platform(Trainer.run_steps, trainer)(learners, trunk, self._data, keys, span)
 
     def validate(self, trainer: Trainer, learned: Variables, trunk: Variables) -> dict[str, Array]:
         return trainer.scores(trainer.outputs(learned, trunk, self._data[0]), self._data[1])
 
 
 class Streamed:
-    """A batch at a time from the host. Each host reads only the rows of its own devices.
+    """Sends a batch at a time from the host. Each host reads only the rows of its own devices.
 
     The order follows from the keys and the step, so there is no position to store.
     """
@@ -46,30 +53,62 @@ class Streamed:
     def advance(
         self, trainer: Trainer, learners: Learners, trunk: Variables, keys: Array, steps: range
     ) -> Learners:
-        """`steps` follow on those of the call before, or begin an epoch."""
+        """Runs `steps`, which must follow those of the call before, or begin an epoch."""
         sharding = devices.by_example(self._mesh, axis=1)
+        run_step = jit_for_platform(Trainer.run_step, trainer)
         epoch, offset = divmod(steps.start, trainer.steps_per_epoch)
         if self._batches is None or offset == 0:
             rows = np.asarray(trainer.rows(keys, epoch, len(self._split.inputs))).swapaxes(0, 1)
             own = devices.own_rows(self._mesh, rows.shape[2])
             self._batches = stream_examples(self._split, rows[offset:, :, own])
         for index in steps:
-            batch = [
+            batch = (
                 jax.make_array_from_process_local_data(sharding, a) for a in next(self._batches)
-            ]
-            # Waiting for the step before bounds the batches in flight.
-            before, learners = (
-                learners,
-                trainer.advance_on(learners, trunk, tuple(batch), keys, index),
             )
-            before.epoch_loss.block_until_ready()
+            before, learners = learners, run_step(learners, trunk, tuple(batch), keys, index)
+            before.epoch_loss.block_until_ready()  # This bounds the batches in flight.
         return learners
 
     def validate(self, trainer: Trainer, learned: Variables, trunk: Variables) -> dict[str, Array]:
-        function: Any = functools.partial(trainer.outputs, learned, trunk)
-        size = devices.examples_per_chunk(trainer.plan.scaling.shape)
-        outputs = map_batches(function, self._split.inputs, size, "validating", progress=False)
-        return trainer.scores(np.concatenate(list(outputs)), self._split.targets)
+        function = functools.partial(trainer.outputs, learned, trunk)
+        with showing_progress(False):  # The training bar is showing.
+            outputs = _over_all(function, trainer, self._split.inputs, "validating")
+        return trainer.scores(outputs, self._split.targets)
 
 
 Feed = Resident | Streamed
+
+
+def make_feeds(job: Job, trainer: Trainer, trunk: Variables) -> list[Feed]:
+    """Returns the feed of the training split, then that of any validation split."""
+    splits = [split for split in (job.data.train, job.data.validation) if split]
+    if trainer.cached:
+        encode = functools.partial(_compiled_trunk(job.spec, trainer.mesh), trunk)
+        splits = [Split(_over_all(encode, trainer, x, "trunk"), targets) for x, targets in splits]
+    kind = Streamed if job.data.streams and not trainer.cached else Resident
+    return [kind(split, trainer.mesh) for split in splits]
+
+
+def can_cache(job: Job) -> bool:
+    """Whether a frozen trunk's features can be computed once, for all heads and epochs."""
+    spec, training = job.spec, job.spec.training
+    if not spec.trunk.stages or training.shift or training.flip or training.augment:
+        return False
+    feature = spec.output_shape(spec.trunk)
+    examples = sum(len(split.inputs) for split in (job.data.train, job.data.validation) if split)
+    size = examples * feature.size * feature.dtype.itemsize
+    return not hosts.largest(size > _CACHE_SHARE * devices.memory_bytes())
+
+
+def _over_all(function: Any, trainer: Trainer, inputs: Any, title: str) -> np.ndarray:
+    size = devices.examples_per_chunk(trainer.spec.scaling.shape)
+    return np.concatenate(list(map_batches(function, inputs, size, title)))
+
+
+@functools.lru_cache(maxsize=1)
+def _compiled_trunk(spec: Spec, mesh: Mesh) -> Callable[[Variables, Array], Array]:
+    return jax.jit(
+        lambda trunk, x: spec.trunk.apply(trunk, spec.scaling(x))[0],
+        out_shardings=devices.everywhere(mesh),
+        compiler_options=devices.compiler_options(),
+    )

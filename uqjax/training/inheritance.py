@@ -1,50 +1,172 @@
-"""What a new job takes over from a trained ensemble or a weights file."""
+"""What a new job takes over from a trained ensemble or a weights file: settings and weights."""
 
 import dataclasses
 import warnings
+from typing import Any
 
 import jax
 
 from uqjax.core.ensemble import Ensemble
-from uqjax.data.dataset import Dataset
+from uqjax.core.provenance import IN_MEMORY, OWN_TRUNK, Origin
+from uqjax.core.spec import Spec
+from uqjax.data.dataset import Dataset, fingerprint
+from uqjax.data.scaling import Scaling
+from uqjax.data.sources import GIVEN
 from uqjax.errors import InputError
-from uqjax.models.architecture import Architecture, build
+from uqjax.models.architecture import Architecture, build, family_of
 from uqjax.models.network import HIDDEN, OUTPUT
 from uqjax.models.noise import Variables
-from uqjax.models.pretrained import as_variables
+from uqjax.models.own import OwnArchitecture
 from uqjax.models.weights import Weights
-from uqjax.training.plan import Plan
+from uqjax.options import values_of
+from uqjax.training.defaults import Settings
+from uqjax.training.run_data import data_source, is_own_data
+
+Init = Ensemble | Weights
 
 
-def check_compatible(
-    source: Ensemble, architecture: Architecture, data: Dataset, *, new_output: bool
-) -> None:
-    theirs = source.architecture
-    assert isinstance(theirs, Architecture), "fit refuses the others"
-    free = {"dtype": theirs.dtype} | ({"hidden": theirs.hidden} if new_output else {})
-    if build(theirs) != build(dataclasses.replace(architecture, **free)):  # type: ignore[arg-type]
-        raise InputError(
-            f"init is {theirs}, not {architecture}. Leave out model, shortcut, width and hidden to "
-            "use its."
+def settings_from(source: Spec, method: type, chosen: Settings) -> Settings:
+    """Returns the defaults that a trained ensemble supplies, given the settings `chosen` so far."""
+    reading, training = source.provenance.reading, source.training
+    found: dict[str, Any] = {
+        "dataset": chosen["dataset"] if "dataset" in chosen else data_source(source)
+    }
+    if is_own_data(source, found["dataset"]):
+        found |= values_of(reading)
+    if chosen.get("new_output"):
+        return found
+    found |= {"task": source.task.name, "validation_fraction": training.validation_fraction}
+    found |= {"target": reading.target} if source.scaling.features else {}
+    if method is type(source.method):
+        found |= values_of(source.method) | (
+            {"sampling_rate": None} if "drop_rate" in chosen else {}
         )
+        if chosen.get("num_members", 0) > source.method.num_members and training.epochs:
+            not_repeated = ("heads_together", "new_output", *training.custom)
+            found |= {n: v for n, v in values_of(training).items() if n not in not_repeated}
+            for name in training.custom.keys() - chosen.keys() - {"callback"}:
+                warnings.warn(
+                    f"init had a {name} of your own, unlike the new members.", stacklevel=2
+                )
+    return found
+
+
+def scaling_from(init: Init | None, data: Dataset, chosen: Settings) -> Scaling:
+    """Returns the normalisation that `init` expects, or else the one that suits the data."""
+    if isinstance(init, Ensemble):
+        return dataclasses.replace(init.scaling, shape=data.layout.shape)
+    own = Scaling.of(inputs := data.typical_inputs(), data.layout)
+    if init is None or init.scaling is None:
+        if init and not {"input_mean", "input_std"} <= chosen.keys():
+            warnings.warn(
+                f"{init.name} does not say how its inputs were normalised, so the data's own mean "
+                "and std are used. If it expects others, set input_mean and input_std.",
+                stacklevel=2,
+            )
+        return own
+    if own.divisor == 1 and not 0 <= inputs.min() <= inputs.max() <= 1:
+        raise InputError(
+            f"{init.name} normalises its inputs itself, but those of {data.name} are no plain "
+            "pixels. Give them from 0 to 255 or from 0 to 1."
+        )
+    return dataclasses.replace(own, mean=init.scaling.mean, std=init.scaling.std)
+
+
+def starting_weights(
+    init: Init | None, spec: Spec, data: Dataset, new_output: bool
+) -> tuple[list[Variables], Variables]:
+    """Returns a job's `inherited` networks and its `body`."""
+    architecture, shapes = spec.architecture, spec.variable_shapes(spec.plain_network)
+    body = architecture.trunk_variables() if isinstance(architecture, OwnArchitecture) else {}
+    if init is None:
+        if new_output:
+            raise InputError("new_output replaces the output layer of init, and there is no init.")
+        return [], body
     if new_output:
-        return
-    if source.scaling.shape != data.layout.shape:
+        _check_new_output(spec)
+        shapes = {name: layer for name, layer in shapes.items() if name not in (HIDDEN, OUTPUT)}
+    had = isinstance(init, Ensemble) and init.spec.method.overrides("output_layer")
+    is_same_method = isinstance(init, Ensemble) and type(init.spec.method) is type(spec.method)
+    if (had or spec.method.overrides("output_layer")) and not (is_same_method or new_output):
+        warnings.warn(
+            f"{spec.method.name} has another output layer than init, so it starts untrained.",
+            stacklevel=2,
+        )
+    if isinstance(init, Weights):
+        weights = _imported(init, spec, shapes)
+        return ([], weights) if new_output else ([weights], {})
+    _check_compatible(init.spec, spec, data, new_output=new_output)
+    if new_output:
+        return [], _cut_to(shapes, jax.device_get(init).member(0))
+    return _members(jax.device_get(init), spec), body
+
+
+def origin_of(init: Init | None, weights: Any) -> Origin | None:
+    """Identifies the `weights` that a job starts from, which may be just the user's trunk."""
+    if init is None:
+        arrays = jax.tree.leaves(weights)
+        return Origin(OWN_TRUNK, fingerprint(arrays)) if arrays else None
+    source = init.name if isinstance(init, Weights) else init.spec.provenance.workdir
+    return Origin(source or IN_MEMORY, fingerprint(jax.tree.leaves(weights)))
+
+
+def earlier_classes(init: Init | None, data: Dataset) -> tuple[str, ...]:
+    """Returns the classes that the runs behind `init` have seen, apart from those of `data`."""
+    if not isinstance(init, Ensemble):
+        return ()
+    seen = {*init.spec.provenance.earlier_classes, *(init.classes or ())}
+    return tuple(sorted(seen - set(data.classes or ())))
+
+
+def _check_compatible(source: Spec, spec: Spec, data: Dataset, *, new_output: bool) -> None:
+    def layers(each: Spec) -> Any:
+        if isinstance(each.architecture, OwnArchitecture):
+            shapes = each.variable_shapes(each.plain_network)
+            return shapes | ({OUTPUT: None} if new_output else {})
+        free = {"dtype": "float32"} | ({"hidden": 0} if new_output else {})
+        return build(dataclasses.replace(each.architecture, **free))  # type: ignore[arg-type]
+
+    if layers(source) != layers(spec):
+        raise InputError(
+            f"init is {source.architecture}, not {spec.architecture}. Leave out model, shortcut, "
+            "width and hidden to use its network."
+        )
+    if not new_output and source.scaling.shape != data.layout.shape:
         raise InputError(
             f"init takes inputs of shape {source.scaling.shape}. Leave out image_size."
         )
     same_width = data.classes or source.task.num_outputs == 2 * data.train.targets.shape[1]
-    if source.task.classes != data.classes or not same_width:
+    if not new_output and (source.task.classes != data.classes or not same_width):
         raise InputError(
             f"init predicts other classes or targets than those of {data.name}. "
             "Use the dataset that it was trained on, or set new_output."
         )
+    provenance = source.provenance
+    changed = provenance.dataset.source == data.name and provenance.dataset.sha256 != data.sha256
+    if changed and data.name != GIVEN and (data.held_out or data.test_held_out):
+        warnings.warn(
+            f"{data.name} has changed since init was trained, or is split otherwise. So init may "
+            "have seen rows that are now held out, and their figures may be too good.",
+            stacklevel=2,
+        )
 
 
-def inherit(source: Ensemble, plan: Plan) -> list[Variables]:
-    """As many of the source's members as the plan has room for and can put on one trunk."""
-    count = min(source.num_members, plan.method.num_members)
-    if count > 1 and len(plan.trunk.stages) > len(source.trunk_network.stages):
+def _check_new_output(spec: Spec) -> None:
+    if any(stage.name == HIDDEN for stage in spec.trunk.stages):
+        raise InputError("A new hidden layer cannot be in the frozen trunk. Raise head_depth to 1.")
+    is_linear = len(spec.head.stages) == 1 and isinstance(spec.architecture, Architecture)
+    if is_linear and spec.method.num_members > 1:
+        warnings.warn(
+            "Linear heads on a frozen trunk all converge to the same function, so they will show "
+            "almost no epistemic uncertainty. Raise head_depth.",
+            stacklevel=2,
+        )
+
+
+def _members(source: Ensemble, spec: Spec) -> list[Variables]:
+    """Takes as many of the source's members as the spec has room for and can put on one trunk."""
+    count, shapes = min(source.num_members, spec.method.num_members), spec.variable_shapes()
+    if count > 1 and len(spec.trunk.stages) > len(source.trunk_network.stages):
         count = 1
         warnings.warn(
             "The members of init differ inside the new trunk, so only the first is taken over. "
@@ -57,55 +179,41 @@ def inherit(source: Ensemble, plan: Plan) -> list[Variables]:
             f"For all of them, set num_members to {source.num_members}.",
             stacklevel=2,
         )
-    if count < plan.method.num_members:
-        _check_kept_members(source, plan)
-    shapes, source = plan.variable_shapes(), jax.device_get(source)
-    return [_like(shapes, source.member(index)) for index in range(count)]
+    if count < spec.method.num_members:
+        _check_kept_members(source, spec)
+        shapes = jax.eval_shape(spec.with_extra_variables, shapes)
+    return [_cut_to(shapes, source.member(index)) for index in range(count)]
 
 
-def import_weights(weights: Weights, plan: Plan) -> Variables:
-    return _imported(weights, plan, plan.variable_shapes())
+def _cut_to(shapes: Any, variables: Any) -> Any:
+    """Keeps the variables that `shapes` has too. What the source's method added stays behind."""
+    if not isinstance(shapes, dict):
+        return variables
+    return {name: _cut_to(shapes[name], variables[name]) for name in shapes if name in variables}
 
 
-def inherit_body(source: Ensemble | Weights, plan: Plan) -> Variables:
-    """The layers that every member starts from, under a new output layer."""
-    shapes = {k: v for k, v in plan.variable_shapes().items() if k not in (HIDDEN, OUTPUT)}
-    if any(stage.name == HIDDEN for stage in plan.trunk.stages):
-        raise InputError("A new hidden layer cannot be in the frozen trunk. Raise head_depth to 1.")
-    if len(plan.head.stages) == 1 and plan.method.num_members > 1:
-        warnings.warn(
-            "Linear heads on a frozen trunk all converge to the same function, so they will show "
-            "almost no epistemic uncertainty. Raise head_depth.",
-            stacklevel=2,
-        )
-    if isinstance(source, Weights):
-        return _imported(source, plan, shapes)
-    return _like(shapes, jax.device_get(source).member(0))
-
-
-def _like(shapes: Variables, member: Variables) -> Variables:
-    # Whatever the source's method added to the variables stays behind.
-    return {name: {kind: member[name][kind] for kind in layer} for name, layer in shapes.items()}
-
-
-def _imported(weights: Weights, plan: Plan, shapes: Variables) -> Variables:
-    if "resnet" not in plan.architecture.model:
-        raise InputError(f"Weights files are for ResNets, not {plan.architecture.model}.")
+def _imported(weights: Weights, spec: Spec, shapes: Variables) -> Variables:
+    is_built_in = isinstance(spec.architecture, Architecture)
+    if not (convert := is_built_in and family_of(spec.architecture.model).import_weights):
+        raise InputError(f"Weights files are for the built-in ResNets, not {spec.architecture}.")
     if HIDDEN in shapes:
         raise InputError("A weights file has no hidden layer, so hidden needs new_output.")
-    return as_variables(weights.tensors, weights.name, plan.network, shapes)
+    return convert(weights.tensors, weights.name, spec.plain_network, shapes)
 
 
-def _check_kept_members(source: Ensemble, plan: Plan) -> None:
-    if plan.scaling != source.scaling:
+def _check_kept_members(source: Ensemble, spec: Spec) -> None:
+    method, noise = spec.method, spec.method.training_noise()
+    if spec.scaling != source.scaling:
         raise InputError(
             "The members of init stay as they are, and need their own normalisation. "
             "Leave out input_mean and input_std."
         )
-    noise = plan.method.training_noise()
+    message = (
+        f"The members of init stay as they are, but were not trained for {method.name}. "
+        "Fine-tune them with it first, and then add members to that run."
+    )
+    has_own_weights = any(map(method.overrides, ("output_layer", "wrap_layer", "extra_variables")))
+    if has_own_weights and type(method) is not type(source.spec.method):
+        raise InputError(message)
     if noise.is_random and type(noise) is not type(source.noise):
-        warnings.warn(
-            f"The members of init stay as they are, but were not trained for {plan.method.name}. "
-            "Fine-tune them with it first, and then add members to that run.",
-            stacklevel=2,
-        )
+        warnings.warn(message, stacklevel=2)

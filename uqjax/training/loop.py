@@ -1,26 +1,30 @@
-"""The training loop. It yields its states; the caller may save them, or stop."""
+"""The training loop. It yields its states, and the caller may save them or stop."""
 
 import dataclasses
-import functools
+import inspect
 import math
 import time
 from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from uqjax.core.ensemble import Ensemble
-from uqjax.data.arrays import Split
 from uqjax.errors import InputError
 from uqjax.machine import devices, hosts
 from uqjax.machine.progress import Progress
-from uqjax.training import features
-from uqjax.training.feeds import Feed, Resident, Streamed
-from uqjax.training.job import Job
-from uqjax.training.plan import Phase
-from uqjax.training.steps import Learners, Trainer, is_finite
+from uqjax.machine.stacking import is_key, take
+from uqjax.models.modules import Mode
+from uqjax.models.noise import Noise, Variables
+from uqjax.training.feeds import Feed, can_cache, make_feeds
+from uqjax.training.job import Job, Phase
+from uqjax.training.objective import Learners
+from uqjax.training.steps import Trainer
+
+Row = dict[str, Any]
 
 # The host waits for the device about this often, however many steps that is.
 _SECONDS_PER_CALL = 2.0
@@ -33,146 +37,195 @@ class State:
 
     Attributes:
         step: The steps done, over all phases.
-        ensemble: As the last finished phase left it.
-        learners: The leaves of the running phase's `Learners`; none between phases.
-        history: One record for each member's finished epoch.
+        ensemble: The ensemble as the last finished phase left it.
+        learners: The leaves of the running phase's `Learners`. There are none between phases.
+        history: One row for each member's finished epoch.
     """
 
     step: int
     ensemble: Ensemble
     learners: tuple[Any, ...] = ()
-    history: tuple[dict[str, Any], ...] = ()
+    history: tuple[Row, ...] = ()
 
 
-def initial_state(job: Job, key: Array) -> State:
-    return State(0, job.initial_ensemble(jax.random.fold_in(key, _INIT)))
+def initial_state(job: Job) -> State:
+    return State(0, job.initial_ensemble(jax.random.fold_in(job.key, _INIT)))
 
 
-def train(job: Job, key: Array, state: State, *, progress: bool) -> Iterator[State]:
+def train(job: Job, state: State) -> Iterator[State]:
     """Trains on from `state`, yielding every few seconds and at the end of each epoch."""
     if state.step == job.num_steps:
         return
-    mesh, key = devices.data_mesh(), jax.random.fold_in(key, _TRAIN)
-    state = dataclasses.replace(state, ensemble=devices.replicate(state.ensemble, mesh))
+    state = dataclasses.replace(
+        state, ensemble=devices.replicate(state.ensemble, devices.data_mesh())
+    )
+    training, cached = job.spec.training, False
     feeds: list[Feed] = []
-    cached = False
+    remedy = (
+        f"In a new workdir, {'set heads_together to false, ' if training.heads_together else ''}"
+        f"use a batch_size below {training.batch_size}, or set dtype to bfloat16. If it is the "
+        "data that does not fit, set stream."
+    )
     with (
-        Progress("training", job.num_steps, done=state.step, shown=progress) as bar,
-        devices.if_out_of_memory(_memory_remedy(job)),
+        Progress("training", job.num_steps, done=state.step) as bar,
+        devices.if_out_of_memory(remedy),
     ):
-        for phase in job.plan.phases[state.step // job.steps_per_phase :]:
-            caches = cached or (not phase.trains_trunk and features.can_cache(job))
-            trainer = Trainer(job.plan, mesh, job.steps_per_epoch, phase.trains_trunk, caches)
+        for phase in job.phases[state.step // job.steps_per_phase :]:
+            caches = cached or (not phase.trains_trunk and can_cache(job))
+            trainer = Trainer.of(job, trains_trunk=phase.trains_trunk, cached=caches)
             if not feeds or caches != cached:
-                feeds, cached = _feeds(job, trainer, state.ensemble, progress), caches
-            for state, loss in _train_phase(job, phase, trainer, feeds, key, state):  # noqa: B020
-                bar.update(state.step, *_status(job, phase, state, loss))
+                feeds, cached = make_feeds(job, trainer, state.ensemble.trunk), caches
+            for state, epoch, loss in _train_phase(job, phase, trainer, feeds, state):  # noqa: B020
+                bar.update(state.step, *_status(job, phase, state, epoch, loss))
                 yield state
 
 
-def finish(job: Job, key: Array, state: State) -> Ensemble:
-    """The finished ensemble, from the last state."""
-    key = jax.random.fold_in(key, _AFTER_TRAINING)
-    ensemble = state.ensemble
+def finish(job: Job, state: State) -> Ensemble:
+    """Returns the finished ensemble, from the last state."""
+    ensemble = state.ensemble.replace(spec=job.spec.with_provenance(history=state.history))
     if jax.process_count() > 1:  # From here on, each host has its own copy.
         ensemble = jax.device_put(jax.device_get(ensemble))
-    return job.plan.method.after_training(ensemble, job.data.train.inputs, key)
+    return after_training(ensemble, job.data.train, jax.random.fold_in(job.key, _AFTER_TRAINING))
 
 
-def _feeds(job: Job, trainer: Trainer, ensemble: Ensemble, progress: bool) -> list[Feed]:
-    """Of the training split, and of any validation split."""
-    splits = [split for split in (job.data.train, job.data.validation) if split]
-    if trainer.cached:
-        encode = functools.partial(features.encode, job.plan, ensemble.trunk, progress=progress)
-        splits = [Split(encode(inputs), targets) for inputs, targets in splits]
-    kind = Streamed if job.data.streams and not trainer.cached else Resident
-    return [kind(split, trainer.mesh) for split in splits]
+def after_training(ensemble: Ensemble, data: tuple[Any, Any], key: Array) -> Ensemble:
+    """Takes each member through the method's last step."""
+    method, head = ensemble.spec.method, ensemble.head_network
+    if not method.overrides("after_training"):
+        return ensemble
+    forward = jax.tree_util.Partial(_forward, ensemble.replace(heads={}))
+    members = []
+    for member in map(ensemble.member, range(ensemble.num_members)):
+        final = head.from_flax(method.after_training(head.to_flax(member), forward, data, key))
+        for name, layer in final.items():  # An empty collection would not survive being stored.
+            member[name] = member[name] | {
+                kind: x for kind, x in layer.items() if jax.tree.leaves(x)
+            }
+        members.append(member)
+    return Ensemble.of_members(ensemble.spec, members)
+
+
+def _forward(model: Ensemble, variables: Variables, inputs: Array, train: bool = False) -> Any:
+    features, _ = model.trunk_network.apply(model.trunk, model.scaling(inputs))
+    head, mode = model.head_network, Mode(batch_stats=train, key=jax.random.key(0))
+    outputs, updated = head.apply(head.from_flax(variables), features, mode)
+    return outputs, head.to_flax(updated)
 
 
 def _train_phase(
-    job: Job, phase: Phase, trainer: Trainer, feeds: list[Feed], key: Array, state: State
-) -> Iterator[tuple[State, float]]:
-    """Yields each state with the mean loss of its epoch so far."""
+    job: Job, phase: Phase, trainer: Trainer, feeds: list[Feed], state: State
+) -> Iterator[tuple[State, int, float]]:
+    """Yields each state with its epoch, and with the mean loss of that epoch so far."""
     ensemble, members = state.ensemble, np.array(phase.members)
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, members)
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(job.key, _TRAIN), members)
     learners = trainer.start(ensemble.trunk, ensemble.heads, members)
-    if state.learners:
-        learners = jax.tree.unflatten(jax.tree.structure(learners), state.learners)
-    learners = devices.replicate(learners, trainer.mesh)
+    learners = devices.replicate(_restored(learners, state.learners), trainer.mesh)
+
+    def ensemble_now() -> Ensemble:
+        trunk, heads = trainer.finish(ensemble.trunk, ensemble.heads, members, learners.variables)
+        return ensemble.replace(trunk=trunk, heads=heads)
 
     step, stride = state.step % job.steps_per_phase, 1
+    first_step = state.step - step
     while step < job.steps_per_phase:
         epoch, offset = divmod(step, job.steps_per_epoch)
         count, began = min(stride, job.steps_per_epoch - offset), time.monotonic()
-        steps = range(step, step + count)
-        learners = feeds[0].advance(trainer, learners, ensemble.trunk, keys, steps)
-        if not is_finite(learners):
+        learners = feeds[0].advance(
+            trainer, learners, ensemble.trunk, keys, range(step, step + count)
+        )
+        if not _is_finite(learners):
             raise _diverged(job, epoch)
         fitting = int(count * _SECONDS_PER_CALL / max(time.monotonic() - began, 1e-4))
-        stride = hosts.largest(min(max(1, fitting), job.steps_per_epoch))
-        step += count
+        stride, step = hosts.largest(min(max(1, fitting), job.steps_per_epoch)), step + count
 
-        losses, history = np.asarray(learners.epoch_loss) / (offset + count), state.history
+        figures, history = (
+            {"loss": np.asarray(learners.epoch_loss) / (offset + count)},
+            state.history,
+        )
         if step % job.steps_per_epoch == 0:
-            history += _records(job, phase, trainer, feeds, learners, ensemble, epoch, losses)
-        leaves = tuple(jax.tree.leaves(learners))
+            for feed in feeds[1:]:
+                scores = jax.device_get(feed.validate(trainer, learners.variables, ensemble.trunk))
+                figures |= {f"validation_{name}": values for name, values in scores.items()}
+            history += (rows := _history_rows(job, phase, epoch, figures))
+            if job.spec.training.callback and _callback_stops(job, rows, ensemble_now()):
+                step = job.steps_per_phase
         if step == job.steps_per_phase:
-            trunk, heads = trainer.finish(
-                ensemble.trunk, ensemble.heads, members, learners.variables
-            )
-            ensemble, leaves = ensemble.replace(trunk=trunk, heads=heads), ()
-        state = State(state.step + count, ensemble, leaves, history)
-        yield state, float(losses.mean())
+            state = State(first_step + step, ensemble_now(), (), history)
+        else:
+            state = State(first_step + step, ensemble, _storable(learners), history)
+        yield state, epoch, float(figures["loss"].mean())
 
 
-def _records(
-    job: Job,
-    phase: Phase,
-    trainer: Trainer,
-    feeds: list[Feed],
-    learners: Learners,
-    ensemble: Ensemble,
-    epoch: int,
-    losses: np.ndarray,
-) -> tuple[dict[str, Any], ...]:
-    figures = {"loss": losses}
-    if len(feeds) > 1:
-        scores = jax.device_get(feeds[1].validate(trainer, learners.variables, ensemble.trunk))
-        figures |= {f"validation_{name}": values for name, values in scores.items()}
-    rate = job.plan.recipe.learning_rates(job.steps_per_phase)(
-        (epoch + 1) * job.steps_per_epoch - 1
+def _storable(learners: Learners) -> tuple[Any, ...]:
+    """Lists the leaves as plain arrays. An optimiser's state may hold PRNG keys."""
+    return tuple(jax.random.key_data(x) if is_key(x) else x for x in jax.tree.leaves(learners))
+
+
+def _restored(fresh: Learners, stored: tuple[Any, ...]) -> Learners:
+    if not stored:
+        return fresh
+    if list(map(np.shape, stored)) != list(map(np.shape, _storable(fresh))):
+        raise InputError(
+            "The checkpoint is of another optimizer. Resume with the one that began it."
+        )
+    arrays = iter(stored)
+    return jax.tree.map(
+        lambda x: (jax.random.wrap_key_data if is_key(x) else np.asarray)(next(arrays)), fresh
     )
+
+
+@jax.jit
+def _is_finite(learners: Learners) -> Array:
+    leaves = jax.tree.leaves((learners.variables, learners.epoch_loss))
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
+
+
+def _history_rows(job: Job, phase: Phase, epoch: int, figures: dict[str, Any]) -> tuple[Row, ...]:
+    training, last_step, rate = job.spec.training, (epoch + 1) * job.steps_per_epoch - 1, None
+    if isinstance(training.optimizer, str):  # The user's own optimiser does not tell its rate.
+        rate = float(training.learning_rates(job.steps_per_phase)(last_step))
     return tuple(
-        {"member": member, "epoch": epoch + 1, "learning_rate": float(rate)}
+        {"member": member, "epoch": epoch + 1, "learning_rate": rate}
         # JSON has no NaN, which early running statistics can give on validation data.
         | {name: float(v[i]) if math.isfinite(v[i]) else None for name, v in figures.items()}
         for i, member in enumerate(phase.members)
     )
 
 
-def _status(job: Job, phase: Phase, state: State, loss: float) -> Iterator[str]:
-    if job.plan.method.num_members > 1:
+def _callback_stops(job: Job, rows: tuple[Row, ...], ensemble: Ensemble) -> bool:
+    """Calls the user's callback for each member. Members that train together stop together."""
+    callback, answers = job.spec.training.custom["callback"].value, []
+    wants_model = (
+        not inspect.isbuiltin(callback) and "ensemble" in inspect.signature(callback).parameters
+    )
+    # Noise may need what the method's last step has yet to fit.
+    noise = Noise() if job.spec.method.overrides("after_training") else ensemble.noise
+    for row in rows:
+        extra = {}
+        if wants_model:
+            heads = take(ensemble.heads, slice(row["member"], row["member"] + 1))
+            extra["ensemble"] = ensemble.replace(heads=heads, noise=noise)
+        answer = callback(dict(row), **extra)  # Only a boolean counts, not what `write` returns.
+        answers.append(getattr(answer, "dtype", type(answer)) in (bool,) and bool(answer))
+    return bool(hosts.largest(int(all(answers))))
+
+
+def _status(job: Job, phase: Phase, state: State, epoch: int, loss: float) -> Iterator[str]:
+    if (count := job.spec.method.num_members) > 1:
         numbers = dict.fromkeys((phase.members[0] + 1, phase.members[-1] + 1))
-        yield f"member {'-'.join(map(str, numbers))}/{job.plan.method.num_members}"
-    epoch = (state.step - 1) % job.steps_per_phase // job.steps_per_epoch + 1
-    yield f"epoch {epoch}/{job.plan.recipe.epochs}"
-    yield f"loss {loss:.4f}"
-    score, last = job.plan.task.error_score, state.history[-1] if state.history else {}
+        yield f"member {'-'.join(map(str, numbers))}/{count}"
+    yield from (f"epoch {epoch + 1}/{job.spec.training.epochs}", f"loss {loss:.4f}")
+    score, last = job.spec.task.error_score, state.history[-1] if state.history else {}
     if last.get("member") in phase.members and last.get(f"validation_{score}") is not None:
         yield f"val {score} {last[f'validation_{score}']:.4f}"
 
 
-def _memory_remedy(job: Job) -> str:
-    recipe = job.plan.recipe
-    together = "set heads_together to false, " if recipe.heads_together else ""
-    return (
-        f"In a new workdir, {together}use a batch_size below {recipe.batch_size}, or set dtype to "
-        "bfloat16. If it is the data that does not fit, set stream."
-    )
-
-
 def _diverged(job: Job, epoch: int) -> InputError:
+    training = job.spec.training
+    remedy = f"Use a learning_rate below {training.learning_rate:g}"
+    if own := " and ".join(name for name in training.custom if name != "callback"):
+        remedy = f"Check your own {own}, or lower the learning rate"
     return InputError(
         f"The loss or the weights became NaN or infinite in epoch {epoch + 1}, and that state was "
-        f"not kept. Use a learning_rate below {job.plan.recipe.learning_rate:g}, in a new workdir."
+        f"not kept. {remedy}, in a new workdir."
     )

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from uqjax.evaluation.scoring import Results
-from uqjax.storage.files import to_json
 from uqjax.storage.formatting import FIGURE_NAMES, figure, printable, table
 
 _OOD_NAMES = {
@@ -19,22 +18,19 @@ _OOD_NAMES = {
 }
 
 
-def show_results(results: Results, name_when_off: str = "", *, as_json: bool) -> None:
-    """`name_when_off` heads the column of the pass without noise."""
-    if as_json:
-        print(to_json(results), flush=True)
-        return
+def results_as_text(results: Results, name_when_off: str = "") -> str:
+    """Lays the results out as tables. `name_when_off` heads the column of the noise-free pass."""
     parts = ["\n" + _title(results)]
     if "by_corruption" in results:
         parts += [_corruption_table(results, name) for name in ("error", "nll", "ece")]
     else:
         parts.append(_main_table(results, name_when_off))
     if "ood" in results:
-        parts.append(_ood_table(results["ood"]))
+        parts.append(_ood_table(results.get("ood_sets", {"": results["ood"]})))
     parts += [_decision(name, entry) for name, entry in results.get("decisions", {}).items()]
     if "cost" in results:
         parts.append(_cost(results["cost"]))
-    print(*parts, sep="\n\n", flush=True)
+    return "\n\n".join(parts)
 
 
 def _title(results: Results) -> str:
@@ -73,12 +69,19 @@ def _corruption_table(results: Results, name: str) -> str:
     return table(rows)
 
 
-def _ood_table(ood: Results) -> str:
-    total = FIGURE_NAMES["entropy" if "entropy" in ood else "variance"]
+def _ood_table(sets: dict[str, Results]) -> str:
+    first, *others = sets.values()
+    total = FIGURE_NAMES["entropy" if "entropy" in first else "variance"]
     names = {"auroc": f"AUROC by {total}"} | _OOD_NAMES
     names |= {name: f"mean {label}" for name, label in FIGURE_NAMES.items()}
-    rows = [[label, figure(name, ood[name])] for name, label in names.items() if name in ood]
-    return f"{ood['num_examples']:,} OOD examples as the positive class\n{table(rows)}"
+    rows = [
+        [label, *(figure(name, ood[name]) for ood in sets.values())]
+        for name, label in names.items()
+        if name in first
+    ]
+    counts = " and ".join(f"{ood['num_examples']:,}" for ood in sets.values())
+    header = [["", *sets]] if others else []
+    return f"{counts} OOD examples as the positive class\n{table(header + rows)}"
 
 
 def _decision(name: str, entry: Results) -> str:

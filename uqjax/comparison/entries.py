@@ -1,0 +1,128 @@
+"""What is compared: runs, ensembles and files of predictions, each with its scores."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uqjax.core.ensemble import Ensemble
+from uqjax.core.spec import Spec
+from uqjax.core.tasks import Classification, Probabilities
+from uqjax.errors import InputError
+from uqjax.evaluation.decisions import Decisions
+from uqjax.evaluation.predictions import Predictions, read_predictions
+from uqjax.evaluation.scoring import Results, score_predictions
+from uqjax.runs.config import is_run, read_config
+from uqjax.runs.directory import load
+from uqjax.runs.results import evaluate_model, stored_results
+from uqjax.storage.buckets import as_path, is_remote
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """One scored model.
+
+    Attributes:
+        source: Its path, or a description if it has none.
+        spec: None for predictions from elsewhere.
+        predictions: Averaged over the samples, as logits or Gaussians.
+    """
+
+    source: str
+    spec: Spec | None
+    predictions: Predictions
+    results: Results
+
+
+def open_entries(
+    models: Sequence[Any], options: Mapping[str, Any], from_logits: bool
+) -> list[Entry]:
+    """Scores each model once. With any `options`, runs are evaluated again."""
+    entries: dict[Any, Entry] = {}
+    for number, model in enumerate(models, start=1):
+        if isinstance(model, Ensemble):
+            source = model.spec.provenance.workdir or f"ensemble {number}"
+            entries[id(model)] = _evaluated(source, model, options)
+        elif not (isinstance(model, str | os.PathLike) or is_remote(model)):
+            entries[id(model)] = _scored(f"predictions {number}", model, from_logits)
+        elif (path := as_path(model)).is_file():
+            is_table = path.suffix.lower() != ".npz"
+            entries[path.resolve()] = _scored(str(path), path, from_logits and is_table)
+        else:
+            runs = [path] if is_run(path) else sorted(filter(is_run, path.glob("seed-*"))) or [path]
+            entries |= {
+                r.resolve(): _of_run(r, options) for r in runs if r.resolve() not in entries
+            }
+    return list(entries.values())
+
+
+def _of_run(workdir: Path, options: Mapping[str, Any]) -> Entry:
+    spec = read_config(workdir)
+    if not options and (stored := stored_results(workdir)):
+        return Entry(str(workdir), spec, *stored)
+    return _evaluated(str(workdir), load(workdir), options)
+
+
+def _evaluated(source: str, ensemble: Ensemble, options: Mapping[str, Any]) -> Entry:
+    predictions, results = evaluate_model(ensemble, **options)
+    if predictions is None:
+        raise InputError("Runs are compared on one split. Pick one, like --test_split=fog_3.")
+    return Entry(source, ensemble.spec, predictions.averaged(), results)
+
+
+def _scored(source: str, given: Any, from_logits: bool) -> Entry:
+    predictions = read_predictions(given, from_logits=from_logits)
+    results, mean = score_predictions(predictions, Decisions(), 1), predictions.averaged()
+    if isinstance(mean.task, Probabilities):
+        with np.errstate(divide="ignore"):
+            samples, ood = (x if x is None else np.log(x) for x in (mean.samples, mean.ood))
+        mean = Predictions(Classification(mean.task.classes), samples, mean.targets, ood)
+    return Entry(source, None, mean, results)
+
+
+def ood_sets(entry: Entry) -> list[Results]:
+    results = entry.results
+    return list(results.get("ood_sets", {}).values()) or [
+        results[n] for n in ("ood",) if n in results
+    ]
+
+
+def check_same_examples(entries: Sequence[Entry]) -> None:
+    """Refuses to set figures side by side that come from different examples."""
+    # A file has no fingerprint of its inputs, so each entry is held against every other.
+    for first, second in itertools.combinations(entries, 2):
+        different = None
+        if _differ(first.results, second.results, "test_sha256") or not _same_targets(
+            first, second
+        ):
+            different = "test data", "--dataset"
+        elif any(
+            _differ(a, b, "sha256") for a, b in zip(ood_sets(first), ood_sets(second), strict=False)
+        ):
+            different = "OOD data", "--ood"
+        if different:
+            raise InputError(
+                f"{first.source} and {second.source} were scored on different {different[0]}. "
+                f"Compare them apart, or score all on the same data with {different[1]}. A file "
+                "needs the same examples in the same order, and the same order of classes."
+            )
+
+
+def _differ(first: Results, second: Results, fingerprint: str) -> bool:
+    shared = first.keys() & second.keys() & {"num_examples", fingerprint}
+    return any(first[name] != second[name] for name in shared)
+
+
+def _same_targets(first: Entry, second: Entry) -> bool:
+    ours, theirs = first.predictions.targets, second.predictions.targets
+    if ours.shape != theirs.shape or first.predictions.task.name != second.predictions.task.name:
+        return False
+    if first.predictions.task.classes:
+        return np.array_equal(ours, theirs)
+    # A file's targets may have lost their mean, which keeps them exact in float32.
+    rounding = 1e-5 * max(abs(ours).max(), abs(theirs).max())
+    return bool((np.ptp(ours - theirs, axis=0) <= rounding).all())

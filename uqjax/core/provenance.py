@@ -1,0 +1,65 @@
+"""Where a model came from: its seed, its data, what it started from, and how training went."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from uqjax.data.reading import Reading
+from uqjax.data.sources import GIVEN
+
+# The sources of starting weights that are in no file.
+IN_MEMORY, OWN_TRUNK = "the given ensemble", "the given trunk"
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """Where some arrays came from. They may move, so only their content identifies them."""
+
+    source: str
+    sha256: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Provenance:
+    """The facts about a training that no compiled program depends on.
+
+    Attributes:
+        reading: How the data set was read and split.
+        earlier_classes: The classes that the runs behind `init` were trained on, besides its own.
+        preset: The value of `--recipe`, or "none". It is None for a run that did not record it.
+        history: One row for each member's finished epoch. It is stored in a file of its own.
+        workdir: The run directory, if there is one. It is not stored, because a run may move.
+    """
+
+    seed: int
+    dataset: Origin
+    init: Origin | None
+    reading: Reading
+    earlier_classes: tuple[str, ...]
+    preset: str | None
+    history: tuple[dict[str, Any], ...] = ()
+    workdir: str | None = None
+
+
+# What is left of a provenance after a trip through `jit`.
+UNKNOWN = Provenance(0, Origin(GIVEN, ""), None, Reading(), (), None)
+
+
+def seed_of(key: Array) -> int:
+    """Returns the number that stands for a key in a config: n for `jax.random.key(n)`."""
+    words = np.asarray(jax.random.key_data(key))
+    if np.array_equal(words, jax.random.key_data(jax.random.key(int(words[-1])))):
+        return int(words[-1])
+    return int.from_bytes(words.astype(">u4").tobytes())
+
+
+def key_of(seed: int) -> Array:
+    """Undoes `seed_of`."""
+    if seed < 2**32:
+        return jax.random.key(seed)
+    size = jax.random.key_data(jax.random.key(0)).nbytes
+    words = np.frombuffer((seed % 256**size).to_bytes(size), ">u4")
+    return jax.random.wrap_key_data(jax.numpy.array(words.astype(np.uint32)))

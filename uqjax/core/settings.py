@@ -1,0 +1,108 @@
+"""How to train. A new training setting is one field here, which is then a flag and is stored."""
+
+import dataclasses
+from typing import Literal
+
+import optax
+
+from uqjax.data.reading import Reading
+from uqjax.errors import InputError
+from uqjax.models.architecture import Architecture
+from uqjax.options import Custom, check_options, names_of, option, values_of
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Training:
+    """The training settings. These defaults suit ResNets; `training.defaults` has others."""
+
+    epochs: int = option(30, "passes over the training data, for each member", low=0)
+    batch_size: int = option(128, "examples per step, over all devices", low=1)
+    optimizer: Literal["sgd", "adam"] | Custom = option(
+        "sgd", "sgd has Nesterov momentum; from Python, also any optax optimiser"
+    )
+    learning_rate: float = option(0.1, "the peak of the schedule", low=0)
+    schedule: Literal["cosine", "one_cycle", "step", "constant"] | Custom = option(
+        "cosine",
+        "cosine warms up for 5% of training and one_cycle for 30%; step divides by 10 at 50% and "
+        "75%; from Python, also any function from the step to the learning rate",
+    )
+    momentum: float = option(0.9, "of sgd, or Adam's first decay rate", low=0, below=1)
+    weight_decay: float = option(1e-4, "L2 penalty on conv and dense kernels", low=0)
+    class_weight: Literal["balanced"] | tuple[float, ...] | None = option(
+        None,
+        "balanced weights each class's loss by the inverse of its frequency; from Python, also a "
+        "weight for each class, as a list or as a dict by name",
+    )
+    shift: int = option(0, "move each training image by up to this many pixels", low=0)
+    flip: bool = option(False, "mirror half of the training images")
+    validation_fraction: float = option(
+        0.1,
+        "the share of the training data to hold out, unless the data has such a split",
+        low=0,
+        below=1,
+    )
+    new_output: bool = option(
+        False,
+        "give every member the layers of init and a new output layer; a trunk stays frozen; "
+        "by default if a weights file has another number of classes",
+    )
+    heads_together: bool | None = option(
+        None, "train members at once, under vmap; only the one that trains a trunk goes first"
+    )
+    spread_members: bool = option(
+        False, "train members at once, each on a device of its own, in place of dividing batches"
+    )
+    loss: Custom | None = option(
+        None, "a function from a batch's predictions and targets to the loss of each example"
+    )
+    augment: Custom | None = option(
+        None, "a function from a key and a batch of raw inputs to the inputs to train on"
+    )
+    callback: Custom | None = option(
+        None, "a function that gets each new row of the history, and returns True to stop early"
+    )
+
+    def __post_init__(self) -> None:
+        for name in ("schedule", "loss", "augment", "callback"):
+            if callable(value := getattr(self, name)):
+                object.__setattr__(self, name, Custom(value))
+            elif name != "schedule" and not isinstance(value, Custom | None):
+                raise InputError(f"{name} must be a function, not {value!r}.")
+        if isinstance(self.optimizer, optax.GradientTransformation):
+            object.__setattr__(self, "optimizer", Custom(self.optimizer))
+        elif callable(self.optimizer):
+            raise InputError("Build the optimizer with its learning rate: optax.adamw(1e-3).")
+        check_options(self)
+
+    @property
+    def custom(self) -> dict[str, Custom]:
+        """The settings that are the user's own code, by name."""
+        return {name: v for name, v in values_of(self).items() if isinstance(v, Custom)}
+
+    def learning_rates(self, num_steps: int) -> optax.Schedule:
+        peak = self.learning_rate
+        if isinstance(self.schedule, Custom):
+            return self.schedule.value
+        if self.schedule == "constant":
+            return optax.constant_schedule(peak)
+        if self.schedule == "step":
+            drops = {-(-num_steps // 2): 0.1, -(-3 * num_steps // 4): 0.1}
+            return optax.piecewise_constant_schedule(peak, drops)
+        warmup = int(num_steps * {"cosine": 0.05, "one_cycle": 0.3}[self.schedule])
+        return optax.warmup_cosine_decay_schedule(peak / 25, peak, warmup, num_steps)
+
+    def make_optimizer(self, num_steps: int) -> optax.GradientTransformationExtraArgs:
+        if isinstance(self.optimizer, Custom):
+            return optax.with_extra_args_support(self.optimizer.value)
+        rates = self.learning_rates(num_steps)
+        if self.optimizer == "adam":
+            return optax.adam(rates, b1=self.momentum)
+        return optax.sgd(rates, self.momentum, nesterov=True)
+
+
+# Every setting of a job, apart from the options of its method.
+GENERAL_SETTINGS = {
+    *("method", "dataset", "task", "init", "trunk", "recipe", "seed", "key"),
+    *("input_mean", "input_std"),
+    *(name for owner in (Architecture, Reading, Training) for name in names_of(owner)),
+}

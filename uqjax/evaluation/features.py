@@ -1,0 +1,43 @@
+"""`uqjax.features`: what a model's output layer sees."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from uqjax.core.ensemble import Ensemble
+from uqjax.core.tasks import Classification, Task
+from uqjax.data.examples import load_unlabelled
+from uqjax.data.reading import Reading
+from uqjax.evaluation.batches import sample_in_batches
+from uqjax.machine.progress import showing_progress
+from uqjax.machine.stacking import take
+from uqjax.models.network import Network
+from uqjax.models.noise import Noise
+
+
+def features(
+    ensemble: Ensemble, inputs: Any, *, batch_size: int | None = None, progress: bool = True
+) -> np.ndarray:
+    """Computes the features `[N, D]` that the first member's output layer sees, without noise.
+
+    In a network of your own, the output layer is the last dense layer that is called. `inputs`
+    are those of `predict`, and the options are as in `evaluate`.
+    """
+    first = WithoutOutput(ensemble.trunk, take(ensemble.heads, slice(1)), ensemble.spec, Noise())
+    with showing_progress(progress):
+        inputs = load_unlabelled(inputs, ensemble.scaling, Reading(), None, "all", "test").inputs
+        key = jax.random.key(0)
+        return sample_in_batches(first, inputs, "features", key=key, batch_size=batch_size)[0]
+
+
+class WithoutOutput(Ensemble):
+    """An ensemble whose samples are features, so that every sampler can compute them."""
+
+    @property
+    def network(self) -> Network:
+        return self.spec.network.without_output()
+
+    @property
+    def task(self) -> Task:
+        return Classification(())  # This one leaves the outputs as they are.

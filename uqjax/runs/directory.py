@@ -1,0 +1,139 @@
+"""Run directories: `uqjax.load`, `uqjax.save`, and claiming one to write to."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from uqjax.core.ensemble import Ensemble
+from uqjax.core.spec import Spec
+from uqjax.data.dataset import fingerprint
+from uqjax.errors import InputError
+from uqjax.machine import hosts
+from uqjax.methods.registry import package_of
+from uqjax.models.own import OwnArchitecture
+from uqjax.runs import checkpoints
+from uqjax.runs.config import CONFIG, is_run, read_config, write_config
+from uqjax.runs.journal import read_history, write_history
+from uqjax.storage import buckets
+from uqjax.storage.files import PARTIAL
+from uqjax.storage.lock import LOCK, only_writer
+from uqjax.training.checks import check_same_job
+
+_NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?(e[+-]\d+)?"
+
+
+def load(workdir: str | os.PathLike[str], network: Any = None, *, trunk: Any = None) -> Ensemble:
+    """Opens a finished run directory, on any devices. Nothing is unpickled or imported from it.
+
+    Args:
+        workdir: What `fit`, `save` or `uqjax train` wrote.
+        network: For a run of your own modules, those modules again, as `fit` got them.
+        trunk: Likewise, the `trunk` that `fit` got.
+    """
+    own = None if network is None else OwnArchitecture.of(network, trunk)
+    return load_with(buckets.as_path(workdir), own)
+
+
+def load_with(workdir: Path, own: OwnArchitecture | None) -> Ensemble:
+    spec = with_modules(read_config(workdir), own)
+    if not checkpoints.is_finished(workdir):
+        raise InputError(
+            f"The run in {workdir} has not finished. Repeat its train command or its call of fit, "
+            "with this workdir, to resume it."
+        )
+    return checkpoints.load_model(workdir, spec.with_provenance(history=read_history(workdir)))
+
+
+def with_modules(spec: Spec, own: OwnArchitecture | None) -> Spec:
+    """Puts the user's modules back into a stored spec, which has only their names."""
+    is_own = isinstance(spec.architecture, OwnArchitecture)
+    if is_own and not own:
+        raise InputError(
+            f"{spec.provenance.workdir} is a run of {spec.architecture}, and a run stores no code. "
+            "Give them again in Python, as the network of uqjax.load or uqjax.fit."
+        )
+    if own and not is_own:
+        raise InputError(
+            f"{spec.provenance.workdir} is a run of {spec.architecture}, not of {own}."
+        )
+    return dataclasses.replace(spec, architecture=own) if own else spec
+
+
+def save(ensemble: Ensemble, workdir: str | os.PathLike[str]) -> None:
+    """Stores an ensemble as a finished run, which `load` and every command open.
+
+    `workdir` must be new or empty, because a stored model is never replaced.
+    """
+    if not isinstance(ensemble, Ensemble):
+        raise InputError(f"save takes an ensemble and then a path, not {type(ensemble).__name__}.")
+    ensemble.spec.check_has_provenance()
+    path, weights = buckets.as_path(workdir), jax.tree.leaves(ensemble)
+
+    def write() -> None:
+        with claimed(path, ensemble.spec):
+            if checkpoints.is_finished(path):
+                stored = jax.tree.leaves(checkpoints.load_model(path, ensemble.spec))
+                if fingerprint(stored) != fingerprint(weights):
+                    raise InputError(f"{path} holds another model. Choose a new or empty workdir.")
+            elif checkpoints.saved_steps(path):
+                raise InputError(f"{path} holds an unfinished run. Choose a new or empty workdir.")
+            else:
+                write_history(path, ensemble.history)
+                checkpoints.save_model(path, ensemble)
+
+    hosts.from_leader(write)
+
+
+@contextlib.contextmanager
+def claimed(workdir: Path, spec: Spec) -> Iterator[Callable[[], None]]:
+    """Locks a directory that is unused or has the same job, and yields a check of that lock."""
+    package_of(type(spec.method))  # An unregistered method is refused before anything is made.
+    if is_run(workdir):  # This comes first, because in a bucket the lock would stop a running job.
+        check_same_job(read_config(workdir), spec)
+    elif workdir.is_file() or {path.name for path in workdir.glob("*")} - {LOCK, CONFIG + PARTIAL}:
+        raise InputError(f"{workdir} exists and is not a run. Choose a new or empty workdir.")
+    buckets.make_folder(workdir)
+    with only_writer(workdir) as check_lock:
+        if not is_run(workdir):
+            write_config(workdir, spec)
+        check_same_job(read_config(workdir), spec)
+        yield check_lock
+
+
+def fresh_workdir(label: str) -> Path:
+    """Makes `runs/LABEL-1`, or the first such directory that does not exist."""
+    if jax.process_count() > 1:
+        raise InputError("Several hosts need a workdir that all can read, such as gs://BUCKET/RUN.")
+    for number in itertools.count(1):
+        with contextlib.suppress(FileExistsError):
+            (path := Path("runs", f"{label}-{number}")).mkdir(parents=True)
+            break
+    return path
+
+
+def runs_in(folder: Path | None, setting: str, *others: str) -> dict[float, Path]:
+    """Finds the runs `SETTING-VALUE` in a folder that may hold nothing else but `others`."""
+    if folder is None:
+        return {}
+
+    def names() -> list[str]:
+        paths = [path for path in folder.glob("[!.]*") if not path.name.startswith(others)]
+        if folder.is_file() or not all(
+            re.fullmatch(rf"{setting}-{_NUMBER}", p.name) for p in paths
+        ):
+            raise InputError(
+                f"{folder} exists and does not hold one run for each {setting}. Choose a new or "
+                "empty workdir."
+            )
+        return [path.name for path in paths if is_run(path)]
+
+    found = hosts.from_leader(names)
+    return dict(sorted((json.loads(name[len(setting) + 1 :]), folder / name) for name in found))

@@ -1,0 +1,76 @@
+"""Named arrays as one Orbax checkpoint, which is whole or absent. Only this module knows Orbax.
+
+One host writes them, so they open on any number and kind of devices.
+"""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import jax
+from orbax import checkpoint as ocp_v0
+from orbax.checkpoint import v1 as ocp
+
+from uqjax.errors import InputError
+from uqjax.storage import buckets
+
+
+class DamagedError(InputError):
+    """What is stored cannot be read, as opposed to not being reached."""
+
+
+def save_arrays(path: Path, arrays: dict[str, Any]) -> None:
+    def remove_unfinished() -> None:
+        for leftover in path.parent.glob("*.orbax-checkpoint-tmp*"):
+            buckets.remove_tree(leftover)
+
+    arrays = jax.device_get(arrays)
+    remove_unfinished()
+    buckets.remove_tree(path)  # Only an unreadable one can be in the way.
+    try:
+        with buckets.staged(path) as local:
+            (ocp.save if jax.process_count() == 1 else _save_from_one_process)(local, arrays)
+    except Exception as error:  # Orbax and TensorStore raise many kinds.
+        remove_unfinished()
+        is_full = "No space left" in str(error) or "quota" in str(error).lower()
+        cause = "the disk is full" if is_full else str(error).strip().partition("\n")[0][:200]
+        raise InputError(
+            f"{path} cannot be written: {cause}. Earlier checkpoints are whole, so mend that and "
+            "repeat the command to resume."
+        ) from error
+
+
+def load_arrays(path: Path) -> dict[str, Any]:
+    context = ocp.Context()
+    for name, value in _one_process_options().items() if jax.process_count() > 1 else ():
+        setattr(context.multiprocessing, name, value)
+    with tempfile.TemporaryDirectory() as scratch, context:
+        local = buckets.download(path, Path(scratch, "copy")) if buckets.is_remote(path) else path
+        try:
+            return dict(ocp.load(local.resolve()))
+        except Exception as error:
+            raise DamagedError(
+                f"{path} is damaged or incomplete ({type(error).__name__}). Restore it from a "
+                "copy, or train again in another workdir."
+            ) from error
+
+
+def _save_from_one_process(path: Path, arrays: dict[str, Any]) -> None:
+    """Writes the layout of `ocp.save`, which would wait for the other processes to call it."""
+    options = ocp_v0.options.MultiprocessingOptions(**_one_process_options())
+    handler = ocp_v0.CompositeCheckpointHandler(
+        state=ocp_v0.PyTreeCheckpointHandler(multiprocessing_options=options),
+        composite_options=ocp_v0.CompositeOptions(multiprocessing_options=options),
+    )
+    with ocp_v0.Checkpointer(handler, multiprocessing_options=options) as checkpointer:
+        checkpointer.save(path, ocp_v0.args.Composite(state=ocp_v0.args.PyTreeSave(arrays)))
+
+
+def _one_process_options() -> dict[str, Any]:
+    """Returns the options under which Orbax waits for no other process."""
+    index = jax.process_index()
+    return {
+        "primary_host": index,
+        "active_processes": {index},
+        "barrier_sync_key_prefix": f"process_{index}",
+    }

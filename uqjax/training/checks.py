@@ -1,0 +1,140 @@
+"""Refuses a job that cannot work, before any work is done."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from uqjax.core.settings import GENERAL_SETTINGS, Training
+from uqjax.core.spec import Spec
+from uqjax.data.dataset import Dataset
+from uqjax.data.reading import INCIDENTAL
+from uqjax.errors import InputError
+from uqjax.machine import devices
+from uqjax.methods.base import Method
+from uqjax.methods.registry import method_options
+from uqjax.models.architecture import Architecture
+from uqjax.options import names_of, values_of
+from uqjax.training.defaults import PRESETS
+
+# The settings that the user's own optimiser or schedule takes the place of.
+_REPLACED = {"optimizer": ("learning_rate", "schedule", "momentum"), "schedule": ("learning_rate",)}
+
+
+def check_request(given: Mapping[str, Any], method: type[Method], resumed: Spec | None) -> None:
+    """Refuses settings that are unknown, or that would have no effect."""
+    if not hasattr(method, "name"):
+        raise InputError(f"{method.__name__} needs a name, such as name = 'my_method'.")
+    for name in sorted(given.keys() - GENERAL_SETTINGS - set(names_of(method))):
+        if owners := ", ".join(owner.name for owner in method_options().get(name, ())):
+            raise InputError(f"{name} is an option of {owners}. Leave it out for {method.name}.")
+        known = ", ".join(names_of(method) + names_of(Training))
+        raise InputError(f"Unknown training option {name!r}. The options are {known}.")
+    if "recipe" in given and given["recipe"] not in PRESETS:
+        raise InputError(f"recipe must be one of {', '.join(PRESETS)}, not {given['recipe']!r}.")
+    replaced = _REPLACED | {"model": tuple(names_of(Architecture)[1:])}
+    for name, others in replaced.items():
+        if not isinstance(given.get(name, ""), str) and (extra := given.keys() & others):
+            raise InputError(f"{min(extra)} has no effect on your own {name}, so leave it out.")
+    if resumed:  # The run's other settings would make no sense for another method or model.
+        model = given.get("model", resumed.architecture.model)
+        here = {"method": method.name, "model": getattr(model, "model", model)}
+        _refuse(resumed, _differences(resumed.settings, here))
+
+
+def check_network(spec: Spec) -> None:
+    """Refuses a network that does not suit the data, or on which a hook could not act."""
+    method, architecture = spec.method, spec.architecture
+    touches = method.training_noise().touches | method.sampling_noise().touches
+    if isinstance(architecture, Architecture):
+        if "gate" in touches and not spec.head.num_blocks:
+            raise InputError(
+                f"{method.name} drops residual branches, and this model (or its head, given "
+                "head_depth) has none. Use a ResNet for images or resmlp for tables, or mc_dropout."
+            )
+        return
+    if ("gate" in touches and not spec.head.num_blocks) or (
+        "on_activation" in touches and len(spec.head.stages) == 1
+    ):
+        raise InputError(
+            f"{method.name} acts between the stages of a network. Give your modules as a list, "
+            "with each residual branch in uqjax.layers.Residual. Or put the noise inside your "
+            "module with uqjax.layers, and sample it with uqjax.monte_carlo."
+        )
+    if method.overrides("output_layer") or (
+        method.overrides("wrap_layer") and not architecture.is_linen
+    ):
+        raise InputError(f"{method.name} replaces layers, which it cannot do in {architecture}.")
+    outputs = spec.output_shape(spec.network, examples=2)
+    if (shape := getattr(outputs, "shape", None)) != (2, spec.task.num_outputs):
+        each = "a logit for each class" if spec.task.classes else "the means, then raw variances"
+        raise InputError(
+            f"The network must give [N, {spec.task.num_outputs}], {each}, but for 2 examples it "
+            f"gives {shape or type(outputs).__name__}."
+        )
+
+
+def check_training(spec: Spec, data: Dataset, *, all_trained: bool) -> None:
+    training, shape = spec.training, data.layout.shape
+    size, available, count = training.batch_size, len(data.train.inputs), len(devices.all_devices())
+    if len(shape) != 3 and (training.shift or training.flip):
+        raise InputError("shift and flip are for images, so leave them out for a table.")
+    if len(shape) == 3 and training.shift >= min(shape[:2]):
+        raise InputError(f"shift must be below the images' side, {min(shape[:2])} pixels.")
+    if training.epochs == 0 and not all_trained:
+        raise InputError(
+            "With 0 epochs some members would stay untrained. "
+            "Use at least 1, or give an init that has them all."
+        )
+    if size > available:
+        raise InputError(f"batch_size is {size}, but there are only {available} training examples.")
+    if size % count:
+        raise InputError(
+            f"batch_size is {size}, which the {count} devices cannot share. Use a multiple such "
+            f"as {max(size // count, 1) * count}, or to resume, "
+            "a number of devices that divides it."
+        )
+    if size == 1 and any(layer.get("batch_stats") for layer in spec.variable_shapes().values()):
+        raise InputError("This model has BatchNorm, which needs a batch_size of at least 2.")
+
+
+def check_same_data(stored: Spec, data: Dataset) -> None:
+    """Refuses to go on with a run on other examples."""
+    if (origin := stored.provenance.dataset).sha256 != data.sha256:
+        reading = _differences(values_of(stored.provenance.reading), values_of(data.reading))
+        _refuse(stored, reading or [_other_content("dataset", origin.source, data.name)])
+
+
+def check_same_job(stored: Spec, asked: Spec) -> None:
+    """Refuses to go on with a run under other settings, data or starting weights."""
+    there, here = (
+        spec.settings
+        | dict.fromkeys(spec.training.custom, "custom")
+        | {"class_names": spec.task.classes}
+        for spec in (stored, asked)
+    )
+    if there["recipe"] is None:  # The run did not record its preset.
+        del there["recipe"]
+    found = _differences(there, here)
+    for name in ("dataset", "init"):
+        old, new = (getattr(spec.provenance, name) for spec in (stored, asked))
+        if (old and old.sha256) != (new and new.sha256):
+            found.append(_other_content(name, old and old.source, new and new.source))
+    _refuse(stored, found)
+
+
+def _differences(there: Mapping[str, Any], here: Mapping[str, Any]) -> list[str]:
+    changed = (n for n in there if n not in INCIDENTAL and here.get(n, there[n]) != there[n])
+    return [f"{name} is {there[name]} there and {here[name]} here" for name in changed]
+
+
+def _other_content(name: str, there: str | None, here: str | None) -> str:
+    same_source = f"the content of {name} ({there}) has changed"
+    return same_source if there == here else f"{name} is {there} there and {here} here"
+
+
+def _refuse(stored: Spec, differences: list[str]) -> None:
+    if differences:
+        raise InputError(
+            f"{stored.provenance.workdir} holds a run with other settings: "
+            f"{'; '.join(differences)}. Repeat its settings to resume it, or choose another "
+            "workdir."
+        )

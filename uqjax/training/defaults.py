@@ -1,0 +1,113 @@
+"""The default settings: the presets, and what suits each kind of data and model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from uqjax.core.ensemble import Ensemble
+from uqjax.core.settings import Training
+from uqjax.core.spec import Spec
+from uqjax.data.dataset import Dataset
+from uqjax.data.lazy import spread_rows
+from uqjax.machine import devices
+from uqjax.methods.base import Method
+from uqjax.models.architecture import Architecture, default_shortcut
+from uqjax.models.network import OUTPUT
+from uqjax.models.weights import Weights
+from uqjax.options import values_of
+
+Settings = Mapping[str, Any]
+
+METHOD, DATASET = "mcsd", "digits"
+_FACES = {"test_fraction": 0.0, "validation_fraction": 0.0, "batch_size": 32, "flip": True}
+_PAPER_RESNET = {"model": "resnet152", "shortcut": "type_a", "image_size": (224,)}
+# The values of `--recipe`.
+PRESETS: dict[str, dict[str, Any]] = {
+    "faces": _FACES | {"optimizer": "adam", "learning_rate": 1e-3, "epochs": 20, "shift": 8},
+    "paper_faces": _FACES | _PAPER_RESNET | {"epochs": 30, "learning_rate": 0.025},
+}
+
+_ADAM_RATE, _SGD_RATE = 1e-3, 0.1
+_FINE_TUNING_FACTOR = 0.3
+_BY_DATASET: dict[str, dict[str, Any]] = {
+    "digits": {"batch_size": 64, "shift": 1, "weight_decay": 5e-4},
+    "diabetes": {"epochs": 15},
+    "toy": {"epochs": 100, "weight_decay": 0.0},
+    "cifar100": {"weight_decay": 5e-4},
+    "svhn": {"epochs": 30, "shift": 2, "flip": False},
+    "mnist": {"epochs": 15, "shift": 2},
+    "fashion_mnist": {"shift": 2, "flip": True},
+}
+_NO_AUGMENTATION = {"shift": 0, "flip": False}
+# Without augmentation, the trunk's features are computed once.
+_ON_FROZEN_TRUNK = {"epochs": 30, "optimizer": "adam", "batch_size": 64} | _NO_AUGMENTATION
+# The 6n+2 ResNets keep the full resolution for long, which is slow from this side on.
+_LARGE_SIDE = 96
+
+
+def model_for(
+    data: Dataset, method: Method, init: Ensemble | Weights | None, chosen: Settings
+) -> Settings:
+    """Returns the model of `init` or one that suits the data, given what is `chosen` so far."""
+    found: dict[str, Any] = {
+        "model": "mlp" if data.name == "toy" else "resmlp",
+        "new_output": False,
+    }
+    if data.train.inputs.ndim == 4:
+        found["model"] = "resnet18" if min(data.layout.shape[:2]) >= _LARGE_SIDE else "resnet20"
+    if init is not None:
+        source = init.architecture if isinstance(init, Weights) else init.spec.architecture
+        found |= values_of(source) if isinstance(source, Architecture) else {"model": source}
+    if isinstance(init, Weights):
+        fits = data.classes and init.num_outputs == len(data.classes)
+        found["new_output"] = bool(chosen.get("hidden")) or not fits
+    if chosen.get("new_output", found["new_output"]):
+        found["hidden"] = 0 if method.head_depth in (0, OUTPUT) else method.hidden_on_pretrained
+    model = chosen.get("model", found["model"])
+    return {"shortcut": default_shortcut(model) if isinstance(model, str) else None} | found
+
+
+def training_for(data: Dataset, spec: Spec, chosen: Settings, *, all_trained: bool) -> Settings:
+    """Returns the training defaults that go with the settings `chosen` so far.
+
+    `all_trained` says whether every member starts from a trained one.
+    """
+    shape, new_output = data.layout.shape, chosen.get("new_output")
+    frozen = spec.has_own_trunk or (new_output and bool(spec.trunk.stages))
+    fine_tunes = all_trained or (new_output and not frozen)
+    defaults: dict[str, Any] = {"batch_size": Training.batch_size}
+    if "resnet" not in spec.architecture.model or data.classes is None:
+        defaults |= {"optimizer": "adam", "batch_size": 32}
+    if len(shape) == 3 and shape[-1] == 3 and _has_colour(data):
+        # Grey images are usually characters, and a mirror image can have another regression target.
+        defaults |= {"epochs": 100, "shift": min(shape[:2]) // 8, "flip": data.classes is not None}
+    defaults |= _BY_DATASET.get(data.name, {})
+    if frozen:
+        defaults |= _ON_FROZEN_TRUNK
+    elif fine_tunes:
+        defaults |= {"epochs": 10} | ({"batch_size": 32} if new_output else {})
+    if all_trained and not spec.method.fine_tunes:
+        defaults["epochs"] = 0
+
+    # The user's own optimiser and augmentation replace ours, and are not added to them.
+    optimizer = chosen.get("optimizer", defaults.get("optimizer", Training.optimizer))
+    defaults |= {} if isinstance(optimizer, str) else {"weight_decay": 0.0}
+    defaults |= _NO_AUGMENTATION if chosen.get("augment") else {}
+    rate = _ADAM_RATE if optimizer == "adam" else _SGD_RATE
+    count = len(devices.all_devices())
+    return defaults | {
+        "learning_rate": round(rate * (_FINE_TUNING_FACTOR if fine_tunes else 1), 9),
+        "batch_size": max(min(defaults["batch_size"], len(data.train.inputs)) // count, 1) * count,
+        "heads_together": _is_faster_together(spec),
+    }
+
+
+def _has_colour(data: Dataset) -> bool:
+    """Whether the channels differ. Grey images repeated over three channels have no colour."""
+    some = data.train.inputs[spread_rows(len(data.train.inputs), 32)]
+    return bool((some != some[..., :1]).any())
+
+
+def _is_faster_together(spec: Spec) -> bool:
+    # On CPU, vmap gains nothing for dense heads and makes convolutions slow grouped ones.
+    # Without a trunk, M whole networks at once may not fit in memory.
+    return devices.platform() != "cpu" and spec.method.num_members > 1 and bool(spec.trunk.stages)

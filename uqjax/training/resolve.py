@@ -1,0 +1,118 @@
+"""From what a user asks for to a checked job. This is the one place where defaults are decided."""
+
+import dataclasses
+from collections import ChainMap
+from typing import Any
+
+import jax
+
+from uqjax.core.ensemble import Ensemble
+from uqjax.core.provenance import Origin, Provenance, key_of, seed_of
+from uqjax.core.settings import Training
+from uqjax.core.spec import Spec
+from uqjax.core.tasks import class_weights, task_of
+from uqjax.data.dataset import Dataset, load_dataset
+from uqjax.data.reading import Reading
+from uqjax.errors import InputError
+from uqjax.methods.base import Method
+from uqjax.methods.registry import method_named
+from uqjax.models.architecture import Architecture, check_input_shape
+from uqjax.models.own import OwnArchitecture
+from uqjax.options import check_range, from_settings
+from uqjax.training import checks, defaults, inheritance
+from uqjax.training.defaults import Settings
+from uqjax.training.inheritance import Init
+from uqjax.training.job import Job
+from uqjax.training.run_data import data_source
+
+
+def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = None) -> Job:
+    """Decides every setting, loads the data, and refuses what cannot work.
+
+    Each setting comes from the first of these that has it: `given`, the run that is `resumed`,
+    a preset, `init`, the data, the model. `given` has the names of the flags of `uqjax train`.
+    """
+    kind = given.get("method", type(resumed.method) if resumed else defaults.METHOD)
+    kind = method_named(kind) if isinstance(kind, str) else kind
+    checks.check_request(given, kind, resumed)
+    stored = _stored_settings(resumed, given) if resumed else {}
+    settings: Any = ChainMap(dict(given), stored, defaults.PRESETS.get(given.get("recipe", ""), {}))
+    if isinstance(init, Ensemble):
+        settings.maps.append(inheritance.settings_from(init.spec, kind, settings))
+    method = from_settings(kind, settings)
+
+    data = _load_data(settings, resumed, init)
+    settings.maps.append(defaults.model_for(data, method, init, settings))
+    spec = _spec_for_prediction(settings, method, data, resumed, init)
+    if isinstance(spec.architecture, Architecture):
+        data = data.map_inputs(spec.scaling.accept)
+    inherited, body = inheritance.starting_weights(init, spec, data, settings["new_output"])
+
+    # Members that are there are fine-tuned, unless the point is to add more.
+    all_trained = len(inherited) == method.num_members
+    settings.maps.append(defaults.training_for(data, spec, settings, all_trained=all_trained))
+    settings["class_weight"] = class_weights(settings.get("class_weight"), data)
+    key = settings["key"] if "key" in settings else key_of(settings.get("seed", 0))
+    provenance = Provenance(
+        seed=seed_of(key),
+        dataset=Origin(data.name, data.sha256),
+        init=inheritance.origin_of(init, (inherited, body)),
+        reading=data.reading,
+        earlier_classes=inheritance.earlier_classes(init, data),
+        preset=settings.get("recipe", "none"),
+    )
+    training, kept = from_settings(Training, settings), 0 if all_trained else len(inherited)
+    spec = dataclasses.replace(spec, training=training, kept_members=kept, provenance=provenance)
+    checks.check_training(spec, data, all_trained=all_trained)
+    return Job(spec, data, key, inherited, body)
+
+
+def _stored_settings(run: Spec, given: Settings) -> dict[str, Any]:
+    settings = run.settings
+    if "drop_rate" in given and settings.get("sampling_rate") == settings.get("drop_rate"):
+        settings.pop("sampling_rate", None)  # It followed the drop rate, and so it does again.
+    return settings if "dataset" in given else settings | {"dataset": data_source(run)}
+
+
+def _load_data(settings: Settings, resumed: Spec | None, init: Init | None) -> Dataset:
+    source, reading = settings.get("dataset", defaults.DATASET), from_settings(Reading, settings)
+    fraction = settings.get("validation_fraction", Training.validation_fraction)
+    check_range("validation_fraction", fraction, 0, 1)
+    model = resumed or init
+    try:
+        data = load_dataset(source, settings.get("task"), reading, model.scaling if model else None)
+    except InputError as error:
+        if resumed and isinstance(source, str) and source != resumed.provenance.dataset.source:
+            there = resumed.provenance.dataset.source
+            raise InputError(
+                f"The run's dataset is {there} there and {source} here. {error}"
+            ) from error
+        raise
+    if resumed:
+        checks.check_same_data(resumed, data)
+    return data.hold_out(fraction).decoded_for_training()
+
+
+def _spec_for_prediction(
+    settings: Settings, method: Method, data: Dataset, resumed: Spec | None, init: Init | None
+) -> Spec:
+    """Puts together the method, the architecture, the task and the scaling."""
+    architecture = settings["model"]
+    scaling = resumed.scaling if resumed else inheritance.scaling_from(init, data, settings)
+    if isinstance(architecture, OwnArchitecture):
+        depth = architecture.head_depth(method.head_depth, default=type(method).head_depth)
+        method = dataclasses.replace(method, head_depth=depth)
+        if not (resumed or init):  # The user's modules take the inputs as they are.
+            scaling = dataclasses.replace(scaling, divisor=1.0).with_moments([0], [1])
+    else:
+        architecture = from_settings(Architecture, settings)
+        check_input_shape(architecture, data.layout.shape)
+    scaling = scaling.with_moments(settings.get("input_mean"), settings.get("input_std"))
+    task = init.task if isinstance(init, Ensemble) and not settings["new_output"] else task_of(data)
+    spec = Spec(method, architecture, task, scaling)
+    if method.head_depth is not None:  # A stage's name and its K are the same setting.
+        method = dataclasses.replace(method, head_depth=len(spec.head.stages) - 1)
+    shapes = jax.eval_shape(spec.head.to_flax, spec.variable_shapes(spec.plain_network))
+    spec = dataclasses.replace(spec, method=method.adapt(shapes, spec.network.num_blocks))
+    checks.check_network(spec)
+    return spec

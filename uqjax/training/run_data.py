@@ -1,0 +1,55 @@
+"""Finds the data that a model was trained on again."""
+
+import contextlib
+import dataclasses
+import os
+import warnings
+from typing import Any
+
+from uqjax.core.spec import Spec
+from uqjax.data.dataset import Dataset, load_dataset
+from uqjax.data.sources import GIVEN
+from uqjax.errors import InputError
+from uqjax.storage.buckets import absolute, as_path
+
+
+def data_source(spec: Spec) -> str:
+    """Returns the name or path of the model's data, if that can still be opened."""
+    source = spec.provenance.dataset.source
+    if source == GIVEN:
+        raise InputError(
+            "The model was trained on arrays in Python, which no run stores. Give the data again: "
+            "as data, or in an .npz file as --dataset."
+        )
+    if (path := as_path(source)).is_absolute() and not path.exists():
+        raise InputError(f"The run's data, {source}, is gone. Say where it is now with --dataset.")
+    return source
+
+
+def is_own_data(spec: Spec, data: Any) -> bool:
+    """Whether `data` names the model's data, or is the same content in another place."""
+    origin, reading = spec.provenance.dataset, spec.provenance.reading
+    if isinstance(data, str | os.PathLike):
+        if origin.source in (data, absolute(data)):
+            return True
+        if not as_path(data).exists():
+            return False
+    with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
+        return load_dataset(data, spec.task.name, reading, spec.scaling).sha256 == origin.sha256
+    return False
+
+
+def dataset_of(spec: Spec, moved_to: Any = None, data_dir: str | None = None) -> Dataset:
+    """Loads the data that the model was trained on, split as it was then."""
+    source, reading = moved_to or data_source(spec), spec.provenance.reading
+    reading = dataclasses.replace(reading, data_dir=data_dir or reading.data_dir)
+    data = load_dataset(source, spec.task.name, reading, spec.scaling)
+    if data.sha256 != spec.provenance.dataset.sha256:
+        changed = f"{data.name} differs from the data that the run was trained on"
+        if data.test_held_out:
+            raise InputError(
+                f"{changed}, so the held-out rows cannot be told from the others. Restore "
+                "it, or give new examples alone as dataset."
+            )
+        warnings.warn(f"{changed}, so held-out rows may be ones that it has seen.", stacklevel=2)
+    return data.hold_out(spec.training.validation_fraction)
