@@ -12,9 +12,11 @@ from sphinx.application import Sphinx
 import uqjax
 from uqjax.core.settings import Training
 from uqjax.data.reading import Reading
+from uqjax.evaluation.csv_predictions import ScoreFormat
 from uqjax.evaluation.decisions import Decisions
 from uqjax.faces.protocol import Protocol
 from uqjax.options import choices_of
+from uqjax.storage.text import TextFormat
 
 project = html_title = "uqjax"
 release = uqjax.__version__
@@ -38,9 +40,10 @@ html_copy_source = html_show_copyright = False
 
 # The functions that take the fields of these dataclasses as further keywords.
 _KEYWORDS = {
-    "uqjax.evaluate": (Decisions,),
+    "uqjax.evaluate": (Decisions, TextFormat),
+    "uqjax.predict": (TextFormat,),
     "uqjax.fit": (Reading, Training),
-    "uqjax.score": (Decisions,),
+    "uqjax.score": (Decisions, ScoreFormat),
     "uqjax.verify": (Protocol,),
 }
 

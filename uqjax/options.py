@@ -1,9 +1,11 @@
 """Dataclass fields that are checked, and that are also command-line flags."""
 
 import dataclasses
+import difflib
+import inspect
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -43,7 +45,7 @@ def values_of(settings: Any) -> dict[str, Any]:
     return {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}
 
 
-def names_of(owner: type) -> list[str]:
+def names_of(owner: Any) -> list[str]:
     """The names of a dataclass's fields."""
     return [field.name for field in dataclasses.fields(owner)]
 
@@ -74,6 +76,23 @@ def check_options(settings: Any) -> None:
         if choices and not is_other_kind and value not in choices:
             listed = ", ".join(map(str, choices))
             raise InputError(f"{field.name} must be one of {listed}, not {value!r}.")
+
+
+def check_keywords(given: Iterable[str], *owners: Any) -> None:
+    """Refuses a keyword that none of `owners` has. Each is a dataclass, a function or a list."""
+    known = sorted(
+        {
+            name
+            for owner in owners
+            for name in (inspect.signature(owner).parameters if callable(owner) else owner)
+        }
+    )
+    for name in sorted(set(given) - set(known)):
+        nearest = difflib.get_close_matches(name, known, 1)
+        advice = (
+            f"Did you mean {nearest[0]}?" if nearest else f"The options are {', '.join(known)}."
+        )
+        raise InputError(f"Unknown option {name!r}. {advice}")
 
 
 def check_range(

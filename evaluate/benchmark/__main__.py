@@ -14,8 +14,10 @@ import jax
 from evaluate import hardware
 from evaluate.benchmark import compiling, equal_error, heads, pytorch, sampling, scores, training
 from evaluate.benchmark.race import Race, run_race
+from uqjax import InputError
 from uqjax.storage.files import write_json
 from uqjax.storage.formatting import table
+from uqjax.storage.outputs import begins_like, check_output
 
 _HALF, _FULL = "bfloat16", "float32"
 ON_GPU: dict[str, Callable[[], Race]] = {
@@ -55,7 +57,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     text = "a finished mcsd run of resnet20, which adds the race at equal Monte Carlo error"
     parser.add_argument("--trained", type=Path, metavar="DIR", help=text)
     parser.add_argument("--output", type=Path, default="benchmark.json", help="for the results")
+    parser.add_argument("--overwrite", action="store_true", help="even if it holds other things")
     flags = parser.parse_args(argv)
+    try:
+        check_output(flags.output, begins_like(r'\{\s*"hardware"'), (), flags.overwrite)
+    except InputError as error:
+        parser.error(str(error))
     if (jax.default_backend() == "cpu") != (pytorch.DEVICE == "cpu") or jax.device_count() > 1:
         parser.error("JAX and PyTorch must see the same single device. Set CUDA_VISIBLE_DEVICES.")
 

@@ -58,4 +58,4 @@ def test_earlier_trials_stay_and_other_settings_are_refused(search):
 def test_warns_if_init_trained_on_the_validation_rows(search, tmp_path):
     flags = {"init": search[0]["workdir"] / "drop_rate-0.05", "validation_fraction": 0.2}
     outcome = command("tune", method="mcdo", rates=0.05, epochs=0, workdir=tmp_path, **flags)
-    assert "init may have trained on it" in outcome.stderr
+    assert "16 of the 32 validation rows" in outcome.stderr

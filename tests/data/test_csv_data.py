@@ -15,9 +15,11 @@ ROWS = [[1.5, 0, 1, 10.5], [2.5, 1, 0, 20.5], [3.5, 0, 1, 30.5], [4.5, 1, 0, 5.5
 pytestmark = pytest.mark.filterwarnings("ignore:Passing over")
 
 
-def load(tmp_path, text, target="price", task=None, encoding="utf-8"):
+def load(tmp_path, text, target="price", task=None, encoding="utf-8", **reading):
     (path := tmp_path / "data.csv").write_text(text, encoding=encoding)
-    return load_dataset(path, task, Reading(target=target, train_split="all", test_fraction=0))
+    return load_dataset(
+        path, task, Reading(target=target, train_split="all", test_fraction=0, **reading)
+    )
 
 
 @pytest.mark.parametrize(
@@ -47,7 +49,9 @@ def test_files_as_people_save_them(tmp_path, text, encoding):
     ],
 )
 def test_class_columns(tmp_path, labels, task, classes):
-    data = load(tmp_path, "x,y\n" + "".join(f"0.5,{y}\n" for y in labels), "y", task)
+    data = load(
+        tmp_path, "x,y\n" + "".join(f"0.5,{y}\n" for y in labels), "y", task, merge_classes=True
+    )
     assert (data.classes, data.train.targets.tolist()) == (classes, [0, 1, 0, 0])
 
 
@@ -56,16 +60,13 @@ def test_class_columns(tmp_path, labels, task, classes):
     [
         (CLEAN, None, "--target=COLUMN"),
         (CLEAN, "cost", "no header with a column named 'cost'.*id,size"),
-        (CLEAN.replace("2.5", ""), "price", "row 3 .*'size' is empty"),
-        (CLEAN.replace("20.5", "NA"), "price", "row 3 .*'price' is 'NA'"),
+        (CLEAN.replace("2.5", "2.5x"), "price", "row 3 .*'size' is '2.5x'"),
         (CLEAN.replace("2.5", "inf"), "price", "row 3 .*infinite"),
-        (CLEAN.replace("20.5", '"1,200"'), "price", "row 3 .*decimals or thousands"),
+        (CLEAN.replace("20.5", '"20,5"'), "price", "row 3 .*'20,5' does not have the decimal mark"),
         (CLEAN.replace(".5\n", "\n"), "price", "classes or values. Set task"),
-        (CLEAN.replace("2.5,blue", "2.5,"), "colour", "row 3 .*'colour' is missing"),
         (CLEAN + "Total,12.0,,67.0\n", "price", "row 6 .* holds totals"),
         ("x;y\n1.200;0,5\n950;1,5\n", "y", "row 2 .*decimals or thousands"),
         ("x,y\n1700000000,0.5\n1700000003,1.5\n", "y", "varies too little"),
-        (CLEAN.replace("2.5,blue", "2.5,?"), "colour", "row 3 .*'colour' is missing"),
         (CLEAN.replace("colour", "Size"), "price", "two columns named"),
     ],
 )

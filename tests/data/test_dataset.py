@@ -5,12 +5,17 @@ from tests import tiny
 from uqjax import InputError
 from uqjax.data import npz
 from uqjax.data.dataset import load_dataset
-from uqjax.data.examples import load_ood_inputs, load_test_split
+from uqjax.data.examples import load_ood_sets, load_test_split
 from uqjax.data.labels import class_numbers
 from uqjax.data.reading import Reading
 from uqjax.data.scaling import Scaling
 
 CLEAN = tiny.images()
+
+
+def load_ood_inputs(data, scaling, reading):
+    (inputs,) = load_ood_sets(data, None, scaling, reading).values()
+    return inputs
 
 
 def changed(prefix, change):
@@ -190,4 +195,4 @@ def test_scaling_standardises_each_channel():
 
 def test_pixels_in_other_units_are_refused():
     with pytest.raises(InputError, match="Divide them by 255"):
-        Scaling.of(CLEAN["x_train"] / 255).check(CLEAN["x_test"], "inputs")
+        Scaling.of(CLEAN["x_train"] / 255).check(np.float32(CLEAN["x_test"]), "inputs")

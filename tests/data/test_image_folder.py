@@ -159,3 +159,32 @@ def test_limits(tmp_path, monkeypatch):
     monkeypatch.setattr(npz, "MAX_BYTES", 100)
     with pytest.raises(InputError, match="smaller image_size"):
         in_memory(data.train.inputs)
+
+
+@pytest.mark.parametrize(
+    "rename",
+    [
+        lambda name: name.replace("train/", "Training_Set/").replace("test/", "TEST/"),
+        lambda name: name.replace(".png", ".PNG"),
+        lambda name: name.replace(".png", ".bmp"),
+        lambda name: name.replace(".png", ".tiff"),
+        lambda name: name.replace("test/café", "test/Café"),
+        lambda name: name.replace("é", "e\u0301"),
+        lambda name: name.replace("/im", "/2024-01-31 holiday/im"),
+        lambda name: name.replace("/im", "/a copy, of; im"),
+    ],
+)
+def test_a_folder_as_people_name_it_gives_the_clean_folders_data(rename, tmp_path):
+    loaded = []
+    for root, change in ((tmp_path / "clean", str), (tmp_path / "other", rename)):
+        for i in range(12):
+            path = root / change(f"{['train', 'test'][i // 8]}/{['café', 'tea'][i % 2]}/im{i}.png")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.new("L", (4, 4), 20 * i).save(path)
+            if change is rename:
+                path.with_name(f"._{path.name}").write_bytes(b"macOS")
+                path.with_name("Thumbs.db").write_bytes(b"Windows")
+        loaded.append(load_dataset(root))
+    assert (loaded[1].classes, len(loaded[1].test.targets)) == (("café", "tea"), 4)
+    for clean, other in zip(*((*data.train, *data.test) for data in loaded), strict=True):
+        np.testing.assert_array_equal(other[:], clean[:])

@@ -129,7 +129,7 @@ def test_decisions_come_from_validation_and_are_stored(tmp_path):
     assert "conformal, fitted on 40 validation examples" in text
     assert "FPR at 95% TPR, OOD positive" in text
     overwriting = flags | {"save_samples": flags["ood"]}
-    assert "holds no samples" in command("evaluate", **overwriting).message
+    assert "is an input" in command("evaluate", **overwriting).message
 
 
 def test_regression_decisions(tmp_path):

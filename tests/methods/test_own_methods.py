@@ -232,3 +232,50 @@ def test_a_method_that_could_not_be_stored_is_refused(name, field, message):
     options = {"bases": (Method,), "namespace": {"name": name}, "frozen": True, "kw_only": True}
     with pytest.raises(InputError, match=message):
         register(dataclasses.make_dataclass("Mine", [field], **options))
+
+
+def test_members_that_are_taken_over_stay_as_they_ended():
+    @frozen
+    class Halved(Method):
+        name = "halved"
+
+        def extra_variables(self, variables):
+            return {"steps": {"output": jnp.zeros(())}}
+
+        def after_step(self, variables, step, num_steps):
+            return variables | {"steps": {"output": step + 1.0}}
+
+        def after_training(self, variables, forward, data, key):
+            return variables | {"params": jax.tree.map(lambda p: p / 2, variables["params"])}
+
+    first = fit(Halved(), "mlp", epochs=2)
+    grown = fit(Halved(num_members=2), None, init=first)
+    chex.assert_trees_all_equal(grown.member_variables(0), first.member_variables(0))
+    assert fit(Halved(), None, init=first, epochs=0).member_variables(0)["steps"]["output"] == 8
+
+
+def test_a_method_that_is_given_as_an_object_inherits_no_option():
+    source = fit("mc_dropout", "mlp", epochs=1, drop_rate=0.3)
+    for method, rate in [("mc_dropout", 0.3), (uqjax.methods.MCDropout(), 0.1)]:
+        assert fit(method, None, init=source, epochs=0).noise.rate == rate
+
+
+class Undeclared(Noise):
+    def __init__(self):
+        self.rate = 0.5
+
+
+@pytest.mark.parametrize(
+    ("hooks", "message"),
+    [
+        ({"sampling_noise": lambda self: Undeclared()}, "no __init__ of its own"),
+        ({"sampling_noise": lambda self: ShiftedWeights}, "must be an instance"),
+        ({"scale": uqjax.methods.option(0.1, "")}, "Put @dataclasses.dataclass"),
+        ({"after_step": lambda *_: None}, "must return variables"),
+        ({"extra_variables": lambda *_: {"count": 0}}, "arranged like 'params'"),
+        ({"extra_variables": lambda *_: {"part": {"stage1_1": 0.0}}}, "all or none"),
+    ],
+)
+def test_a_mistake_in_a_hook_is_named(hooks, message):
+    with pytest.raises(InputError, match=message):
+        fit(type("Mine", (Method,), {"name": "mine"} | hooks), "resmlp", epochs=1)

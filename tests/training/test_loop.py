@@ -106,7 +106,7 @@ def test_schedules(schedule, rates):
     ("options", "message"),
     [
         ({"optimizer": "sgd", "learning_rate": 1e12}, "NaN or infinite in epoch 1"),
-        ({"epoch": 3}, "Unknown training option 'epoch'"),
+        ({"epoch": 3}, "Unknown option 'epoch'"),
         ({"epochs": 1.5}, "whole number"),
         ({"epochs": 0}, "untrained"),
         ({"batch_size": 500}, "only 144 training examples"),

@@ -27,7 +27,10 @@ close = functools.partial(chex.assert_trees_all_close, atol=1e-5)
 def test_own_code_that_does_what_ours_does_gives_our_weights():
     options = {"method": "sub_ensemble", "network": "resmlp", "num_members": 2}
     ours = fit(**options, optimizer="sgd", schedule="constant", learning_rate=0.05, weight_decay=0)
-    own = {"optimizer": optax.sgd(0.05, 0.9, nesterov=True), "augment": lambda key, x: x}
+    own = {
+        "optimizer": optax.MultiSteps(optax.sgd(0.05, 0.9, nesterov=True), 1),
+        "augment": lambda key, x: x,
+    }
     close(fit(**options, **own, loss=optax.softmax_cross_entropy_with_integer_labels), ours)
     scheduled = fit(**options, optimizer="sgd", learning_rate=lambda step: 0.05, weight_decay=0)
     close(scheduled, ours)
@@ -76,13 +79,15 @@ def test_a_regression_loss_gets_standardised_values():
     )
 
 
-def test_a_callback_sees_each_row_and_stops_a_member_early():
+def test_a_callback_sees_each_row_and_stops_a_member_early(tmp_path):
     seen = []
 
     def stop_the_first(row, ensemble):
         scores = uqjax.evaluate(ensemble, (DATA["x_test"], DATA["y_test"]), key=KEY)
         assert scores["nll"] == pytest.approx(row["validation_nll"], rel=1e-4)
         seen.append(row)
+        if (row["member"], row["epoch"]) == (1, 2):
+            uqjax.save(ensemble, tmp_path)
         return row["member"] == 0 and row["epoch"] == 2
 
     data = {"x_val": DATA["x_test"], "y_val": DATA["y_test"]} | {
@@ -97,6 +102,7 @@ def test_a_callback_sees_each_row_and_stops_a_member_early():
     shorter = fit(**options, epochs=2, callback=rows.append)
     chex.assert_trees_all_equal(ensemble.member(0), shorter.member(0))
     assert rows == shorter.history
+    chex.assert_trees_all_equal(uqjax.load(tmp_path).member(0), shorter.member(1))
 
 
 def test_a_run_with_own_code_says_so_asks_for_it_to_resume_and_predicts_without(tmp_path):
@@ -142,6 +148,8 @@ def test_a_run_with_own_code_says_so_asks_for_it_to_resume_and_predicts_without(
         ({"class_weight": [1, 2]}, "each of the 3 classes"),
         ({"class_weight": {"cat": 2}}, "names 'cat'"),
         ({"class_weight": "balanced", "data": "toy"}, "for classification"),
+        ({"callback": lambda row, model: None}, r"must take \(row\)"),
+        ({"network": [nn.Dense(8), nn.relu, nn.Dense(3)]}, "plain function cannot be a stage"),
         ({"tensorboard": True}, "needs a workdir"),
         ({"seed": 1}, "no seed"),
     ],

@@ -135,6 +135,8 @@ def test_one_module_on_a_trunk_is_saved_grown_and_applied_by_flax(tmp_path):
     assert "LinenHead on a trunk" in tiny.command("evaluate", workdir=tmp_path).message
     with pytest.raises(uqjax.InputError, match=r"does not fit your own modules \(Dense"):
         uqjax.load(tmp_path, nn.Dense(3), trunk=trunk)
+    with pytest.raises(uqjax.InputError, match="same network and trunk"):
+        uqjax.load(tmp_path, head)
     other = jax.tree.map(lambda scale: scale + 1, trunk)
     with pytest.raises(uqjax.InputError, match=r"the given trunk\) has changed"):
         fit(head, trunk=other, workdir=tmp_path)

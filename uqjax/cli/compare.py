@@ -11,6 +11,7 @@ from uqjax.cli import flags as flag_tools
 from uqjax.cli.evaluate import add_scoring_flags, add_test_data_flags
 from uqjax.comparison import tables
 from uqjax.comparison.compare import run_comparison
+from uqjax.evaluation.csv_predictions import ScoreFormat
 from uqjax.storage.files import to_json
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,9 @@ def run(argv: Sequence[str]) -> None:
     add("models", type=flag_tools.path, nargs="+", metavar="PATH", help=text)
     text = "also write an .html page, or a .csv or .tex table; may be repeated"
     add("--output", type=flag_tools.path, action="append", metavar="FILE", help=text)
-    add("--from_logits", action="store_true", help="CSV files hold logits, not probabilities")
+    flag_tools.add_overwrite(parser)
+    add("--from_logits", action="store_true", help="a table holds logits, and not probabilities")
+    flag_tools.add_fields(parser, ScoreFormat, only=("columns",))
     add_test_data_flags(parser)
     add_scoring_flags(parser)
     flags = parser.parse(argv)

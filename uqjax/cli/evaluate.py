@@ -8,15 +8,18 @@ from uqjax.cli import flags as flag_tools
 from uqjax.cli.cluster import add_cluster_flags, in_cluster
 from uqjax.core.provenance import key_of
 from uqjax.data.reading import Reading
-from uqjax.evaluation.decisions import Decisions
-from uqjax.evaluation.predictions import check_predictions_output, write_predictions
+from uqjax.errors import InputError
+from uqjax.evaluation.decisions import DECISIONS, SAMPLING, Decisions
+from uqjax.evaluation.predictions import holds_saved_samples, write_predictions
 from uqjax.evaluation.text import results_as_text
 from uqjax.machine import hosts
 from uqjax.methods import MCSD
 from uqjax.runs.directory import load
-from uqjax.runs.results import DECISIONS, SAMPLING, evaluate_model
+from uqjax.runs.results import evaluate_model, files_of
 from uqjax.sampling.samplers import SamplerName
 from uqjax.storage.files import to_json, write_json
+from uqjax.storage.outputs import check_output
+from uqjax.storage.text import TextFormat
 
 
 def add_scoring_flags(group: Any, *, of_run: bool = False) -> None:
@@ -42,6 +45,7 @@ def add_sampling_flags(group: Any, *, of_run: bool = False) -> None:
 def add_test_data_flags(parser: flag_tools.Parser) -> None:
     parser.add_argument("--dataset", metavar="DATA", help="the test data; by default the run's own")
     flag_tools.add_fields(parser, Reading, only=("data_dir", "target", "test_split"))
+    flag_tools.add_fields(parser, TextFormat)
 
 
 def run(argv: Sequence[str]) -> None:
@@ -54,6 +58,7 @@ def run(argv: Sequence[str]) -> None:
     add("--sampler", choices=get_args(SamplerName), help="by default what suits the device")
     add("--num_keys", type=int, metavar="N", help="sample N times, to show the spread over keys")
     add("--save_samples", type=flag_tools.path, metavar="FILE", help="an .npz for `uqjax score`")
+    flag_tools.add_overwrite(parser)
     description = "Fitted on the run's validation split, and stored with the run."
     flag_tools.add_fields(parser.add_argument_group("decisions", description), Decisions)
     add_cluster_flags(parser)
@@ -64,9 +69,14 @@ def run(argv: Sequence[str]) -> None:
 
 def _evaluate(flags: dict[str, Any]) -> None:
     workdir, as_json = flags.pop("workdir"), flags.pop("json", False)
+    ensemble, overwrite = load(workdir), flags.pop("overwrite", False)
     if samples_file := flags.pop("save_samples", None):
-        check_predictions_output(samples_file)
-    ensemble = load(workdir)
+        inputs = [*files_of(ensemble.spec), *flags.values()]
+        check_output(samples_file, holds_saved_samples, inputs, overwrite)
+        if samples_file.suffix != ".npz":
+            raise InputError(
+                f"Samples are saved as .npz, so name the file {samples_file.stem}.npz."
+            )
     seed = flags.pop("seed", ensemble.spec.provenance.seed)
     predictions, results = evaluate_model(
         ensemble, key=key_of(seed), validate=bool(samples_file), **flags

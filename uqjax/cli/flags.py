@@ -76,6 +76,11 @@ def _parsing(hint: Any) -> dict[str, Any]:
     return {"type": kind, "metavar": _METAVARS[kind]}
 
 
+def add_overwrite(parser: Parser) -> None:
+    text = "let an output replace a file that is no earlier output; never an input"
+    parser.add_argument("--overwrite", action="store_true", help=text)
+
+
 def boolean(text: str) -> bool:
     if text.lower() not in _BOOLEANS:
         raise argparse.ArgumentTypeError(f"use true or false, not {text!r}")

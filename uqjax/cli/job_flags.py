@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-import jax
-
 from uqjax.cli import flags as flag_tools
 from uqjax.core.settings import GENERAL_SETTINGS, Training
 from uqjax.data.arrays import TaskName
@@ -18,9 +16,9 @@ from uqjax.data.reading import Reading
 from uqjax.machine.signals import Stopped
 from uqjax.methods.registry import all_methods, method_named, method_options
 from uqjax.models.architecture import Architecture
-from uqjax.options import values_of
 from uqjax.training.defaults import DATASET, METHOD, PRESETS
 from uqjax.training.job import Job
+from uqjax.training.summary import describe_job
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +28,9 @@ def add_job_flags(parser: flag_tools.Parser, argv: Sequence[str] = ()) -> None:
     add, methods = parser.add_argument, all_methods()
     add("--method", metavar="NAME", help=f"{', '.join(methods)}; by default {METHOD}")
     chosen = method_named(flag_tools.peek("method", argv) or METHOD)
-    text = f"{', '.join([*BUILTIN, *NAMES])}, a TFDS name, a folder, or an .npz or CSV file"
+    text = (
+        f"{', '.join([*BUILTIN, *NAMES])}, a TFDS name, a folder, or an .npz, CSV or Parquet file"
+    )
     add("--dataset", metavar="DATA", help=f"{text}; by default {DATASET}, or that of an --init run")
     text = "defaults for verification: faces fine-tunes, and paper_faces is the paper's ResNet-152"
     add("--recipe", choices=list(PRESETS), help=text)
@@ -61,31 +61,7 @@ def job_settings(flags: dict[str, Any]) -> dict[str, Any]:
 @contextlib.contextmanager
 def announced(job: Job, run: Path, workdir: Path) -> Iterator[None]:
     """Prints the job of one `run`, and how to resume in `workdir` if a signal stops it."""
-    spec, data, training = job.spec, job.data, job.spec.training
-    options = (f"{n} {value}" for n, value in values_of(spec.method).items() if value is not None)
-    splits = {"training": data.train, "validation": data.validation, "test": data.test}
-    sizes = (f"{len(split.inputs):,} {name}" for name, split in splits.items() if split)
-    how = (
-        f"{training.epochs} epochs, batch {training.batch_size}, {training.optimizer} at "
-        f"{training.learning_rate:g} ({training.schedule}), weight decay {training.weight_decay:g}"
-        + (f", shift {training.shift}" if training.shift else "")
-        + (", flip" if training.flip else "")
-        + (", class weights" if training.class_weight else "")
-        + ("; a new output layer" if training.new_output else "")
-        + (", on a frozen trunk" if training.new_output and spec.trunk.stages else "")
-        + (f"; {spec.kept_members} of the members kept from init" if spec.kept_members else "")
-    )
-    lines = {
-        "run": run,
-        "method": f"{spec.method.name} ({', '.join(options)})",
-        "model": f"{spec.architecture.model} on {jax.device_count()} {jax.default_backend()}"
-        + (f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""),
-        "data": f"{data.name}: {', '.join(sizes)}" + (", streamed" if data.streams else ""),
-        "task": f"{spec.task.name} of {' x '.join(map(str, spec.scaling.shape))} inputs"
-        + (f" into {len(data.classes):,} classes" if data.classes else ""),
-        "training": how if training.epochs else "none",
-    }
-    log.info("\n".join(f"{name:10}{text}" for name, text in lines.items()))
+    log.info("run       %s\n%s", run, describe_job(job))
     try:
         yield
     except Stopped:

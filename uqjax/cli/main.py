@@ -67,6 +67,13 @@ def _route_logs() -> None:
     log.propagate = False
     for name in ("absl", "asyncio", "concurrent.futures"):  # Orbax repeats what we report.
         logging.getLogger(name).setLevel(logging.CRITICAL)
+    sys.unraisablehook = _print_unless_late_read
+
+
+def _print_unless_late_read(unraisable: Any) -> None:
+    """Drops the traceback of a read that ends after Orbax has closed its event loop."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

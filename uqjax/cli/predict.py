@@ -5,21 +5,20 @@ Any decisions that `uqjax evaluate` stored with the run are applied.
 
 import logging
 from collections.abc import Sequence
-from typing import Any
 
 from uqjax.cli import flags as flag_tools
 from uqjax.cli.evaluate import add_sampling_flags
 from uqjax.core.provenance import key_of
 from uqjax.data.reading import Reading
 from uqjax.errors import InputError
-from uqjax.evaluation.predict import predict_in_pieces
+from uqjax.evaluation.predict import HEADER, predict_in_pieces, with_stored_decisions
 from uqjax.runs.directory import load
-from uqjax.runs.results import DECISIONS, stored_fit
-from uqjax.storage.files import check_output, to_json, write_csv
+from uqjax.runs.results import files_of
+from uqjax.storage.files import to_json, write_csv
+from uqjax.storage.outputs import begins_like, check_output
+from uqjax.storage.text import TextFormat
 
 log = logging.getLogger(__name__)
-
-_HEADERS = (b"name,class,confidence,total,", b"name,mean,std,aleatoric_std", b"name,mean_0,std_0,")
 
 
 def run(argv: Sequence[str]) -> None:
@@ -31,19 +30,25 @@ def run(argv: Sequence[str]) -> None:
     add("--output", type=flag_tools.path, metavar="FILE", required=True, help="a .csv file")
     add("--split", metavar="NAME", help="of a data set; by default test, or all of a folder")
     flag_tools.add_fields(parser, Reading, only=("data_dir",))
+    flag_tools.add_fields(parser, TextFormat)
+    flag_tools.add_overwrite(parser)
     add_sampling_flags(parser, of_run=True)
     flags = parser.parse(argv)
     workdir, output, as_json = flags.pop("workdir"), flags.pop("output"), flags.pop("json", False)
+    ensemble, overwrite = load(workdir), flags.pop("overwrite", False)
+    check_output(
+        output, begins_like(HEADER), [flags["inputs"], *files_of(ensemble.spec)], overwrite
+    )
     if output.suffix.lower() != ".csv":
         raise InputError(f"Predictions are written as CSV, so name the file {output.stem}.csv.")
-    check_output(output, *_HEADERS)
-
-    provenance = (ensemble := load(workdir)).spec.provenance
-    decisions, sampling = stored_fit(workdir / DECISIONS, flags)
-    options: dict[str, Any] = {"seed": provenance.seed, "data_dir": provenance.reading.data_dir}
-    options |= sampling | flags
-    key = key_of(options.pop("seed"))
-    count = write_csv(output, predict_in_pieces(ensemble, key=key, decisions=decisions, **options))
+    flags.setdefault("data_dir", ensemble.spec.provenance.reading.data_dir)
+    if "seed" in flags:
+        flags["key"] = key_of(flags.pop("seed"))
+    options = with_stored_decisions(ensemble, flags)
+    count, decisions = (
+        write_csv(output, predict_in_pieces(ensemble, **options)),
+        options["decisions"],
+    )
     if as_json:
         print(to_json({"output": str(output), "num_examples": count, "decisions": list(decisions)}))
     applied = f", with the run's {', '.join(decisions)}" if decisions else ""

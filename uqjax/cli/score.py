@@ -7,6 +7,7 @@ targets. A CSV file has a label column and one column for each class.
 from collections.abc import Sequence
 
 from uqjax.cli import flags as flag_tools
+from uqjax.evaluation.csv_predictions import ScoreFormat
 from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.scoring import score
 from uqjax.evaluation.text import results_as_text
@@ -17,7 +18,8 @@ def run(argv: Sequence[str]) -> None:
     parser = flag_tools.Parser("score FILE", __doc__)
     add = parser.add_argument
     add("file", type=flag_tools.path, metavar="FILE", help="an .npz or CSV file")
-    add("--from_logits", action="store_true", help="the CSV file holds logits, not probabilities")
+    add("--from_logits", action="store_true", help="a table holds logits, and not probabilities")
+    flag_tools.add_fields(parser, ScoreFormat, only=("columns", "encoding", "decimal"))
     add(
         "--validation", type=flag_tools.path, metavar="FILE", help="predictions to fit decisions on"
     )

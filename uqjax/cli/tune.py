@@ -13,6 +13,7 @@ from typing import Any
 from uqjax.cli import flags as flag_tools
 from uqjax.cli.evaluate import add_sampling_flags
 from uqjax.cli.job_flags import add_job_flags, announced, job_settings
+from uqjax.core.rows import count_overlap
 from uqjax.errors import InputError
 from uqjax.evaluation.scoring import Results
 from uqjax.methods.registry import method_named, searchable_values
@@ -20,6 +21,7 @@ from uqjax.runs.config import is_run
 from uqjax.runs.directory import fresh_workdir, load, runs_in
 from uqjax.runs.fit import prepare, train
 from uqjax.runs.journal import Saving
+from uqjax.runs.rows import with_recovered_rows
 from uqjax.runs.tuning import score_candidate, validation_split
 from uqjax.sampling.sample import count_samples, with_noise
 from uqjax.storage.files import to_json, write_json
@@ -87,7 +89,9 @@ def _sampling_rates(flags: dict[str, Any], rates: list[float]) -> _Search:
         )
     spec = (ensemble := load(workdir)).spec
     candidates = {rate: with_noise(ensemble, rate) for rate in rates}
-    split = validation_split(dataset_of(spec, flags.get("dataset")), spec)
+    data = dataset_of(spec, flags.get("dataset"))
+    count_overlap(with_recovered_rows(spec, data).provenance.rows)
+    split = validation_split(data, spec)
     scores = {r: score_candidate(c, split, flags.get("num_samples")) for r, c in candidates.items()}
     return "sampling_rate", scores, dict.fromkeys(rates, workdir)
 

@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from uqjax.cli import flags as flag_tools
 from uqjax.cli.evaluate import add_sampling_flags
 from uqjax.core.provenance import key_of
+from uqjax.evaluation.decisions import SAMPLING, stored_fit
 from uqjax.faces import report
 from uqjax.faces.protocol import Protocol
 from uqjax.faces.text import verification_as_text
 from uqjax.faces.verification import run_verification
 from uqjax.runs.directory import load
-from uqjax.runs.results import SAMPLING, THRESHOLD, stored_fit
+from uqjax.runs.results import THRESHOLD
 from uqjax.storage.files import to_json, write_json
 
 log = logging.getLogger(__name__)
@@ -29,12 +30,14 @@ def run(argv: Sequence[str]) -> None:
     add("--images", nargs=2, metavar="FILE", help="two images to compare, in place of a dataset")
     text = "a folder for every pair's decision, and figures"
     add("--output", type=flag_tools.path, metavar="DIR", help=text)
+    flag_tools.add_overwrite(parser)
     add_sampling_flags(parser, of_run=True)
     flag_tools.add_fields(parser.add_argument_group("protocol"), Protocol)
     flags = parser.parse(argv)
     workdir, output, as_json = flags.pop("workdir"), flags.pop("output", None), flags.pop("json", 0)
+    overwrite = flags.pop("overwrite", False)
     if output:
-        report.check_folder(output)
+        report.check_folder(output, list(flags.values()), overwrite)
 
     ensemble, dataset = load(workdir), flags.pop("dataset", None)
     if not (dataset or flags.keys() & {"threshold", "threshold_dataset", "far"}):

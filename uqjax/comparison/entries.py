@@ -3,16 +3,20 @@
 import dataclasses
 import itertools
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from uqjax.core.ensemble import Ensemble
 from uqjax.core.spec import Spec
 from uqjax.core.tasks import Classification, Probabilities
+from uqjax.data.dataset import fingerprint
 from uqjax.errors import InputError
+from uqjax.evaluation.csv_predictions import ScoreFormat
 from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.predictions import Predictions, read_predictions
 from uqjax.evaluation.scoring import Results, score_predictions
@@ -39,7 +43,7 @@ class Entry:
 
 
 def open_entries(
-    models: Sequence[Any], options: Mapping[str, Any], from_logits: bool
+    models: Sequence[Any], options: Mapping[str, Any], form: ScoreFormat
 ) -> list[Entry]:
     """Scores each model once. With any `options`, runs are evaluated again."""
     entries: dict[Any, Entry] = {}
@@ -48,16 +52,23 @@ def open_entries(
             source = model.spec.provenance.workdir or f"ensemble {number}"
             entries[id(model)] = _evaluated(source, model, options)
         elif not (isinstance(model, str | os.PathLike) or is_remote(model)):
-            entries[id(model)] = _scored(f"predictions {number}", model, from_logits)
+            entries[id(model)] = _scored(f"predictions {number}", model, ScoreFormat())
         elif (path := as_path(model)).is_file():
             is_table = path.suffix.lower() != ".npz"
-            entries[path.resolve()] = _scored(str(path), path, from_logits and is_table)
+            entries[path.resolve()] = _scored(str(path), path, form if is_table else ScoreFormat())
         else:
             runs = [path] if is_run(path) else sorted(filter(is_run, path.glob("seed-*"))) or [path]
             entries |= {
                 r.resolve(): _of_run(r, options) for r in runs if r.resolve() not in entries
             }
-    return list(entries.values())
+    distinct: dict[Any, Entry] = {}
+    for entry in entries.values():  # A copy of a run must not pass for another seed.
+        content = fingerprint(jax.tree.leaves(entry.predictions.samples))
+        settings = repr(entry.spec.settings) if entry.spec else entry.source
+        if (first := distinct.setdefault((content, settings), entry)) is not entry:
+            message = f"{entry.source} is a copy of {first.source}, and counts once."
+            warnings.warn(message, stacklevel=2)
+    return list(distinct.values())
 
 
 def _of_run(workdir: Path, options: Mapping[str, Any]) -> Entry:
@@ -74,8 +85,8 @@ def _evaluated(source: str, ensemble: Ensemble, options: Mapping[str, Any]) -> E
     return Entry(source, ensemble.spec, predictions.averaged(), results)
 
 
-def _scored(source: str, given: Any, from_logits: bool) -> Entry:
-    predictions = read_predictions(given, from_logits=from_logits)
+def _scored(source: str, given: Any, form: ScoreFormat) -> Entry:
+    predictions = read_predictions(given, form)
     results, mean = score_predictions(predictions, Decisions(), 1), predictions.averaged()
     if isinstance(mean.task, Probabilities):
         with np.errstate(divide="ignore"):
@@ -112,8 +123,8 @@ def check_same_examples(entries: Sequence[Entry]) -> None:
             )
 
 
-def _differ(first: Results, second: Results, fingerprint: str) -> bool:
-    shared = first.keys() & second.keys() & {"num_examples", fingerprint}
+def _differ(first: Results, second: Results, hash_name: str) -> bool:
+    shared = first.keys() & second.keys() & {"num_examples", hash_name}
     return any(first[name] != second[name] for name in shared)
 
 

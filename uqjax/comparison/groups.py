@@ -14,8 +14,8 @@ from uqjax.storage.buckets import as_path
 
 Groups = dict[str, list[Entry]]
 
-# These change how a run is computed or stored, and not what it is.
-_IGNORED = ("seed", "recipe", "heads_together", "input_mean", "input_std", *INCIDENTAL)
+# Any difference that these make shows in another setting, or in the data's hash.
+_IGNORED = ("seed", "recipe", "bit_depth", *INCIDENTAL)
 
 
 def group_by_settings(entries: Sequence[Entry]) -> Groups:
@@ -26,6 +26,12 @@ def group_by_settings(entries: Sequence[Entry]) -> Groups:
         # Nothing tells whether two pieces of the user's code, or two files, are the same.
         if not entry.spec or entry.spec.training.custom or entry.spec.architecture.model == OWN:
             settings = settings | {"source": entry.source}
+        earlier = groups.get(tuple(settings.items()), [])
+        if any(
+            e.spec and entry.spec and e.spec.provenance.seed == entry.spec.provenance.seed
+            for e in earlier
+        ):
+            settings = settings | {"source": entry.source}  # Something that no run records differs.
         groups.setdefault(tuple(settings.items()), []).append(entry)
     every = [dict(settings) for settings in groups]
     return {_label(dict(settings), every): group for settings, group in groups.items()}
@@ -34,6 +40,7 @@ def group_by_settings(entries: Sequence[Entry]) -> Groups:
 def _identity(spec: Spec, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
     settings = {name: value for name, value in spec.settings.items() if name not in _IGNORED}
     settings |= dict.fromkeys(spec.training.custom, "custom")
+    moments = {name: _short_hash(settings.pop(name)) for name in ("input_mean", "input_std")}
     init = spec.provenance.init
     path = init and as_path(init.source)
     origin, trained = path and path.name, init and init.sha256[:6]
@@ -45,7 +52,9 @@ def _identity(spec: Spec, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
         "init": origin,
         "init_settings": trained,
         "data": spec.provenance.dataset.sha256[:6],
-        "scaling": _short_hash((spec.scaling.mean, spec.scaling.std)),
+        "class_names": _short_hash(spec.task.classes),
+        "bit_depth": spec.scaling.bit_depth,
+        **moments,
     }
 
 

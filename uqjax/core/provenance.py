@@ -22,7 +22,7 @@ class Origin:
     sha256: str
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Provenance:
     """The facts about a training that no compiled program depends on.
 
@@ -31,6 +31,8 @@ class Provenance:
         earlier_classes: The classes that the runs behind `init` were trained on, besides its own.
         preset: The value of `--recipe`, or "none". It is None for a run that did not record it.
         history: One row for each member's finished epoch. It is stored in a file of its own.
+        rows: The hashes of its `validation` rows, and of the `training` rows of it and of the
+            runs behind it. It is empty where they are not known.
         workdir: The run directory, if there is one. It is not stored, because a run may move.
     """
 
@@ -41,6 +43,7 @@ class Provenance:
     earlier_classes: tuple[str, ...]
     preset: str | None
     history: tuple[dict[str, Any], ...] = ()
+    rows: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     workdir: str | None = None
 
 

@@ -1,6 +1,7 @@
 """How to train. A new training setting is one field here, which is then a flag and is stored."""
 
 import dataclasses
+import inspect
 from typing import Literal
 
 import optax
@@ -18,7 +19,7 @@ class Training:
     epochs: int = option(30, "passes over the training data, for each member", low=0)
     batch_size: int = option(128, "examples per step, over all devices", low=1)
     optimizer: Literal["sgd", "adam"] | Custom = option(
-        "sgd", "sgd has Nesterov momentum; from Python, also any optax optimiser"
+        "sgd", "sgd has Nesterov momentum; from Python, also an optax optimiser"
     )
     learning_rate: float = option(0.1, "the peak of the schedule", low=0)
     schedule: Literal["cosine", "one_cycle", "step", "constant"] | Custom = option(
@@ -68,7 +69,13 @@ class Training:
                 object.__setattr__(self, name, Custom(value))
             elif name != "schedule" and not isinstance(value, Custom | None):
                 raise InputError(f"{name} must be a function, not {value!r}.")
-        if isinstance(self.optimizer, optax.GradientTransformation):
+        if self.callback and self.callback.value and not inspect.isbuiltin(self.callback.value):
+            signature = inspect.signature(self.callback.value)
+            try:
+                signature.bind({}, **dict.fromkeys(signature.parameters.keys() & {"ensemble"}))
+            except TypeError:
+                raise InputError("callback must take (row), or (row, ensemble).") from None
+        if all(hasattr(self.optimizer, name) for name in ("init", "update")):
             object.__setattr__(self, "optimizer", Custom(self.optimizer))
         elif callable(self.optimizer):
             raise InputError("Build the optimizer with its learning rate: optax.adamw(1e-3).")

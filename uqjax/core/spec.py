@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
@@ -11,6 +12,7 @@ from jax import Array
 from uqjax.core.provenance import UNKNOWN, Provenance
 from uqjax.core.settings import Training
 from uqjax.core.tasks import Task
+from uqjax.data.reading import Reading
 from uqjax.data.scaling import Scaling
 from uqjax.errors import InputError
 from uqjax.models.architecture import Architecture, build
@@ -18,7 +20,7 @@ from uqjax.models.modules import PooledInto
 from uqjax.models.network import Network
 from uqjax.models.noise import Variables
 from uqjax.models.own import OwnArchitecture
-from uqjax.options import values_of
+from uqjax.options import from_settings, values_of
 
 if TYPE_CHECKING:
     from uqjax.methods.base import Method
@@ -71,6 +73,12 @@ class Spec:
             }
             | {"input_mean": self.scaling.mean, "input_std": self.scaling.std}
         )
+
+    def reading_of_new_data(self, given: Mapping[str, Any]) -> Reading:
+        """Returns how to read further data. What is not `given` is as it was in training."""
+        names = ("target", "header", "decimal", "merge_classes")
+        trained = {name: getattr(self.provenance.reading, name) for name in names}
+        return from_settings(Reading, trained | {n: v for n, v in given.items() if v is not None})
 
     @property
     def has_own_trunk(self) -> bool:

@@ -18,7 +18,7 @@ class Split(NamedTuple):
 
 
 def read_inputs(inputs: Any, name: str) -> np.ndarray:
-    """Images stay uint8 if they are; everything else becomes float32."""
+    """Checks inputs. They stay uint8 if they are, and otherwise become float32."""
     inputs = read_numbers(inputs, name)
     if inputs.ndim in (1, 3):  # One feature, or grey images.
         inputs = inputs[..., None]
@@ -70,6 +70,15 @@ def infer_task(targets: Any, name: str) -> TaskName:
     targets = read_numbers(targets, name)
     if targets.dtype.kind in "biu":
         return "classification"
+    if (
+        targets.shape[1:] > (1,)
+        and targets.min() >= 0
+        and np.allclose(targets.sum(axis=1), 1, atol=1e-3)
+    ):
+        raise InputError(
+            f"Each row of the targets of {name} sums to 1, so they could be soft labels or shares. "
+            "For labels, give their argmax. For shares, set task to regression."
+        )
     if (_finite_floats(targets, name) != np.round(targets)).any():
         return "regression"
     raise InputError(

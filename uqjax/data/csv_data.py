@@ -1,176 +1,249 @@
-"""A CSV file as a data set: one column is the target, and the others are features."""
+"""A table as a data set: one column is the target, and the others are features."""
 
 import collections
+import contextlib
+import dataclasses
 import re
 import warnings
-from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from uqjax.data.arrays import TaskName
-from uqjax.data.layout import Feature
+from uqjax.data.layout import WAS_MISSING, Feature, Layout
 from uqjax.data.reading import Reading
 from uqjax.data.stored import Part, Stored, in_one_piece
-from uqjax.data.table import Table, canonical, folded, number, read_table
 from uqjax.errors import InputError
+from uqjax.storage.delimited import first_row_is_data
+from uqjax.storage.table import MISSING, Table, read_table
+from uqjax.storage.text import folded, whole_number_text
 
 MAX_CATEGORIES = 100
-# Meant as a number, though it cannot be read as one: $5 or 1,234.5, but not a date.
+# Meant as a number, though it cannot be read as one: $5 or 3+, but not a date.
 _AMOUNT = re.compile(r"(?!\d+\.\d\d?\.)\W{0,2}\d[\d.,'\s]*\W{0,2}")
-_TOTALS = {"total", "totals", "sum", "grand total", "average"}
-_MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "?", "-"}
+_TOTALS = {"total", "totals", "sum", "grand total", "subtotal", "average", "avg", "mean", "median"}
 
 
-def open_csv(
-    path: Path, reading: Reading, task: TaskName | None, features: tuple[Feature, ...] | None
+def open_table(
+    source: Any, name: str, reading: Reading, task: TaskName | None, like: Layout | None
 ) -> Stored:
-    """With the `features` of a model, their columns are found by name and others are ignored."""
-    target = reading.target
-    if target and folded(target) in (folded(name) for name, _ in features or ()):
-        raise InputError(f"{target!r} is an input of the model, so it cannot be the target.")
-    key_column = target or (features and features[0][0])
-    if not key_column:
-        raise InputError(f"Say which column of {path} to predict, with target (--target=COLUMN).")
-    table = read_table(path, key_column, alone=target is None)
-    goal = None if target is None else table.column(target)
+    """Opens a file or a DataFrame. The columns of a model's layout `like` are found by name."""
+    target, features = reading.target, like.features if like else None
+    inputs = {folded(column) for column, _ in features or ()}
+    for column in inputs & {*map(folded, (target or "", *(reading.ignore or ())))} - {""}:
+        raise InputError(
+            f"{column!r} is an input of the model, so it cannot be the target or ignored."
+        )
+    if not (key := target or (features and features[0][0])):
+        raise InputError(f"Say which column of {name} to predict, with target (--target=COLUMN).")
+    table = read_table(source, [key], reading, alone=target is None)
+    columns = tuple(table.names)
+    if like and like.columns and reading.header is False:
+        table = dataclasses.replace(table, names=_numbered_like(like, table))
     _check_no_totals(table)
-    others = [column for column in range(len(table.names)) if column != goal]
-    ignored = set(map(table.column, reading.ignore or ()))
-    features = features or _find_features(table, [c for c in others if c not in ignored])
-    inputs = _encode(table, features)
+    targets = None
+    if target is not None:
+        table, targets = _targets(table, table.column(target), task, reading)
+    not_inputs = {folded(each) for each in (target, like and like.target) if each}
+    others = [i for i, own in enumerate(table.names) if folded(own) not in not_inputs]
+    if not features:
+        ignored = set(map(table.column, reading.ignore or ()))
+        features = _find_features(table, [column for column in others if column not in ignored])
 
-    used = {folded(name) for name, _ in features}
-    ids = (c for c in others if folded(table.names[c]) not in used and _names_rows(table, c))
-    names = next((np.array(table.columns[column]) for column in ids), None)
-    part = Part(inputs, None if goal is None else _targets(table, goal, task), names)
-    return Stored(str(path), {"all": in_one_piece(lambda: part)}, features=features)
+    used = {folded(column) for column, _ in features}
+    ids = (
+        table.texts(c)
+        for c in others
+        if folded(table.names[c]) not in used and _names_rows(table, c)
+    )
+    names = next((np.array(texts, object)[codes] for texts, codes in ids), None)
+    part = Part(_encode(table, features), targets, names)
+    del table, ids
+    pa.default_memory_pool().release_unused()  # The splits that are made next need the room.
+    layout = Layout((len(features),), features=features, columns=columns, target=target)
+    return Stored(name, {"all": in_one_piece(lambda: part)}, table=layout)
+
+
+def _numbered_like(like: Layout, table: Table) -> list[str]:
+    """Numbers the columns of a headerless file as in training, though it may lack the target."""
+    for names in (like.columns or (), [name for name in like.columns or () if name != like.target]):
+        if len(names) == len(table.names):
+            return list(names)
+    raise InputError(f"{table.source} has {len(table.names)} columns, unlike the training table.")
 
 
 def _find_features(table: Table, columns: list[int]) -> tuple[Feature, ...]:
     features: list[Feature] = []
     for column in columns:
-        name, cells = table.names[column], table.columns[column]
-        levels = sorted(set(map(folded, cells)))
+        name, remark = table.names[column], ""
         if table.is_index(column) or (table.serial_start(column) is not None and len(columns) > 1):
-            reason = "it names the rows"
-        elif _is_numeric(cells):
-            features.append((name, None))
-            continue
-        elif 1 < len(levels) <= min(MAX_CATEGORIES, len(cells) // 2):
-            features += [(name, level) for level in levels]
-            continue
+            remark = name and f"Passing over the column {name!r}: it names the rows."
+        elif _is_numeric(table, column):
+            values = _numbers(table, column)
+            features += [(name, None)] + [(name, WAS_MISSING)] * bool(np.isnan(values).any())
+            if kind := _unlike_a_measurement(table, name, values[~np.isnan(values)]):
+                remark = f"{name!r} is used as a number, but looks like {kind}. See --ignore."
         else:
-            reason = f"it holds {len(levels)} different texts"
-        if name:
-            warnings.warn(f"Passing over the column {name!r}: {reason}.", stacklevel=2)
+            texts = table.texts(column)[0]
+            levels = sorted(set(map(folded, texts)))
+            if not 1 < len(levels) <= min(MAX_CATEGORIES, len(table.rows) // 2):
+                remark = (
+                    f"Passing over the column {name!r}: it holds {len(levels)} different texts."
+                )
+            else:
+                features += [(name, level) for level in levels]
+                if len(levels) < len(texts):
+                    remark = f"Texts in {name!r} that differ only in case are one category."
+        if remark:
+            warnings.warn(remark, stacklevel=2)
     if not features:
-        raise InputError(f"{table.path} has no column of numbers or categories to learn from.")
+        raise InputError(f"{table.source} has no column of numbers or categories to learn from.")
     return tuple(features)
 
 
+def _unlike_a_measurement(table: Table, name: str, values: np.ndarray) -> str | None:
+    """Says whether whole numbers look like dates or ids. It refuses what float32 cannot hold."""
+    if (values == values.round()).all():
+        month, day = values // 100 % 100, values % 100
+        if (
+            (values // 10**4 >= 1900)
+            & (values < 2.1e7)
+            & (month <= 12)
+            & (month * day > 0)
+            & (day <= 31)
+        ).all():
+            return "dates"
+        if re.search(r"(?i)\b(date|day)\b", name.replace("_", " ")) and 2e4 < values.min() < 6e4:
+            return "a spreadsheet's dates"
+        is_named_so = re.search(r"(^|[\W_])(?i:id|no|nr|number)$|[a-z]I[dD]$", name)
+        if len(np.unique(values)) == len(values) > 3 and (
+            is_named_so or (np.diff(values) > 0).all()
+        ):
+            return "an id"
+    if np.spacing(np.float32(abs(values).max())) > np.ptp(values) / 100 > 0:
+        raise InputError(
+            f"{name!r} in {table.source} varies too little for its size to be told apart in "
+            "float32. Subtract a constant, or leave it out with ignore."
+        )
+    return None
+
+
 def _encode(table: Table, features: tuple[Feature, ...]) -> np.ndarray:
-    texts, values = {}, []
-    for name, level in features:
+    """Builds the inputs. Missing numbers stay NaN, which a model's `Scaling` fills."""
+    inputs = np.empty((len(table.rows), len(features)), np.float32)
+    places: dict[str, dict[str | None, int]] = collections.defaultdict(dict)
+    for place, (name, level) in enumerate(features):
+        places[name][level] = place
+    for name, levels in places.items():
         column = table.column(name)
-        if level is None:
-            values.append(_numbers(table, column))
-            continue
-        if name not in texts:
-            texts[name] = np.array([*map(folded, table.columns[column])])
-            if not (
-                known := np.isin(texts[name], [str(v) for n, v in features if n == name])
-            ).all():
-                row = int(known.argmin())
-                warnings.warn(
-                    f"In {table.place(row)}, {name!r} is {table.columns[column][row]!r}, which "
-                    f"training never saw. {(~known).sum()} such cells count as no category.",
-                    stacklevel=2,
-                )
-        values.append(texts[name] == level)
-    return np.stack(values, axis=1, dtype=np.float32)
+        if None in levels:
+            inputs[:, levels[None]] = values = _numbers(table, column)
+            if WAS_MISSING in levels:
+                inputs[:, levels[WAS_MISSING]] = np.isnan(values)
+            odd, fate = np.isnan(values), "missing. {} such cells get the training rows' mean"
+        else:
+            texts, codes = table.texts(column)
+            found = np.array([levels.get(folded(text), -1) for text in texts])[codes]
+            inputs[:, [*levels.values()]] = found[:, None] == [*levels.values()]
+            odd, fate = found < 0, "which training never saw. {} such cells count as no category"
+        if odd.any():
+            where = (
+                f"In {table.place(row := odd.argmax())}, {name!r} is {table.cell(column, row)!r}"
+            )
+            warnings.warn(f"{where}, {fate.format(odd.sum())}.", stacklevel=2)
+    return inputs
 
 
-def _targets(table: Table, column: int, task: TaskName | None) -> np.ndarray:
-    """Values, or class names."""
-    name, cells = table.names[column], table.columns[column]
-    if task is None and _is_numeric(cells):
+def _targets(
+    table: Table, column: int, task: TaskName | None, reading: Reading
+) -> tuple[Table, np.ndarray]:
+    """Returns the rows that have a target, and their values or class names."""
+    name, (texts, codes) = table.names[column], table.texts(column)
+    if reading.header is None and name in texts:
+        raise first_row_is_data(table.source, table.names)
+    is_numeric = task == "regression" or _is_numeric(table, column)
+    missing = table.is_missing(column) if is_numeric else (np.array(texts, object) == "")[codes]
+    if missing.all():
+        raise InputError(f"{name!r} is missing in every row of {table.source}.")
+    if missing.any():
+        warnings.warn(
+            f"Leaving out {missing.sum()} rows of {table.source} that have no {name!r}.",
+            stacklevel=2,
+        )
+        texts, codes = (table := table.without_rows(missing)).texts(column)
+    if task is None and is_numeric:
         values = np.unique(_numbers(table, column))
+        is_few = len(values) <= min(MAX_CATEGORIES, len(codes) // 5)
         if (values != values.round()).any():
             task = "regression"
-        elif len(values) > 2 and not _count_from_zero(values, len(cells)):
+        elif len(values) > 2 and not (is_few and np.array_equal(values, np.arange(len(values)))):
             raise InputError(
-                f"{name!r} in {table.path} holds {len(values)} different whole numbers, which "
+                f"{name!r} in {table.source} holds {len(values)} different whole numbers, which "
                 "could be classes or values. Set task to classification or regression."
             )
     if task == "regression":
-        return _numbers(table, column)
-    keys = list(map(canonical, cells))
-    for row, key in enumerate(keys):
-        if key in _MISSING - {"-"}:
-            raise InputError(f"In {table.place(row)}, {name!r} is missing. Fix or remove that row.")
-    # `Cat` and `cat` are one class, under its commonest spelling; so are 1 and 1.0.
-    spellings = {canonical(c): c for c, _ in reversed(collections.Counter(cells).most_common())}
-    return np.array(
-        [
-            spellings[key] if number(key) is None or re.match(r"0\d", spellings[key]) else key
-            for key in keys
-        ]
-    )
+        _unlike_a_measurement(table, name, values := _numbers(table, column))
+        return table, values
+    classes, merged = list(map(whole_number_text, texts)), _merged(texts, np.bincount(codes))
+    if reading.merge_classes is None and len(set(merged)) < len(set(classes)):
+        warnings.warn(
+            f"Some classes of {name!r} differ only in case or in how a number is written. They "
+            "stay apart; --merge_classes joins them, and --merge_classes=false silences this.",
+            stacklevel=2,
+        )
+    for text in (text for text in texts if folded(text) in MISSING and len(texts) > 2):
+        warnings.warn(
+            f"{text!r} is a class of {name!r}. If it means missing, empty those cells.",
+            stacklevel=2,
+        )
+    return table, np.array(merged if reading.merge_classes else classes)[codes]
 
 
-def _count_from_zero(values: np.ndarray, num_rows: int) -> bool:
-    few = len(values) <= min(MAX_CATEGORIES, num_rows // 5)
-    return few and np.array_equal(values, np.arange(len(values)))
+def _merged(texts: list[str], counts: np.ndarray) -> list[str]:
+    """Gives `Cat` and `cat` their commonest spelling, and likewise 1 and 1e0."""
+    keys = [folded(text) for text in texts]
+    for index, text in enumerate(texts):
+        with contextlib.suppress(ValueError):
+            keys[index] = (
+                str(int(v)) if (v := float(text.replace(",", "."))).is_integer() else keys[index]
+            )
+    best = {keys[i]: texts[i] for i in np.argsort(-counts, kind="stable")[::-1]}
+    is_plain = re.compile(r"-?[\d.,]+(e[+-]?\d+)?").fullmatch
+    return [key if is_plain(key) and not re.match(r"0\d", best[key]) else best[key] for key in keys]
 
 
-def _is_numeric(cells: tuple[str, ...]) -> bool:
-    """Whether most cells are numbers, so that the others are mistakes and no categories."""
-    filled = [cell for cell in cells if folded(cell) not in _MISSING]
-    numbers = sum(number(cell) is not None or bool(_AMOUNT.fullmatch(cell)) for cell in filled)
-    return 2 * numbers > len(filled)
+def _is_numeric(table: Table, column: int) -> bool:
+    """Whether the column is meant as numbers, so that any other cells are mistakes."""
+    is_number, filled = table.is_number(column), ~table.is_missing(column)
+    if (is_number == filled).all():
+        return bool(filled.any())
+    texts, codes = table.texts(column)
+    if len(texts) <= 20 and not any(re.search(r"\d[.,]\d", text) for text in texts):
+        return False  # These are categories, such as 0, 1, 2 and 3+.
+    is_amount = np.array([bool(_AMOUNT.fullmatch(text)) for text in texts])[codes]
+    return bool(2 * (is_number | is_amount).sum() > filled.sum())
 
 
 def _numbers(table: Table, column: int) -> np.ndarray:
-    values, cells = table.numbers(column), table.columns[column]
-    points = [row for row, cell in enumerate(cells) if "." in cell]
-    if (
-        points
-        and all(re.fullmatch(r"\D?[1-9]\d{0,2}\.\d{3}", cells[row]) for row in points)
-        and any(re.fullmatch(r"-?\d+,\d+", cell) for other in table.columns for cell in other)
-    ):
-        raise _doubtful(table, column, points[0])
-    commas = [row for row, cell in enumerate(cells) if "," in cell]
-    grouped = all(re.fullmatch(r"\D?[1-9]\d{0,2},\d{3}", cells[row]) for row in commas)
-    if commas and (grouped or any("." in cell for cell in cells)):
-        raise _doubtful(table, column, commas[0])
-    if not (finite := abs(values) <= np.finfo(np.float32).max).all():
+    values = table.numbers(column, allow_missing=True)
+    if (infinite := abs(values) > np.finfo(np.float32).max).any():
+        place = table.place(infinite.argmax())
         raise InputError(
-            f"In {table.place(int(finite.argmin()))}, {table.names[column]!r} is infinite. "
-            "Fix or remove that row."
-        )
-    if np.spacing(np.float32(abs(values).max())) > np.ptp(values) / 100 > 0:
-        raise InputError(
-            f"{table.names[column]!r} in {table.path} varies too little for its size to be told "
-            "apart in float32. Subtract a constant, or leave it out with ignore."
+            f"In {place}, {table.names[column]!r} is infinite. Fix or remove that row."
         )
     return values
 
 
-def _doubtful(table: Table, column: int, row: int) -> InputError:
-    return InputError(
-        f"In {table.place(row)}, the mark in {table.columns[column][row]!r} could be for decimals "
-        "or thousands. Save that column with decimal points and no thousands separators."
-    )
-
-
 def _check_no_totals(table: Table) -> None:
-    last = [folded(column[-1]).rstrip(":") for column in table.columns]
-    earlier = (map(folded, column[:-1]) for column in table.columns)
-    if any(cell in _TOTALS and cell not in rest for cell, rest in zip(last, earlier, strict=True)):
-        raise InputError(f"The last row, {table.place(-1)}, holds totals. Remove it.")
+    for column in range(len(table.names)):
+        if (last := folded(table.cell(column, -1)).rstrip(":")) in _TOTALS:
+            texts, codes = table.texts(column)
+            if np.array([folded(text) == last for text in texts])[codes[:-1]].sum() == 0:
+                raise InputError(f"The last row, {table.place(-1)}, holds totals. Remove it.")
 
 
 def _names_rows(table: Table, column: int) -> bool:
-    cells = table.columns[column]
-    unique_text = len(set(cells)) == len(cells) and not _is_numeric(cells)
-    return table.is_index(column) or table.serial_start(column) is not None or unique_text
+    if table.is_index(column) or table.serial_start(column) is not None:
+        return True
+    return not table.is_number(column).any() and len(table.texts(column)[0]) == len(table.rows)

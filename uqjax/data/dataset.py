@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
@@ -11,9 +10,9 @@ import numpy as np
 from uqjax.data import examples, lazy
 from uqjax.data.arrays import Split, TaskName
 from uqjax.data.builtin import REGRESSION_SETS
-from uqjax.data.labels import Classes, find_classes
+from uqjax.data.labels import Classes, find_classes, is_text
 from uqjax.data.layout import Layout
-from uqjax.data.lazy import LazyImages, natural_shape, subset
+from uqjax.data.lazy import LazyImages, natural_layout, subset
 from uqjax.data.reading import Reading
 from uqjax.data.sources import DataLike, open_data
 from uqjax.data.splits import first_split, is_unsplit, read_split, with_test_split
@@ -34,6 +33,7 @@ class Dataset:
         held_out: Whether `validation` was taken from the training split.
         test_held_out: Whether `test` was taken from data without splits.
         decoded: Whether the inputs are made from files, or resized.
+        sorted_classes: Whether the order of `classes` is ours, because the data has only names.
     """
 
     name: str
@@ -47,6 +47,7 @@ class Dataset:
     held_out: bool = False
     test_held_out: bool = False
     decoded: bool = False
+    sorted_classes: bool = False
 
     @property
     def streams(self) -> bool:
@@ -120,7 +121,10 @@ def load_dataset(
     classes = find_classes(examples.require_targets(part, name), stored.classes, task, name)
     if classes is not None and len(classes) < 2:
         raise InputError(f"{stored.name} has fewer than two classes, so there is nothing to learn.")
-    inputs = examples.checked_inputs(part, name)
+    is_sorted = bool(classes) and stored.classes is None and is_text(np.asarray(part.targets))
+    if classes and is_sorted and reading.class_order == "text":
+        classes = tuple(sorted(classes))
+    inputs = examples.checked_inputs(part, stored, name)
     layout = _layout(inputs, stored, reading, like)
     targets = examples.checked_targets(part, stored, classes, name)
     train = Split(examples.conformed(inputs, layout, name), targets)
@@ -131,7 +135,7 @@ def load_dataset(
         part = read_split(stored, text, default or "test")
         name = examples.describe(stored, text or str(default))
         own = (
-            examples.checked_inputs(part, name),
+            examples.checked_inputs(part, stored, name),
             examples.checked_targets(part, stored, classes, name),
         )
         for ours, theirs in zip(own, (inputs, targets), strict=True):
@@ -153,12 +157,6 @@ def load_dataset(
         like_train(reading.validation_split, validation),
         like_train(reading.test_split, test),
     )
-    if splits[1] and splits[2] and fingerprint(splits[1]) == fingerprint(splits[2]):
-        warnings.warn(
-            f"The validation and test rows of {stored.name} are the same, so whatever is tuned or "
-            "calibrated will look better than it is.",
-            stacklevel=2,
-        )
     sha256 = fingerprint(array for split in splits for array in split or ())
     return Dataset(
         stored.name,
@@ -169,6 +167,7 @@ def load_dataset(
         *splits,
         test_held_out=unsplit,
         decoded=isinstance(train.inputs, LazyImages),
+        sorted_classes=is_sorted,
     )
 
 
@@ -188,9 +187,15 @@ def _layout(
 ) -> Layout:
     if like is not None:
         layout = Layout(**like.layout_fields())
+        may_be_deep = isinstance(inputs, EncodedImages) and not like.bit_depth
+        if may_be_deep and lazy.original(inputs, 0).dtype == np.uint16:
+            layout = dataclasses.replace(layout, bit_depth=natural_layout(inputs).bit_depth)  # type: ignore[arg-type]
+    elif isinstance(inputs, EncodedImages):
+        layout = natural_layout(inputs)
     else:
-        shape = natural_shape(inputs) if isinstance(inputs, EncodedImages) else inputs.shape[1:]
-        layout = Layout(shape, features=stored.features)
+        layout = stored.table or Layout(inputs.shape[1:])
+    if reading.bit_depth:
+        layout = dataclasses.replace(layout, bit_depth=reading.bit_depth % 16 or None)
     if reading.image_size is None:
         return layout
     if len(layout.shape) != 3:
@@ -199,7 +204,7 @@ def _layout(
 
 
 def _check_reading(stored: Stored, reading: Reading) -> None:
-    if (reading.target or reading.ignore) and stored.features is None:
+    if (reading.target or reading.ignore) and stored.table is None:
         raise InputError(
-            f"target and ignore name CSV columns, so leave them out for {stored.name}."
+            f"target and ignore name a table's columns, so leave them out for {stored.name}."
         )

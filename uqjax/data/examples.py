@@ -1,5 +1,6 @@
 """Reads a split in the form that a model takes."""
 
+import dataclasses
 import itertools
 import os
 import warnings
@@ -7,23 +8,25 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from uqjax.data import arrays
 from uqjax.data.arrays import Split
+from uqjax.data.image_folder import SUFFIXES
 from uqjax.data.labels import Classes, class_numbers
 from uqjax.data.layout import Layout
 from uqjax.data.lazy import Inputs, LazyImages
 from uqjax.data.reading import Reading
 from uqjax.data.scaling import Scaling
 from uqjax.data.sources import DataLike, open_data
-from uqjax.data.splits import first_split, is_unsplit, read_split, with_test_split
+from uqjax.data.splits import first_split, read_split, with_test_split
 from uqjax.data.stored import EncodedImages, Part, Stored
 from uqjax.errors import InputError
 
 
-def checked_inputs(part: Part, name: str) -> np.ndarray | EncodedImages:
-    is_encoded = isinstance(part.inputs, EncodedImages)
-    return part.inputs if is_encoded else arrays.read_inputs(part.inputs, name)
+def checked_inputs(part: Part, stored: Stored, name: str) -> np.ndarray | EncodedImages:
+    is_checked = stored.table or isinstance(part.inputs, EncodedImages)
+    return part.inputs if is_checked else arrays.read_inputs(part.inputs, name)
 
 
 def conformed(inputs: np.ndarray | EncodedImages, layout: Layout, name: str) -> Inputs:
@@ -77,35 +80,43 @@ def open_for(scaling: Scaling, classes: Classes | None, data: DataLike, reading:
 def load_test_split(
     data: DataLike, scaling: Scaling, classes: Classes | None, reading: Reading
 ) -> Split:
-    """The test split, for a model that predicts `classes`."""
+    """Loads the test split, for a model that predicts `classes`."""
     if isinstance(data, Split):  # One of a run's own.
         return Split(scaling.accept(data.inputs, "the run's data"), data.targets)
     stored = open_for(scaling, classes, data, reading)
     default = first_split(stored, "test", "validation", "all") or "test"
-    if is_unsplit(stored) and reading.test_split is None:
-        warnings.warn(
-            f"Scoring all of {stored.name}. If the model was trained on it, test_split=test with "
-            "the test_fraction of training gives the held-out rows; test_split=all silences this.",
-            stacklevel=2,
-        )
     part = read_split(with_test_split(stored, reading.test_fraction), reading.test_split, default)
     name = describe(stored, reading.test_split or default)
     targets = checked_targets(part, stored, classes, name)
-    return Split(for_model(checked_inputs(part, name), scaling, name), targets)
+    return Split(for_model(checked_inputs(part, stored, name), scaling, name), targets)
 
 
 def load_unlabelled(
     data: Any, scaling: Scaling, reading: Reading, split: str | None, *defaults: str
 ) -> Part:
-    """An array as it is, or of a data set `split` or the first of `defaults` that it has."""
+    """Loads inputs in any form. Of a data set, it takes `split` or the first of `defaults`."""
     if isinstance(data, LazyImages):
         return Part(scaling.accept(data, "the inputs"))
-    if hasattr(data, "shape") or isinstance(data, list):
-        data = {"x": data}
-    stored = open_data(data, Reading(data_dir=reading.data_dir), pair_is="test", like=scaling)
+    is_table = hasattr(data, "columns") and scaling.features
+    if isinstance(data, list | Image.Image) or (hasattr(data, "shape") and not is_table):
+        data = {"x": _as_batch(data, scaling)}
+    reading = dataclasses.replace(reading, target=None, ignore=None, classes=None)
+    stored = open_data(data, reading, pair_is="test", like=scaling)
     default = first_split(stored, *defaults) or defaults[0]
     part, name = read_split(stored, split, default), describe(stored, split or default)
-    return part._replace(inputs=for_model(checked_inputs(part, name), scaling, name))
+    return part._replace(inputs=for_model(checked_inputs(part, stored, name), scaling, name))
+
+
+def _as_batch(data: Any, layout: Layout) -> Any:
+    """Makes a batch of one out of a single image or row, which is told by its shape alone."""
+    shape: Any = getattr(data, "shape", ())
+    is_single = isinstance(data, Image.Image) or (shape == layout.shape != (1,))
+    if len(layout.shape) == 3 and shape[1:] != layout.shape[:2]:
+        is_single |= len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3))
+    if not is_single and len(shape) == len(layout.shape) == 3 and shape[0] == layout.shape[2] == 3:
+        message = f"Taking {shape} as three grey images. If it is one image, put its channels last."
+        warnings.warn(message, stacklevel=2)
+    return [data] if is_single else data
 
 
 class OodSets(dict[str, Inputs]):
@@ -117,7 +128,13 @@ def load_ood_sets(ood: Any, split: Any, scaling: Scaling, reading: Reading) -> O
 
     def is_set(item: Any) -> bool:  # In a list, an array with fewer axes is one example.
         is_batch = getattr(item, "ndim", 0) > len(scaling.shape)
-        return is_batch or isinstance(item, str | os.PathLike | Mapping)
+        is_path = isinstance(item, str | os.PathLike)
+        return (
+            is_batch
+            or isinstance(item, Mapping)
+            or (is_path and not str(item).lower().endswith(SUFFIXES))
+            or hasattr(item, "columns")
+        )
 
     if isinstance(ood, OodSets):
         return ood

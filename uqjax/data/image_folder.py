@@ -13,8 +13,8 @@ from uqjax.data.labels import naturally
 from uqjax.data.stored import EncodedImages, Part, Stored, in_one_piece, split_named
 from uqjax.errors import InputError
 from uqjax.storage import buckets
+from uqjax.storage.files import read_file
 
-MAX_FILE_BYTES = 256 * 2**20
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif"),
     *(".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm"),
@@ -53,7 +53,9 @@ def open_images(path: Path, classes: str | None = None) -> Stored:
 
     def part(group: list[tuple[str, ...]]) -> Part:
         names, labels = np.array(["/".join(file) for file in group]), np.array([*map(label, group)])
-        images = EncodedImages([f"{root}/{n}" for n in names], lambda row: _read(root / names[row]))
+        images = EncodedImages(
+            [f"{root}/{n}" for n in names], lambda row: read_file(root / names[row])
+        )
         return Part(images, labels if any(labels) else None, names)
 
     splits = {name: in_one_piece(lambda g=group: part(g)) for name, group in groups.items()}  # type: ignore[misc]
@@ -96,19 +98,6 @@ def _files_below(root: Path) -> Iterator[tuple[str, ...]]:
 
 def _is_visible(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in _SYSTEM_FILES
-
-
-def _read(path: Path) -> bytes:
-    try:
-        if buckets.is_remote(path):  # One request, for no more than the limit.
-            return path.fs.cat_file(path.path, 0, MAX_FILE_BYTES)  # type: ignore[attr-defined]
-        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(
-                f"{path} is no plain file of at most {MAX_FILE_BYTES // 2**20} MiB. Remove it."
-            )
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
 
 
 def _choose(names: list[str], slices: str) -> set[str]:

@@ -2,24 +2,26 @@
 
 import io
 import math
+import os
 import warnings
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from uqjax.data.layout import Layout
 from uqjax.errors import InputError
+from uqjax.storage.buckets import as_path
+from uqjax.storage.files import read_file
 
 MAX_PIXELS = 80_000_000
 # Pillow knows more, but starts Ghostscript for one of them.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # Ours is lower.
-
 
 def decode(data: bytes, name: str) -> np.ndarray:
-    """The picture as a viewer shows it on white: uint8 `[H, W, 1]` or `[H, W, 3]`."""
+    """Decodes a picture as a viewer shows it on white, to `[H, W, C]` in uint8 or uint16."""
     too_large = f"{name} has over {MAX_PIXELS // 10**6} megapixels, the limit. Scale it down."
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
@@ -38,13 +40,35 @@ def decode(data: bytes, name: str) -> np.ndarray:
         ) from error
 
 
+def encode(image: Any) -> bytes:
+    """Returns the bytes of a file, or stores a PIL image or a uint8 array as one without loss."""
+    if isinstance(image, str | os.PathLike):
+        return read_file(as_path(image))
+    if not isinstance(image, Image.Image):
+        if (image := np.asarray(image)).dtype != np.uint8 or image.ndim not in (2, 3):
+            raise InputError("Images of several sizes must be paths, PIL images or uint8 arrays.")
+        image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
+    pixels = _pixels(ImageOps.exif_transpose(image), "An image")
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG", compress_level=0)
+    return file.getvalue()
+
+
+def to_bytes(image: np.ndarray, layout: Layout) -> np.ndarray:
+    """Scales a 16-bit image to 8 bits. Any other image stays as it is."""
+    if image.dtype != np.uint16:
+        return image
+    if image.max() > (white := 2 ** (layout.bit_depth or 16) - 1):
+        warnings.warn(f"Pixels above {white} are cut off. See --bit_depth.", stacklevel=1)
+    return (image * (255 / white)).round().clip(0, 255).astype(np.uint8)
+
+
 def conform(image: np.ndarray, layout: Layout) -> np.ndarray:
-    """`[H, W, C]` in the layout's size and channels, and in the image's own dtype."""
-    height, width, channels = layout.shape
+    """Gives an image `[H, W, C]` the layout's size and channels."""
+    image, (height, width, channels) = to_bytes(image, layout), layout.shape
     if (image.shape[2], channels) == (3, 1):
         grey = (image @ _LUMINANCE)[..., None]
         image = grey.round().astype(np.uint8) if image.dtype == np.uint8 else grey
-    if image.shape[:2] != (height, width) or layout.crop != 1:
+    if image.shape[:2] != (height, width) or (layout.crop_all and layout.crop != 1):
         planes = (
             [image] if image.dtype == np.uint8 and image.shape[2] == 3 else image.T.swapaxes(1, 2)
         )
@@ -59,7 +83,7 @@ def _pixels(image: Image.Image, name: str) -> np.ndarray:
         values, top = np.asarray(image), 1 if image.mode == "F" else 65535
         if not 0 <= values.min() <= values.max() <= top:
             raise InputError(f"{name} has values outside 0 to {top}. Save it with 8 or 16 bits.")
-        return (values * (255 / top)).round().astype(np.uint8)
+        return (values * 255.0).round().astype(np.uint8) if top == 1 else values.astype(np.uint16)
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")

@@ -28,7 +28,7 @@ def as_names(values: Any) -> Classes:
 def find_classes(
     targets: Any, listed: Classes | None, task: TaskName | None, name: str
 ) -> Classes | None:
-    """The classes of some training targets, or None for regression."""
+    """Returns the classes of some training targets, or None for regression."""
     if task not in (None, *get_args(TaskName)):
         raise InputError(f"task must be classification or regression, not {task!r}.")
     targets = np.asarray(targets)
@@ -36,8 +36,8 @@ def find_classes(
         return None
     if listed is not None:
         return listed
-    if _is_text(targets):
-        names = set(as_names(targets)) - {""}
+    if is_text(targets):
+        names = set(as_names(np.unique(targets))) - {""}
         are_whole = all(re.fullmatch(r"-?\d{1,30}", name) for name in names)
         return tuple(sorted(names, key=lambda n: (int(n) if are_whole else 0, naturally(n))))
     if _is_one_hot(arrays.read_numbers(targets, name)):
@@ -63,7 +63,7 @@ def class_numbers(
     `listed` is what the data says its own numbers stand for, and `rows` names the rows.
     """
     targets = np.asarray(targets)
-    if _is_text(targets) and targets.shape[1:] in ((), (1,)):
+    if is_text(targets) and targets.shape[1:] in ((), (1,)):
         return _by_name(as_names(targets), classes, name, rows)
     if _is_one_hot(arrays.read_numbers(targets, name)):
         if (width := targets.shape[1]) != len(listed or classes):
@@ -89,6 +89,12 @@ def _by_name(labels: Classes, classes: Classes, name: str, rows: Any) -> np.ndar
             place = f"row {row}" if rows is None else rows[row]
             if not label:
                 raise InputError(f"{name} has no class for {place}. Give it one, or remove it.")
+            if len(found) == 1 and rows is not None and _folded(label) in ("images", "imgs", "img"):
+                raise InputError(
+                    f"{name} has no class folders: all of its images are in {label!r}. If a file "
+                    "such as val_annotations.txt has their labels, sort them into one folder for "
+                    "each class. Or score other rows, with test_split and validation_split."
+                )
             raise InputError(
                 f"{name} has the class {label!r} ({place}), which is not among those trained on "
                 f"({', '.join(classes[:3])}, ...). For unfamiliar data, use ood."
@@ -100,7 +106,7 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _is_text(targets: np.ndarray) -> bool:
+def is_text(targets: np.ndarray) -> bool:
     if targets.dtype.kind == "O":  # As pandas gives text.
         return all(isinstance(value, str) for value in targets.flat)
     return targets.dtype.kind in "SUT"

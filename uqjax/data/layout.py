@@ -5,6 +5,8 @@ from typing import Any
 
 # A CSV column, with None if it holds numbers or with the category that the feature marks.
 Feature = tuple[str, str | None]
+# In the place of a category, which is never in capitals: 1 where a number is missing.
+WAS_MISSING = "WAS MISSING"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,14 +16,21 @@ class Layout:
     Attributes:
         crop: Images are scaled to cover `shape / crop`, and their centre is cut out.
         interpolation: The name of a Pillow filter.
-        features: For a model of a CSV file, where each of its features comes from.
+        crop_all: Whether a file that already has this shape is cropped, as in format version 1.
+        bit_depth: How many bits the values of a 16-bit image file use, if they use fewer.
+        features: For a model of a table, where each of its features comes from.
+        columns: The names of all of that table's columns, among which is its `target`.
     """
 
     shape: tuple[int, ...]
     _: dataclasses.KW_ONLY
     crop: float = 1.0
     interpolation: str = "bicubic"
+    crop_all: bool = False
+    bit_depth: int | None = None
     features: tuple[Feature, ...] | None = None
+    columns: tuple[str, ...] | None = None
+    target: str | None = None
 
     def layout_fields(self) -> dict[str, Any]:
         """The fields above, also of a subclass."""

@@ -121,14 +121,17 @@ def _pieces(inputs: LazyImages) -> Iterator[tuple[slice, np.ndarray]]:
             bar.update(start)
 
 
-def natural_shape(source: EncodedImages) -> tuple[int, ...]:
-    """The images' own size if they share a small one, and otherwise a square of a typical side."""
-    sizes, colour = [], False
+def natural_layout(source: EncodedImages) -> Layout:
+    """Looks at some images. Their own size is kept if they share a small one, or made a square."""
+    sizes, colour, brightest = [], False, 0
     for row in spread_rows(len(source), _IMAGES_TO_INSPECT):
         image = original(source, row)
         sizes.append(image.shape[:2])
         colour = colour or bool((image != image[..., :1]).any())
+        brightest = max(brightest, int(image.max()) if image.dtype == np.uint16 else 0)
     side = int(np.median(np.min(sizes, axis=1)))
     if len(set(sizes)) > 1 or side > _LARGEST_DEFAULT_SIDE:
         sizes = [(min(side, _LARGEST_DEFAULT_SIDE),) * 2]
-    return *sizes[0], 3 if colour else 1
+    # Scanners and cameras put 8, 10, 12 or 14 bits into 16-bit files.
+    depth = next((bits for bits in (8, 10, 12, 14) if 0 < brightest < 2**bits), None)
+    return Layout((*sizes[0], 3 if colour else 1), bit_depth=depth)

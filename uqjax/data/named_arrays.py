@@ -1,16 +1,18 @@
 """Data sets as arrays under names such as `x_train`, in a dict or an .npz file."""
 
 import functools
+import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from uqjax.data import npz
+from uqjax.data import images, npz
 from uqjax.data.labels import as_names
-from uqjax.data.stored import Part, Stored, in_one_piece, split_named
+from uqjax.data.stored import EncodedImages, Part, Stored, in_one_piece, split_named
 from uqjax.errors import InputError
 
 _INPUTS = {"x", "images", "image", "inputs", "features", "data"}
@@ -41,7 +43,7 @@ def _open(
     def read_part(split: str) -> Part:
         names = [table[split] for table in (inputs, targets) if split in table]
         found = read(names)
-        x, *y = (np.atleast_1d(found[key]) for key in names)
+        x, y = _as_inputs(found[names[0]]), [np.atleast_1d(found[key]) for key in names[1:]]
         if y and len(y[0]) != len(x):
             raise InputError(
                 f"{names[1]} in {name} has {len(y[0])} rows, but {names[0]} has {len(x)}."
@@ -51,6 +53,19 @@ def _open(
     splits = {split: in_one_piece(functools.partial(read_part, split)) for split in inputs}
     classes = as_names(read(["classes"])["classes"]) if "classes" in keys else None
     return Stored(name, splits, classes)
+
+
+def _as_inputs(given: Any) -> Any:
+    """Treats a list of paths, of PIL images or of arrays of several sizes as image files."""
+    if isinstance(given, list | tuple):
+        are_files = any(isinstance(item, str | os.PathLike | Image.Image) for item in given)
+        if are_files or len({getattr(item, "shape", ()) for item in given}) > 1:
+            names = [str(x if isinstance(x, str | os.PathLike) else i) for i, x in enumerate(given)]
+            return EncodedImages(names, lambda row: images.encode(given[row]))
+    try:
+        return np.atleast_1d(given)
+    except ValueError as error:
+        raise InputError(f"The rows of the inputs differ in shape ({error}).") from error
 
 
 def _by_split(name: str, keys: Collection[str], words: set[str]) -> dict[str, str]:

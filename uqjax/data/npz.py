@@ -2,7 +2,6 @@
 
 import contextlib
 import zipfile
-import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -35,7 +34,7 @@ def read_npy(path: Path) -> np.ndarray:
     """Mapped, so that it is read only as it is used."""
     try:
         return np.lib.format.open_memmap(path, mode="r")
-    except (OSError, EOFError, ValueError) as error:
+    except Exception as error:
         raise InputError(
             f"{path} is damaged or is not an .npy file of numbers ({error}). "
             "Write it again with numpy.save."
@@ -49,7 +48,7 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
             yield archive
     except InputError:
         raise
-    except (OSError, EOFError, ValueError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # Zip files and NumPy's headers fail in many ways.
         raise InputError(
             f"{path} is damaged or is not an .npz file ({error}). Write it again with numpy.savez."
         ) from error

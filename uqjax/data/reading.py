@@ -1,25 +1,39 @@
 """The options that say how a data set is read."""
 
 import dataclasses
+from typing import Literal
 
 import numpy as np
 
 from uqjax.errors import InputError
 from uqjax.options import check_options, check_range, option
 from uqjax.storage.buckets import absolute
+from uqjax.storage.text import TextFormat
 
 MAX_IMAGE_SIZE = 2048
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Reading:
-    """Stored with a run, so that its splits can be made again."""
+class Reading(TextFormat):
+    """How a data set is read. A run stores this, so that its splits can be made again."""
 
     data_dir: str | None = option(
         None, "where TFDS folders and original files are; by default $TFDS_DATA_DIR"
     )
-    target: str | None = option(None, "the column of a CSV file to predict")
-    ignore: tuple[str, ...] | None = option(None, "columns of a CSV file that are no features")
+    target: str | None = option(None, "the column of a table to predict")
+    ignore: tuple[str, ...] | None = option(None, "columns of a table that are no features")
+    merge_classes: bool | None = option(
+        None, "join a table's classes that differ only in case or in how a number is written"
+    )
+    bit_depth: int | None = option(
+        None,
+        "the bits that 16-bit image files use; by default as their values show",
+        low=1,
+        below=17,
+    )
+    class_order: Literal["natural", "text"] | None = option(
+        None, "natural sorts classes 1, 2, 10, and is the default; text is torchvision's 1, 10, 2"
+    )
     image_size: tuple[int, ...] | None = option(
         None, "resize images to this side, or to this height and width"
     )
@@ -53,5 +67,5 @@ class Reading:
             object.__setattr__(self, "image_size", (sides[0], sides[-1]))
 
 
-# These change where data is found and how it travels, but not which examples there are.
-INCIDENTAL = ("data_dir", "stream")
+# These change how data is found, spelt or moved. If they change its examples, its hash shows that.
+INCIDENTAL = ("data_dir", "stream", "encoding", "header", "decimal", "merge_classes")

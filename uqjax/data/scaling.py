@@ -15,6 +15,8 @@ from uqjax.data.layout import Layout
 from uqjax.data.lazy import Inputs
 from uqjax.errors import InputError
 
+_MOST_DEVIATIONS = 1e6
+
 
 @dataclasses.dataclass(frozen=True)
 class Scaling(Layout):
@@ -22,22 +24,29 @@ class Scaling(Layout):
 
     Raw inputs are in the units of the training data, whatever their dtype. `divisor` is 255
     for images with pixels up to 255, and otherwise 1. `span` has the least and greatest value
-    of the training inputs, if that is known.
+    of the training inputs, and `byte_masks` says whether they were 0 and 1 as uint8, if known.
+    `fill` has the values that stand in for a table's missing numbers.
     """
 
     divisor: float
     mean: tuple[float, ...]
     std: tuple[float, ...]
     span: tuple[float, float] | None = None
+    byte_masks: bool | None = None
+    fill: tuple[float, ...] | None = None
 
     @classmethod
     def of(cls, inputs: np.ndarray, layout: Layout | None = None) -> Self:
         """The scaling that standardises `inputs`."""
-        low, high = float(inputs.min()), float(inputs.max())
+        low, high = float(np.nanmin(inputs)), float(np.nanmax(inputs))
         pixels = inputs.ndim == 4 and low >= 0 and 1 < high <= 255
         divisor = 255.0 if pixels else 1.0
         mean, std = column_moments(inputs, divisor)
         fields = (layout or Layout(inputs.shape[1:])).layout_fields()
+        fields |= {
+            "byte_masks": inputs.dtype == np.uint8 and high <= 1,
+            "fill": fields["features"] and mean,
+        }
         return cls(divisor=divisor, mean=mean, std=std, span=(low, high), **fields)
 
     def with_moments(self, mean: Sequence[float] | None, std: Sequence[float] | None) -> Self:
@@ -56,27 +65,52 @@ class Scaling(Layout):
 
     def __call__(self, x: Array) -> Array:
         mean, std = jnp.array(self.mean, jnp.float32), jnp.array(self.std, jnp.float32)
-        return (x.astype(jnp.float32) / self.divisor - mean) / std
+        if self.features:
+            x = jnp.where(jnp.isnan(x), jnp.array(self.fill or self.mean, jnp.float32), x)
+        scaled = (x.astype(jnp.float32) / self.divisor - mean) / std
+        # A feature that barely varied in training could otherwise overflow on ordinary values.
+        return (
+            scaled.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+            if x.ndim == 2 and self._normalises
+            else scaled
+        )
 
     def accept(self, x: Inputs, name: str) -> Inputs:
-        """`check`, after bringing 8-bit images into the units of a model of pixels up to 1."""
-        rescales = x.dtype == np.uint8 and len(self.shape) == 3 and self._is_unit_range
+        """Prepares inputs that a reader has checked, which leaves only missing numbers as NaN."""
         if isinstance(x, np.ndarray):
-            return self.check(x / np.float32(255) if rescales and x.max() > 1 else x, name)
-        if not rescales:
+            return x if self.features and x.shape[1:] == self.shape else self.check(x, name)
+        if not (rescales := self._rescales(x)):
             self._check_values(x.source if isinstance(x.source, np.ndarray) else x[:8], name)
         return dataclasses.replace(x, in_unit_range=True) if rescales else x
 
     def check(self, x: Any, name: str) -> Any:
-        """`x` with any missing last axis of size 1, if it is like the training inputs."""
+        """Returns a batch in the model's shape and units, if it is like the training inputs."""
         if (*x.shape[1:], 1) == self.shape and x.ndim:
             x = x[..., None]
         if x.shape[1:] != self.shape or x.shape[0] == 0:
             wanted = ", ".join(map(str, ("N", *self.shape)))
             raise InputError(f"The shape of {name} is {x.shape}, but the model takes ({wanted}).")
+        x = x / np.float32(255) if self._rescales(x) else x
         if not isinstance(x, jax.core.Tracer):
             self._check_values(x, name)
         return x
+
+    def _rescales(self, x: Any) -> bool:
+        """Whether `x` is 8-bit images, for a model that was trained on floats from 0 to 1."""
+        if x.dtype != np.uint8 or len(self.shape) != 3 or not self._is_unit_range:
+            return False
+        if self.byte_masks is None:  # Then only a mask of 0 and 1 can have been uint8.
+            return self.span != (0, 1) or not self._is_binary
+        return not self.byte_masks
+
+    @property
+    def _is_binary(self) -> bool:
+        """Whether the training values were all 0 or 1, which alone have the variance m (1 - m)."""
+        return bool(
+            np.allclose(
+                np.square(self.std), np.multiply(self.mean, np.subtract(1, self.mean)), 1e-4
+            )
+        )
 
     def _check_values(self, x: Any, name: str) -> None:
         with jax.ensure_compile_time_eval():  # A jitted caller may close over concrete inputs.
@@ -87,6 +121,10 @@ class Scaling(Layout):
         least, most = self.span or (0, 0)
         is_image = len(self.shape) == 3
         takes_bytes = self.divisor == 255 or (is_image and least >= 0 and 16 < most <= 255)
+        if self.divisor == 255 and high > 4 * 255:
+            raise InputError(
+                f"The model takes pixels from 0 to 255, but those of {name} reach {high:g}."
+            )
         if takes_bytes and is_unit_or_normalised and x.dtype != np.uint8:
             raise InputError(
                 f"The model takes pixels from 0 to 255, but {name} spans {low:.3g} to {high:.3g}. "
@@ -105,13 +143,17 @@ class Scaling(Layout):
 
     def warn_if_unlike(self, x: Inputs, name: str) -> None:
         """For inputs that should come from the training distribution, in its units."""
-        spread = float(np.std((x[:100] / self.divisor - self.mean) / self.std))
+        spread = float(np.nanstd((x[:100] / self.divisor - self.mean) / self.std))
         if len(x) >= 30 and not 0.2 < spread < 5:
             warnings.warn(
                 f"The spread of {name} is {spread:.2g} times what the model expects. "
                 "Check that they are raw, and in the units of the training data.",
                 stacklevel=3,
             )
+
+    @property
+    def _normalises(self) -> bool:
+        return set(self.std) != {1}
 
     @property
     def _is_unit_range(self) -> bool:
@@ -136,8 +178,12 @@ def column_moments(
     rows = array.reshape(-1, array.shape[-1])
     # In pieces, because a float64 copy of a set of uint8 images is eight times its size.
     pieces = np.array_split(rows, max(1, rows.size // 2**20))
-    mean = sum(piece.sum(axis=0, dtype=np.float64) for piece in pieces) / len(rows)
-    std = np.sqrt(sum(np.square(piece - mean).sum(axis=0) for piece in pieces) / len(rows))
+    is_table = array.ndim == 2  # Only a table can have missing numbers.
+    total, count = (
+        (np.nansum, np.maximum((rows == rows).sum(axis=0), 1)) if is_table else (np.sum, len(rows))
+    )
+    mean = sum(total(piece, axis=0, dtype=np.float64) for piece in pieces) / count
+    std = np.sqrt(sum(total(np.square(piece - mean), axis=0) for piece in pieces) / count)
     std = np.where(std > 0, std, divisor)
 
     def rounded(values: Any) -> tuple[float, ...]:

@@ -9,7 +9,6 @@ from typing import Any
 from uqjax.data import bucket, image_folder, npz
 from uqjax.data.arrays import TaskName
 from uqjax.data.builtin import BUILTIN
-from uqjax.data.csv_data import open_csv
 from uqjax.data.layout import Layout
 from uqjax.data.named_arrays import open_mapping, open_npz
 from uqjax.data.published.catalogue import NAMES, data_directory, open_named
@@ -19,11 +18,23 @@ from uqjax.data.stored import Stored
 from uqjax.errors import InputError
 from uqjax.storage import buckets
 
-# A name or path, a mapping with an .npz file's keys, or a pair (inputs, targets).
+# A name or path, a DataFrame, a mapping with an .npz file's keys, or a pair (inputs, targets).
 DataLike = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any] | Stored
 
 GIVEN = "the given data"
-_TABLES = (".csv", ".tsv", ".txt", ".tab", ".dat", ".xls", ".xlsx")
+_TABLES = (
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".tab",
+    ".dat",
+    ".data",
+    ".test",
+    ".parquet",
+    ".pq",
+    ".xls",
+    ".xlsx",
+)
 
 
 def open_data(
@@ -41,14 +52,16 @@ def open_data(
         isinstance(data, str | os.PathLike) and buckets.as_path(data).is_dir()
     ):
         raise InputError("classes picks among the folders of a folder of images, so leave it out.")
+    if hasattr(data, "to_csv") and hasattr(data, "columns"):
+        return _open_table(data, GIVEN, reading, task, like)
     if isinstance(data, Mapping):
         return open_mapping(GIVEN, data)
     if isinstance(data, tuple) and len(data) == 2:
         return open_mapping(GIVEN, {f"x_{pair_is}": data[0], f"y_{pair_is}": data[1]})
     if not isinstance(data, str | os.PathLike):
         raise InputError(
-            f"data must be a name, a path, a pair (inputs, targets) or a dict of arrays, "
-            f"not {type(data).__name__}."
+            f"data must be a name, a path, a DataFrame, a pair (inputs, targets) or a dict of "
+            f"arrays, not {type(data).__name__}."
         )
     if data in BUILTIN:
         return open_mapping(str(data), BUILTIN[str(data)]())
@@ -77,12 +90,20 @@ def _open_path(path: Path, reading: Reading, task: TaskName | None, like: Layout
     if suffix == ".npy":
         return open_mapping(str(path), {"x": npz.read_npy(path)})
     if suffix in _TABLES:
-        if like and not like.features:
-            raise InputError(
-                f"The model was not trained on a CSV file, so it knows no columns of {path}. "
-                "Give inputs of the kind that it was trained on."
-            )
-        return open_csv(path, reading, task, like.features if like else None)
+        return _open_table(path, str(path), reading, task, like)
     if suffix in (".zip", ".tar", ".gz", ".tgz"):
         raise InputError(f"{path} is an archive. Unpack it, and give the folder or file in it.")
     return open_npz(path)
+
+
+def _open_table(
+    source: Any, name: str, reading: Reading, task: TaskName | None, like: Layout | None
+) -> Stored:
+    from uqjax.data.csv_data import open_table  # It loads pyarrow.
+
+    if like and not like.features:
+        raise InputError(
+            f"The model was not trained on a table, so it knows no columns of {name}. "
+            "Give inputs of the kind that it was trained on."
+        )
+    return open_table(source, name, reading, task, like)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uqjax.data.layout import Feature
+from uqjax.data.layout import Layout
 
 # From the size of a split to the consecutive rows of it that are wanted.
 Rows = Callable[[int], slice]
@@ -61,13 +61,13 @@ class Stored:
         name: A name or absolute path that opens it again.
         splits: Readers by name. `train`, `validation`, `test` and `ood` are used by default.
         classes: The names that class numbers stand for, if it has them.
-        features: What its columns are, if it is a CSV file.
+        table: What its columns are, if it is a table.
     """
 
     name: str
     splits: Mapping[str, Callable[[Rows], Part]]
     classes: tuple[str, ...] | None = None
-    features: tuple[Feature, ...] | None = None
+    table: Layout | None = None
 
 
 def split_named(name: str) -> str:

@@ -10,6 +10,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from uqjax.core.ensemble import Ensemble
+from uqjax.data.npz import MAX_BYTES
 from uqjax.errors import InputError
 from uqjax.machine import devices
 from uqjax.machine.batches import map_batches
@@ -19,6 +20,12 @@ from uqjax.sampling.sample import sample
 
 def sample_in_batches(ensemble: Ensemble, inputs: Any, title: str, **options: Any) -> Any:
     """Runs `sample` a batch at a time over all devices, and gathers the samples on the host."""
+    count = options.get("num_samples") or 1
+    if (size := 4 * count * len(inputs) * ensemble.task.num_outputs) > MAX_BYTES:
+        raise InputError(
+            f"{count:,} samples of {len(inputs):,} examples take {size / 2**30:.0f} GiB, and the "
+            f"limit is {MAX_BYTES // 2**30} GiB. Lower num_samples, or score fewer rows."
+        )
     return joined(list(sample_batches(ensemble, inputs, title, **options)))
 
 

@@ -1,82 +1,171 @@
 """Predictions in a table: a `label` column, and one column for each class."""
 
+import dataclasses
+import logging
 import re
 import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from uqjax.data.table import Table, canonical, folded, number, read_table
 from uqjax.errors import InputError
+from uqjax.options import option
+from uqjax.storage.text import TextFormat, folded, whole_number_text
+
+if TYPE_CHECKING:
+    from uqjax.storage.table import Table
+
+log = logging.getLogger(__name__)
+
+_LABEL = ("label", "true_label", "y_true")
+_PREDICTED = ("pred_label", "predicted_label", "y_pred", "prediction", "predicted", "pred")
+_CONFIDENCE = "confidence"
 
 
-def read_csv_predictions(path: Path) -> tuple[Table, np.ndarray, np.ndarray, tuple[str, ...]]:
-    """The table; its values `[N, C]`; its labels as column numbers; and the classes' names."""
-    table = read_table(path, "label")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScoreFormat(TextFormat):
+    """How to read a table of predictions."""
+
+    from_logits: bool = False
+    columns: tuple[str, ...] | None = option(
+        None, "a table's columns of class scores, where it has other numbers too"
+    )
+
+
+class TopLabels(NamedTuple):
+    """Predictions that have only their confidence `[N]`, and whether each was right."""
+
+    confidence: np.ndarray
+    correct: np.ndarray
+
+
+class ClassColumns(NamedTuple):
+    """A table's scores `[N, C]`, its labels as column numbers, and the names of the classes."""
+
+    table: "Table"
+    values: np.ndarray
+    labels: np.ndarray
+    classes: tuple[str, ...]
+
+
+def read_csv_predictions(path: Path, form: ScoreFormat) -> ClassColumns | TopLabels:
+    from uqjax.storage.table import read_table  # It loads pyarrow.
+
+    if form.header is False:
+        raise InputError("A table of predictions needs a header, with a column named 'label'.")
+    table = read_table(path, _LABEL, form)
     names = list(map(folded, table.names))
-    if repeated := [name for name in names if name and names.count(name) > 1]:
-        raise InputError(f"{path} has two columns named {repeated[0]!r}. Rename or remove one.")
-    cells = table.columns[names.index("label")]
-    labels = list(map(canonical, cells))
-    columns = [i for i, name in enumerate(names) if name != "label" and _is_class(table, i, labels)]
-    if not columns:
-        raise InputError(f"{path} has no column of numbers besides label.")
-    named = _class_names({column: table.names[column] for column in columns}, set(labels))
-    for column in columns:
-        if column not in named:
-            _pass_over(table, column)
+    goal = table.column(next((name for name in _LABEL if name in names), "label"))
+    texts, codes = table.texts(goal)
+    labels = list(map(_key, texts))
+    candidates = [i for i in range(len(names)) if i != goal]
+    predicted = next((name for name in _PREDICTED if name in names), None)
+    if predicted and _CONFIDENCE in names and not form.columns:
+        candidates = [i for i in candidates if names[i] not in (predicted, _CONFIDENCE)]
+        if sum(table.is_number(i).all() and not table.is_index(i) for i in candidates) < 2:
+            return _top_labels(table, np.array(labels)[codes], table.column(predicted))
+
+    named = _class_columns(table, candidates, set(labels), form)
+    log.info("The classes are the columns %s.", ", ".join(table.names[i] for i in [*named][:20]))
     values = np.stack([table.numbers(column) for column in named], axis=1)
     classes = tuple(named.values())
-    _check_columns(path, classes, values, set(labels))
-
-    keys = list(map(canonical, classes))
+    if not form.columns:
+        _check_columns(path, classes, values, set(labels))
+        if form.from_logits and classes == tuple(table.names[column] for column in named):
+            _check_logit_columns(path, classes, set(labels))
+    keys = list(map(_key, classes))
     if len(keys) == 1:
         classes, positions = ("0", "1"), {"0": 0, "1": 1, "false": 0, "true": 1}
-    elif any(label in keys for label in set(labels)):
-        positions = {key: i for i, key in enumerate(keys)}
+    elif any(label in keys for label in labels):
+        positions = {key: i for i, key in enumerate(keys)} | {c: i for i, c in enumerate(classes)}
+        labels = [text if text in classes else key for text, key in zip(texts, labels, strict=True)]
+        if (len(set(keys)) < len(keys) and not set(texts) <= set(classes)) or len(
+            set(classes)
+        ) < len(keys):
+            twice = next(key for key in keys if keys.count(key) > 1)
+            raise InputError(f"{path} has two columns named {twice!r}. Rename or remove one.")
     else:
         positions = {str(i): i for i in range(len(keys))}
+        for column in named:
+            table.column(table.names[column])  # This refuses two columns of one name.
         if "1" in labels and "0" not in labels:
             warnings.warn(f"No label in {path} is 0, yet they count columns from 0.", stacklevel=2)
-    for row, label in enumerate(labels):
-        if label not in positions:
-            raise InputError(
-                f"In {table.place(row)}, the label {cells[row]!r} is none of "
-                f"{', '.join(list(positions)[:12])}. Labels are column names or count from 0."
-            )
-    return table, values, np.array([positions[label] for label in labels]), classes
+    numbers = np.array([positions.get(label, -1) for label in labels])[codes]
+    if numbers.min() < 0:
+        row = numbers.argmin()
+        raise InputError(
+            f"In {table.place(row)}, the label {table.cell(goal, row)!r} is none "
+            f"of {', '.join(list(positions)[:12])}. Labels are column names or count from 0."
+        )
+    return ClassColumns(table, values, numbers, classes)
 
 
-def _is_class(table: Table, column: int, labels: list[str]) -> bool:
-    name, cells = table.names[column], table.columns[column]
-    if name and canonical(name) in labels:
+def _key(label: str) -> str:
+    """Returns a label as it is matched with a column: folded, and with 1.0 the same as 1."""
+    if re.fullmatch(r"\d\.\d+e\+\d+", label) and float(label).is_integer():  # From numpy.savetxt.
+        return str(int(float(label)))
+    return whole_number_text(folded(label))
+
+
+def _top_labels(table: "Table", labels: np.ndarray, predicted: int) -> TopLabels:
+    texts, codes = table.texts(predicted)
+    guesses, confidence = (
+        np.array([*map(_key, texts)])[codes],
+        table.numbers(table.column(_CONFIDENCE)),
+    )
+    if not (
+        valid := (confidence >= 0.001) & (confidence <= 1) & (labels != "") & (guesses != "")
+    ).all():
+        raise InputError(
+            f"{table.place(valid.argmin())} needs both labels, and a confidence from 0.001 to 1."
+        )
+    if not set(guesses) & set(labels) and len(labels) > 10:
+        raise InputError(
+            f"No predicted label in {table.source} is among the true ones. Spell both alike."
+        )
+    return TopLabels(confidence, guesses == labels)
+
+
+def _class_columns(
+    table: "Table", columns: list[int], labels: set[str], form: ScoreFormat
+) -> dict[int, str]:
+    """Maps each column of scores to the name of its class."""
+    if form.columns:
+        headers = {table.column(name): name for name in form.columns}
+        return family if len(family := _family(headers, labels)) == len(headers) else headers
+    headers = {i: table.names[i] for i in columns if _may_be_class(table, i, labels)}
+    if not headers:
+        raise InputError(f"{table.source} has no column of numbers besides label.")
+    family = _family(headers, labels)
+    named = family or headers
+    for column in columns:
+        if column not in named and not table.is_index(column):
+            message = f"Passing over the column {table.names[column]!r} of {table.source}."
+            warnings.warn(message, stacklevel=2)
+    return named
+
+
+def _may_be_class(table: "Table", column: int, labels: set[str]) -> bool:
+    if (name := table.names[column]) and _key(name) in labels:
         return True
-    if table.is_index(column):
-        return False
-    counts_rows = table.serial_start(column) in (0, 1)
-    if counts_rows or all(number(cell) is None for cell in cells[:1000]):
-        _pass_over(table, column)
-        return False
-    return True
+    counts_rows = table.is_index(column) or table.serial_start(column) in (0, 1)
+    return not counts_rows and bool(table.is_number(column).any())
 
 
-def _pass_over(table: Table, column: int) -> None:
-    warnings.warn(f"Passing over the column {table.names[column]!r} of {table.path}.", stacklevel=3)
-
-
-def _class_names(headers: dict[int, str], labels: set[str]) -> dict[int, str]:
-    """The class of each column, from headers such as `cat`, `prob_cat`, `p0` or `P(0)`."""
-    if labels & set(map(canonical, headers.values())):
-        return headers
+def _family(headers: dict[int, str], labels: set[str]) -> dict[int, str]:
+    """Finds the classes in columns of one pattern, such as `2`, `prob_cat`, `p0` or `P(0)`."""
     families: dict[tuple[str, str], dict[int, str]] = {}
     for column, header in headers.items():
-        if match := re.fullmatch(r"(\D+)(\d+)(\D*)|(.*?[_ .:])(.+)()", header):
+        if match := re.fullmatch(r"(\D*)(\d+)(\D*)|(.*?[_ .:])(.+)()", header):
             prefix, name, suffix = (part for part in match.groups() if part is not None)
             families.setdefault((prefix.lower(), suffix.lower()), {})[column] = name
-    fitting = [
-        f for f in families.values() if len(f) > 1 and labels <= set(map(canonical, f.values()))
+    by_name = labels & set(map(_key, headers.values()))
+    several = [
+        f for form, f in families.items() if len(f) > 1 and (form == ("", "") or not by_name)
     ]
-    return fitting[0] if len(fitting) == 1 else headers
+    fitting = [family for family in several if labels <= set(map(_key, family.values()))]
+    return fitting[0] if len(fitting) == 1 else {}
 
 
 def _check_columns(
@@ -87,11 +176,22 @@ def _check_columns(
             f"A lone column is read as class 1, but that of {path} is named {classes[0]!r}. "
             "Add the other class's column, or rename it."
         )
-    # Logits have no sum to give away a column of ids or predicted classes.
     whole = (values == np.round(values)).all(axis=0)
     for name, column in zip(np.array(classes)[whole], values.T[whole], strict=True):
-        if not whole.all() and np.ptp(column) > 1 and canonical(name) not in labels:
+        if not whole.all() and np.ptp(column) > 1 and _key(name) not in labels:
             raise InputError(
                 f"The column {str(name)!r} of {path} holds whole numbers, unlike the others, so "
-                "it is probably no class. Remove it."
+                "it is probably no class. List the columns of the classes as --columns."
             )
+
+
+def _check_logit_columns(path: Path, classes: tuple[str, ...], labels: set[str]) -> None:
+    """Refuses a column that no label names. Unlike probabilities, logits have no sum to check."""
+    keys = list(map(_key, classes))
+    names = keys if labels & set(keys) else map(str, range(len(keys)))
+    unused = [name for name, label in zip(classes, names, strict=True) if label not in labels]
+    if unused and len(classes) > 2 and not all(map(str.isdecimal, classes)):
+        raise InputError(
+            f"No label in {path} stands for {', '.join(unused[:5])}, so each could be a class "
+            "without examples, or no class at all. List the columns of the classes as --columns."
+        )

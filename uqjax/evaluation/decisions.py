@@ -1,6 +1,10 @@
 """Fits decisions on validation predictions, and scores them on the test ones."""
 
 import dataclasses
+import json
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +18,12 @@ from uqjax.options import check_options, option
 
 # An averaged prediction, and its targets.
 _Scored = tuple[Any, np.ndarray]
+
+DECISIONS = "decisions.json"
+# What is fitted holds only for predictions that are sampled in the same way.
+SAMPLING = ("num_samples", "sampling_rate", "seed")
+# Below this many rows, a decision comes with a warning of how loosely it holds.
+_FEW_ROWS = 100
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,8 +57,24 @@ class Decisions:
             raise InputError("target_risk and conformal_score are for classification.")
 
 
+def stored_fit(path: Path, asked: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Reads stored decisions or a threshold, and their sampling, unless another is `asked` for."""
+    if not path.exists():
+        return {}, {}
+    try:
+        fitted = json.loads(path.read_bytes())
+        sampling = {name: fitted.pop(name) for name in SAMPLING}
+    except (ValueError, KeyError, AttributeError, TypeError) as error:
+        raise InputError(f"{path} is damaged. Remove it, and fit it again.") from error
+    if other := [name for name, value in sampling.items() if asked.get(name, value) != value]:
+        message = f"{path} holds for {other[0]}={sampling[other[0]]}, so it is left out."
+        warnings.warn(message, stacklevel=2)
+        return {}, {}
+    return fitted, sampling
+
+
 def decide(predictions: Predictions, wanted: Decisions) -> dict[str, Any]:
-    """Each decision's `fitted` parameters and its `test` figures. Scaling comes first."""
+    """Returns each decision's `fitted` parameters and `test` figures. Scaling comes first."""
     task = predictions.task
     assert predictions.validation is not None, "Decisions.check comes first"
     test = task.average(predictions.samples), predictions.targets
@@ -57,9 +83,31 @@ def decide(predictions: Predictions, wanted: Decisions) -> dict[str, Any]:
         # Rows that fitted the scale are not exchangeable with test rows, so each gets half.
         halves = np.array_split(np.random.RandomState(0).permutation(len(for_rest[1])), 2)
         for_scaling, for_rest = (take(for_rest, rows) for rows in halves)
+    _warn_if_few(wanted, len(for_scaling[1]), len(for_rest[1]))
     if task.classes is None:
         return _for_values(wanted, for_scaling, for_rest, test)
     return _for_classes(wanted, task.from_logits, for_scaling, for_rest, test)
+
+
+def _warn_if_few(wanted: Decisions, for_scaling: int, count: int) -> None:
+    """Says what decisions that are fitted on few rows can hold, with 95% intervals."""
+    from scipy import stats
+
+    def warn(rows: int, name: str, interval: str) -> None:
+        if 0 < rows < _FEW_ROWS:
+            message = f"The {name} is fitted on only {rows} rows, so {interval}. Use more rows."
+            warnings.warn(message, stacklevel=3)
+
+    if wanted.calibrate:  # This is exact for a variance, and a guide for a temperature.
+        low, high = for_scaling / np.array(stats.chi2.interval(0.95, max(for_scaling, 1)))[::-1]
+        warn(for_scaling, "scale", f"the right one may be {low:.2f} to {high:.2f} times as large")
+    if wanted.coverage is not None:  # The coverage of a conformal threshold is a Beta (Vovk, 2012).
+        misses = int((count + 1) * (1 - wanted.coverage) + 1e-9)
+        low, high = stats.beta.interval(0.95, count + 1 - misses, misses) if misses else (1, 1)
+        warn(count, "coverage", f"it may come out anywhere from {low:.0%} to {high:.0%}")
+    if wanted.target_risk is not None:
+        _, low, high = metrics.binomial_interval(wanted.target_risk * count, max(count, 1))
+        warn(count, "risk", f"it may come out anywhere from {low:.0%} to {high:.0%}")
 
 
 def _for_classes(
@@ -67,6 +115,15 @@ def _for_classes(
 ) -> dict[str, Any]:
     decisions, form = {}, {"from_logits": from_logits}
     if wanted.calibrate:
+        scores_of_truth = np.asarray(for_scaling[0])[np.arange(len(for_scaling[1])), for_scaling[1]]
+        possible = scores_of_truth > (-np.inf if from_logits else 0)
+        if not possible.all():
+            warnings.warn(
+                f"{(~possible).sum()} validation labels have probability 0, which no temperature "
+                f"mends. It is fitted on the other {possible.sum()} rows.",
+                stacklevel=2,
+            )
+        for_scaling = take(for_scaling, np.flatnonzero(possible))
         temperature = calibration.fit_temperature(*for_scaling, **form)
         rest, test = (
             (calibration.apply_temperature(x, temperature, **form), y) for x, y in (rest, test)

@@ -9,11 +9,13 @@ import numpy as np
 from jax import Array
 
 from uqjax.core.ensemble import Ensemble
+from uqjax.core.rows import count_overlap, row_hashes
 from uqjax.data.arrays import Split
 from uqjax.data.dataset import fingerprint
 from uqjax.data.examples import load_ood_sets, load_test_split, open_for
 from uqjax.data.reading import Reading
 from uqjax.data.sources import DataLike
+from uqjax.data.splits import is_unsplit
 from uqjax.data.stored import Stored
 from uqjax.errors import InputError
 from uqjax.evaluation.batches import sample_in_batches
@@ -25,9 +27,10 @@ from uqjax.machine.progress import showing_progress
 from uqjax.models.architecture import Architecture
 from uqjax.models.cost import count_flops, count_parameters
 from uqjax.models.noise import BranchNoise, Noise
-from uqjax.options import check_range
+from uqjax.options import check_keywords, check_range, from_settings
 from uqjax.sampling.sample import as_key, count_samples, with_noise
 from uqjax.sampling.samplers import SamplerName
+from uqjax.storage.text import TextFormat
 
 
 def evaluate(ensemble: Ensemble, data: DataLike, *, key: Array, **options: Any) -> Results:
@@ -35,7 +38,8 @@ def evaluate(ensemble: Ensemble, data: DataLike, *, key: Array, **options: Any) 
 
     Args:
         ensemble: From `fit` or `load`.
-        data: A pair `(inputs, targets)`, or a name, path or dict whose test split is used.
+        data: A pair `(inputs, targets)`, or a name, path or dict whose test split is used,
+            or a DataFrame.
         key: The PRNG key of the noise. All inputs meet the same sampled networks.
         **options: The keywords below, and the decisions `calibrate`, `coverage`,
             `conformal_score` and `target_risk`, which need `validation`.
@@ -46,7 +50,7 @@ def evaluate(ensemble: Ensemble, data: DataLike, *, key: Array, **options: Any) 
         test_split: The rows of `data` to use, likewise.
         test_fraction: The share to test on, of data that has no splits. Give the one that `fit`
             had; by default 0.2.
-        target: The column of a CSV file to predict.
+        target: The column of a table to predict; by default the one of training.
         data_dir: Where data sets by name are.
         num_samples: As in `sample`.
         sampling_rate: As in `sample`.
@@ -57,6 +61,7 @@ def evaluate(ensemble: Ensemble, data: DataLike, *, key: Array, **options: Any) 
         validation: A pair `(inputs, targets)` to fit decisions on.
         progress: Whether to show progress on stderr.
     """
+    check_keywords(options, predict_and_score, Decisions, TextFormat, ["progress"])
     with showing_progress(options.pop("progress", True)):
         return predict_and_score(ensemble, data, key=key, **options)[1]
 
@@ -79,12 +84,12 @@ def predict_and_score(
     batch_size: int | None = None,
     num_keys: int = 1,
     validation: tuple[Any, Any] | None = None,
-    **decisions: Any,
+    **options: Any,
 ) -> tuple[Predictions | None, Results]:
     """Samples and scores. A set of corruptions is scored by split, and has no predictions."""
     ensemble = with_noise(ensemble, sampling_rate, stratified)
     task, members, noise, key = ensemble.task, ensemble.num_members, ensemble.noise, as_key(key)
-    wanted = Decisions(**decisions)
+    wanted = from_settings(Decisions, options)
     wanted.check(task, has_validation=validation is not None)
     if wanted and stratified is not None:
         raise InputError("Decisions hold for the model's own masks, so leave out stratified.")
@@ -95,9 +100,13 @@ def predict_and_score(
     )
     draw = functools.partial(draw_from, ensemble, num_samples=num_samples)
 
-    reading = Reading(
-        data_dir=data_dir, target=target, test_split=test_split, test_fraction=test_fraction
-    )
+    given = {
+        "data_dir": data_dir,
+        "target": target,
+        "test_split": test_split,
+        "test_fraction": test_fraction,
+    }
+    reading = ensemble.spec.reading_of_new_data(given | options)
     if not isinstance(data, Split):
         data = open_for(ensemble.scaling, ensemble.classes, data, reading)
     if isinstance(data, Stored) and is_corrupted(data, reading):
@@ -108,6 +117,16 @@ def predict_and_score(
     inputs, targets = _labelled(ensemble, data, reading, "the test inputs")
     held_out = validation and _labelled(ensemble, validation, Reading(), "the validation inputs")
     ood_sets = load_ood_sets(ood, ood_split, ensemble.scaling, reading)
+    rows = ensemble.spec.provenance.rows | {"test": row_hashes(inputs)}
+    overlap = count_overlap(
+        rows | ({"validation": row_hashes(held_out.inputs)} if held_out else {})
+    )
+    if "training" not in rows and isinstance(data, Stored) and is_unsplit(data) and not test_split:
+        warnings.warn(
+            f"Scoring all of {data.name}. If the model was trained on it, test_split=test with "
+            "the test_fraction of training gives the held-out rows; test_split=all silences this.",
+            stacklevel=2,
+        )
     ood_samples = (draw(each, "sampling OOD") for each in ood_sets.values())
     predictions = Predictions(
         task,
@@ -119,7 +138,7 @@ def predict_and_score(
     if num_samples > 1 and (members > 1 or noise.is_random):
         _warn_if_all_equal(predictions.samples)
     results = score_predictions(predictions, wanted, members)
-    results["num_members"] = members
+    results |= {"num_members": members, "overlap": overlap}
     results["test_sha256"] = fingerprint((inputs, targets))
     if isinstance(ensemble.spec.architecture, Architecture):
         results["cost"] = cost(ensemble, num_samples)

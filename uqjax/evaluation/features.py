@@ -8,7 +8,6 @@ import numpy as np
 from uqjax.core.ensemble import Ensemble
 from uqjax.core.tasks import Classification, Task
 from uqjax.data.examples import load_unlabelled
-from uqjax.data.reading import Reading
 from uqjax.evaluation.batches import sample_in_batches
 from uqjax.machine.progress import showing_progress
 from uqjax.machine.stacking import take
@@ -26,7 +25,8 @@ def features(
     """
     first = WithoutOutput(ensemble.trunk, take(ensemble.heads, slice(1)), ensemble.spec, Noise())
     with showing_progress(progress):
-        inputs = load_unlabelled(inputs, ensemble.scaling, Reading(), None, "all", "test").inputs
+        reading = ensemble.spec.reading_of_new_data({})
+        inputs = load_unlabelled(inputs, ensemble.scaling, reading, None, "all", "test").inputs
         key = jax.random.key(0)
         return sample_in_batches(first, inputs, "features", key=key, batch_size=batch_size)[0]
 

@@ -10,15 +10,24 @@ from jax import Array
 
 from uqjax import calibration, metrics
 from uqjax.core.ensemble import Ensemble
+from uqjax.core.provenance import key_of, seed_of
 from uqjax.data.examples import load_unlabelled
-from uqjax.data.reading import Reading
 from uqjax.evaluation.batches import joined, sample_batches
+from uqjax.evaluation.decisions import DECISIONS, stored_fit
 from uqjax.machine.progress import showing_progress
 from uqjax.metrics import Gaussian
+from uqjax.options import check_keywords
 from uqjax.sampling.sample import as_key
+from uqjax.storage.buckets import as_path
+from uqjax.storage.text import TextFormat
 
 Columns = dict[str, np.ndarray]
 SET_SEPARATOR = "|"
+# The header of a file of these columns.
+HEADER = (
+    r"name,(class,confidence,total,aleatoric,epistemic(,set,set_size)?(,abstain)?"
+    r"|(,?(mean|std|aleatoric_std|epistemic_std|low|high)(_\d+)?){6,})\r?\n"
+)
 
 # Rows are worked out for about this many sampled values at a time.
 _VALUES_PER_PIECE = 2**20
@@ -30,13 +39,14 @@ def predict(ensemble: Ensemble, inputs: Any, *, key: Array, **options: Any) -> C
 
     Args:
         ensemble: From `fit` or `load`.
-        inputs: An array, an image, a folder of images, a CSV file or a data set. Images are
-            resized as in training.
+        inputs: An array, one image, a list of paths or images, a folder, a table, a DataFrame or
+            a data set. Images are resized as in training.
         key: The PRNG key of the noise.
 
     Keyword Args:
         decisions: The entry `decisions` of `evaluate`'s results. They hold for the same `key`,
-            `num_samples` and `sampling_rate`.
+            `num_samples` and `sampling_rate`. By default they are those stored in the model's
+            run, and `{}` leaves them out.
         split: Of a data set; by default all of a folder or table, and otherwise `test`.
         data_dir: Where data sets by name are.
         num_samples: As in `sample`.
@@ -44,9 +54,27 @@ def predict(ensemble: Ensemble, inputs: Any, *, key: Array, **options: Any) -> C
         batch_size: As in `evaluate`.
         progress: Whether to show progress on stderr.
     """
+    check_keywords(options, predict_in_pieces, TextFormat, ["progress"])
+    options = with_stored_decisions(ensemble, options | {"key": key})
     with showing_progress(options.pop("progress", True)):
-        pieces = list(predict_in_pieces(ensemble, inputs, key=key, **options))
+        pieces = list(predict_in_pieces(ensemble, inputs, **options))
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+
+def with_stored_decisions(ensemble: Ensemble, options: dict[str, Any]) -> dict[str, Any]:
+    """Adds the decisions of the model's run and their sampling, unless `options` rule them out."""
+    provenance, decisions = ensemble.spec.provenance, options.get("decisions")
+    given = {name: value for name, value in options.items() if value is not None}
+    sampling: dict[str, Any] = {}
+    if decisions is None and provenance.workdir:
+        asked = given | ({"seed": seed_of(as_key(given["key"]))} if "key" in given else {})
+        decisions, sampling = stored_fit(as_path(provenance.workdir) / DECISIONS, asked)
+    return (
+        {"key": key_of(sampling.pop("seed", provenance.seed))}
+        | sampling
+        | given
+        | {"decisions": decisions or {}}
+    )
 
 
 def predict_in_pieces(
@@ -60,9 +88,11 @@ def predict_in_pieces(
     num_samples: int | None = None,
     sampling_rate: float | None = None,
     batch_size: int | None = None,
+    **text_format: Any,
 ) -> Iterator[Columns]:
     scaling, classes = ensemble.scaling, ensemble.classes
-    part = load_unlabelled(inputs, scaling, Reading(data_dir=data_dir), split, "all", "test", "ood")
+    reading = ensemble.spec.reading_of_new_data({"data_dir": data_dir} | text_format)
+    part = load_unlabelled(inputs, scaling, reading, split, "all", "test", "ood")
     names = getattr(getattr(part.inputs, "source", None), "names", range(len(part.inputs)))
     names = names if part.names is None else part.names
     fitted = {name: entry["fitted"] for name, entry in (decisions or {}).items()}

@@ -1,8 +1,10 @@
 """Anyone's predictions, in memory and as files."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
+import re
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -14,13 +16,14 @@ import numpy as np
 from uqjax.core.tasks import Classification, Probabilities, Regression, Task
 from uqjax.data import arrays
 from uqjax.data.labels import as_names
-from uqjax.data.npz import read_npz
+from uqjax.data.npz import array_names, read_npz
 from uqjax.errors import InputError
-from uqjax.evaluation.csv_predictions import read_csv_predictions
+from uqjax.evaluation.csv_predictions import ScoreFormat, TopLabels, read_csv_predictions
+from uqjax.evaluation.top_labels import NEEDS_PROBABILITIES
 from uqjax.metrics import Gaussian
 from uqjax.metrics._inputs import SUM_TOLERANCE
 from uqjax.storage.buckets import as_path, is_remote
-from uqjax.storage.files import check_output, replacing
+from uqjax.storage.files import replacing
 
 PredictionsLike = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -61,16 +64,17 @@ class _Source:
         return f"{key} in {self.name}"
 
 
-def check_predictions_output(path: Path) -> None:
-    """Refuses a path that cannot be written, or that holds something other than predictions."""
-    check_output(path)
-    if path.suffix != ".npz":
-        raise InputError(f"Samples are saved as .npz, so name the file {path.stem}.npz.")
-    try:
-        if path.exists():
-            read_npz(path, ("logits", "variance"))
-    except InputError:
-        raise InputError(f"{path} exists and holds no samples. Choose another name.") from None
+def holds_saved_samples(path: Path) -> bool:
+    """Whether a file has just the arrays, order and types that `write_predictions` gives it."""
+    written = (
+        r"classes logits labels( ood_logits)?( val_logits val_labels)?"
+        r"|mean variance targets( ood_mean ood_variance)?( val_mean val_variance val_targets)?"
+    )
+    with contextlib.suppress(InputError):
+        if re.fullmatch(written, " ".join(array_names(path))):
+            (samples,) = read_npz(path, ("logits", "variance")).values()
+            return samples.ndim == 3 and samples.dtype == np.float32
+    return False
 
 
 def write_predictions(path: Path, predictions: Predictions) -> None:
@@ -90,8 +94,15 @@ def write_predictions(path: Path, predictions: Predictions) -> None:
         np.savez(file, **{name: a for name, a in contents.items() if a is not None})
 
 
-def read_predictions(data: PredictionsLike, *, from_logits: bool = False) -> Predictions:
-    """`from_logits` is for CSV; arrays say by their names what they are."""
+def read_predictions(data: PredictionsLike, form: ScoreFormat | None = None) -> Predictions:
+    if isinstance(predictions := read_any_predictions(data, form or ScoreFormat()), TopLabels):
+        raise InputError(f"{data} has only predicted labels and confidences. {NEEDS_PROBABILITIES}")
+    return predictions
+
+
+def read_any_predictions(data: PredictionsLike, form: ScoreFormat) -> Predictions | TopLabels:
+    """Reads predictions. `form` is for a table, because arrays say by their names what they are."""
+    from_logits = form.from_logits
     if isinstance(data, Mapping):
         source = _Source("the given predictions", data)
     elif not isinstance(data, str | os.PathLike) and not is_remote(data):
@@ -103,7 +114,9 @@ def read_predictions(data: PredictionsLike, *, from_logits: bool = False) -> Pre
     elif path.suffix.lower() == ".npz":
         source = _Source(str(path), read_npz(path, _KEYS))
     else:
-        table, values, labels, classes = read_csv_predictions(path)
+        if isinstance(found := read_csv_predictions(path, form), TopLabels):
+            return found
+        table, values, labels, classes = found
         samples = _class_samples(values, from_logits, table.place, classes)
         return _checked(
             (Classification if from_logits else Probabilities)(classes), samples, labels

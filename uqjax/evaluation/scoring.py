@@ -13,16 +13,20 @@ from jax import Array
 from uqjax import metrics
 from uqjax.core.tasks import Task
 from uqjax.errors import InputError
+from uqjax.evaluation.csv_predictions import ScoreFormat, TopLabels
 from uqjax.evaluation.decisions import Decisions, decide
 from uqjax.evaluation.figures import FIGURES, REPORT_SEED
 from uqjax.evaluation.predictions import (
     Predictions,
     PredictionsLike,
+    read_any_predictions,
     read_predictions,
     with_validation,
 )
+from uqjax.evaluation.top_labels import score_top_labels
 from uqjax.machine.stacking import length, take
 from uqjax.metrics._checks import checked
+from uqjax.options import check_keywords, from_settings
 
 Results = dict[str, Any]
 
@@ -32,23 +36,30 @@ def score(
     *,
     from_logits: bool = False,
     validation: PredictionsLike | None = None,
-    **decisions: Any,
+    **options: Any,
 ) -> Results:
-    """The figures of `uqjax score --json` as a dict, for predictions from any framework.
+    """Scores predictions from any framework, and returns the figures of `uqjax score --json`.
 
     Args:
-        predictions: An .npz or CSV path, or a dict with an .npz file's arrays.
+        predictions: An .npz, CSV or Parquet path, or a dict with an .npz file's arrays.
         from_logits: Whether a CSV file holds logits.
         validation: Predictions to fit decisions on, in place of any `val_` arrays.
-        **decisions: `calibrate`, `coverage`, `conformal_score` and `target_risk`, as the flags.
+        **options: The other flags of `uqjax score`, such as `calibrate` and `encoding`.
 
     >>> score({"probs": [[0.9, 0.1], [0.6, 0.4]], "labels": [0, 1]})["error"]
     0.5
     """
-    wanted = Decisions(**decisions)
-    test = read_predictions(predictions, from_logits=from_logits)
+    check_keywords(options, Decisions, ScoreFormat)
+    wanted = from_settings(Decisions, options)
+    form = from_settings(ScoreFormat, options | {"from_logits": from_logits})
+    if wanted or validation is not None:
+        test = read_predictions(predictions, form)
+    elif isinstance(found := read_any_predictions(predictions, form), TopLabels):
+        return score_top_labels(found)
+    else:
+        test = found
     if validation is not None:
-        test = with_validation(test, read_predictions(validation, from_logits=from_logits))
+        test = with_validation(test, read_predictions(validation, form))
     wanted.check(test.task, has_validation=test.validation is not None)
     return score_predictions(test, wanted, num_members=1)
 

@@ -28,6 +28,12 @@ def results_as_text(results: Results, name_when_off: str = "") -> str:
     if "ood" in results:
         parts.append(_ood_table(results.get("ood_sets", {"": results["ood"]})))
     parts += [_decision(name, entry) for name, entry in results.get("decisions", {}).items()]
+    if "reliability" in results:
+        parts += [_curve(results["reliability"], "num_examples", "confidence", "accuracy")]
+        parts += [
+            _curve(results["risk_coverage"], "coverage", "thresholds", "risk"),
+            results["note"],
+        ]
     if "cost" in results:
         parts.append(_cost(results["cost"]))
     return "\n\n".join(parts)
@@ -82,6 +88,16 @@ def _ood_table(sets: dict[str, Results]) -> str:
     counts = " and ".join(f"{ood['num_examples']:,}" for ood in sets.values())
     header = [["", *sets]] if others else []
     return f"{counts} OOD examples as the positive class\n{table(header + rows)}"
+
+
+def _curve(curve: Results, *names: str) -> str:
+    """Lays out the points at which the first of `names` is above 0."""
+    points = (point for point in zip(*(curve[name] for name in names), strict=True) if point[0])
+    rows = [
+        [str(x) if isinstance(x, int) else figure(n, x) for n, x in zip(names, p, strict=True)]
+        for p in points
+    ]
+    return table([[name.replace("num_", "") for name in names], *rows])
 
 
 def _decision(name: str, entry: Results) -> str:

@@ -15,13 +15,13 @@ from uqjax.data.image_folder import open_images
 from uqjax.data.layout import Layout
 from uqjax.data.lazy import original
 from uqjax.data.splits import read_split
-from uqjax.data.table import folded
 from uqjax.errors import InputError
 from uqjax.faces.landmarks import read_landmarks
 from uqjax.faces.morphs import morph
 from uqjax.faces.pairs import Pairs
 from uqjax.faces.people import Faces
 from uqjax.faces.scoring import PairEmbeddings
+from uqjax.storage.text import folded
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,9 @@ class Morphs:
     example: dict[str, np.ndarray] | None = None
 
 
-def make_morphs(faces: Faces, layout: Layout, count: int, landmarks: Path | None) -> Morphs:
+def make_morphs(
+    faces: Faces, layout: Layout, count: int, landmarks: Path | None, encoding: str | None = None
+) -> Morphs:
     """Morphs of up to `count` ordered pairs of people. A morphed image is never a probe."""
     if isinstance(faces.images, np.ndarray) and faces.images.dtype != np.uint8:
         raise InputError("Morphs are made from 8-bit images. Give files, or uint8 arrays.")
@@ -59,11 +61,13 @@ def make_morphs(faces: Faces, layout: Layout, count: int, landmarks: Path | None
     ]
     sources = np.array([[rows[0] for rows in couple] for couple in chosen])
     names = faces.names[sources.ravel()].tolist()
-    points = None if landmarks is None else read_landmarks(landmarks, names)
+    points = None if landmarks is None else read_landmarks(landmarks, names, encoding)
 
     templates, example = [], None
     for i, rows in enumerate(sources):
-        accomplice, impostor = (original(faces.images, row) for row in rows)
+        accomplice, impostor = (
+            images.to_bytes(original(faces.images, row), layout) for row in rows
+        )
         own_points = None if points is None else (points[2 * i], points[2 * i + 1])
         series = morph(accomplice, impostor, FACTORS, landmarks=own_points)
         templates += [images.conform(image, layout) for image in series]

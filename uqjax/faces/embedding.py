@@ -9,7 +9,6 @@ from jax import Array
 
 from uqjax.core.ensemble import Ensemble
 from uqjax.data.examples import load_unlabelled
-from uqjax.data.reading import Reading
 from uqjax.errors import InputError
 from uqjax.evaluation.batches import sample_batches
 from uqjax.evaluation.features import WithoutOutput
@@ -38,7 +37,8 @@ def embed(
     Passes are independent, never stratified.
     """
     with showing_progress(progress):
-        inputs = load_unlabelled(inputs, ensemble.scaling, Reading(), None, "all", "test").inputs
+        reading = ensemble.spec.reading_of_new_data({})
+        inputs = load_unlabelled(inputs, ensemble.scaling, reading, None, "all", "test").inputs
         batches = sample_batches(
             WithoutOutput(**values_of(ensemble)),
             inputs,

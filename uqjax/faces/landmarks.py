@@ -6,22 +6,23 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from uqjax.data.table import folded, read_table
 from uqjax.errors import InputError
+from uqjax.storage.table import read_table
+from uqjax.storage.text import TextFormat, folded
 
 _NAME_COLUMN = "NAME_ID"
 _HEADER = f"{_NAME_COLUMN},P1X,P1Y,P2X,P2Y,P3X,P3Y"
 
 
-def read_landmarks(path: Path, names: Sequence[str]) -> np.ndarray:
-    """The x and y `[N, P, 2]` of the images with these names, such as `s1/1.pgm`.
+def read_landmarks(path: Path, names: Sequence[str], encoding: str | None = None) -> np.ndarray:
+    """Reads the x and y `[N, P, 2]` of the images with these names, such as `s1/1.pgm`.
 
     The column `NAME_ID` names the image, with or without its extension. The columns after it are
     x and y of each point in turn.
     """
     if not path.is_file():
         raise InputError(f"There is no file {path}. Give a CSV file with a header like {_HEADER}.")
-    table = read_table(path, _NAME_COLUMN)
+    table = read_table(path, [_NAME_COLUMN], TextFormat(encoding=encoding))
     key = list(map(folded, table.names)).index(folded(_NAME_COLUMN))
     headings = list(map(folded, table.names[key + 1 :]))
     axes = ("x", "y") * (len(headings) // 2)
@@ -33,7 +34,7 @@ def read_landmarks(path: Path, names: Sequence[str]) -> np.ndarray:
     points = np.column_stack([table.numbers(i) for i in range(key + 1, len(table.names))])
 
     rows = collections.defaultdict(list)
-    for row, name in enumerate(table.columns[key]):
+    for row, name in enumerate(table.columns[key].to_pylist()):
         rows[_plain(name)].append(row)
 
     def find(name: str) -> np.ndarray:
@@ -41,7 +42,7 @@ def read_landmarks(path: Path, names: Sequence[str]) -> np.ndarray:
         if not found:
             raise InputError(f"{path} has no landmarks for {name}. Add a row with that name.")
         if (points[found] != points[found[0]]).any():
-            lines = ", ".join(str(table.lines[row]) for row in found)
+            lines = ", ".join(str(table.rows[row]) for row in found)
             raise InputError(f"Rows {lines} of {path} disagree about {name}. Keep one of them.")
         return points[found[0]]
 

@@ -1,6 +1,7 @@
 """Which images to compare: the pairs of a labelled set, or those that LFW's `pairs.txt` lists."""
 
 import collections
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path, PurePath
@@ -9,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from uqjax.data.table import folded
 from uqjax.errors import InputError
+from uqjax.storage.text import folded, read_text
 
 MAX_PAIRS = 1_000_000
 
@@ -60,29 +61,31 @@ def _from_runs(
     return np.stack([rows, starts[rows] + ranks - firsts[rows]])
 
 
-def read_pairs(path: Path) -> list[ListedPair]:
-    """Lines of `name i j` for one person and `name i other j` for two.
+def read_pairs(path: Path, encoding: str | None = None) -> list[ListedPair]:
+    """Reads lines of `name i j` for one person and `name i other j` for two.
 
     A header, `folds count` or `count`, gives the number of pairs of each kind in each fold.
     """
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"Cannot read {path} ({error}). Give a text file in UTF-8.") from error
+    text = read_text(path, encoding)
     pairs: list[ListedPair] = []
     announced = None
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         place = f"line {number} of {path}"
-        match cells := line.split():
+        # A name may hold a comma or a space, if another mark divides the cells.
+        marks = next(
+            (m for m in ("\t", ";", ",") if line.count(m) > 1 or re.fullmatch(rf"\d+{m}\d+", line)),
+            None,
+        )
+        match cells := [word for cell in line.split(marks) if (word := cell.strip().strip('"'))]:
             case []:
                 pass
             case [first, *_] if first.startswith("#"):
                 pass
-            case [_] | [_, _] if not pairs and not announced and "".join(cells).isdecimal():
-                announced = 2 * int(np.prod(list(map(int, cells)))), place
-            case [name, i, j] if (i + j).isdecimal():
+            case [_] | [_, _] if not pairs and not announced and all(map(_is_count, cells)):
+                announced = 2 * math.prod(map(int, cells)), place
+            case [name, i, j] if _is_count(i) and _is_count(j):
                 pairs.append(ListedPair((name, int(i)), (name, int(j)), place))
-            case [name, i, other, j] if (i + j).isdecimal():
+            case [name, i, other, j] if _is_count(i) and _is_count(j):
                 pairs.append(ListedPair((name, int(i)), (other, int(j)), place))
             case _:
                 raise InputError(
@@ -99,15 +102,22 @@ def read_pairs(path: Path) -> list[ListedPair]:
     return pairs
 
 
+def _is_count(text: str) -> bool:
+    return text.isdecimal() and len(text) < 19
+
+
 def resolve_pairs(listed: Sequence[ListedPair], names: Sequence[str]) -> Pairs:
     """The pairs as rows of `names`, such as `Ann_Lee/Ann_Lee_0001.jpg` or `s1/1.pgm`.
 
-    An image's person is its folder, and its number is the one that ends its name.
+    An image's person is its folder, and its number is the last one in its name. In LFW's pattern
+    it is the four digits after the person's name, whatever follows: `Ann_Lee_0001_0.png`.
     """
     rows = collections.defaultdict(list)
     for row, path in enumerate(map(PurePath, names)):
-        if digits := re.search(r"\d+$", path.stem):
-            rows[folded(path.parent.name), int(digits[0])].append(row)
+        person = folded(path.parent.name)
+        numbered = re.fullmatch(rf"{re.escape(person)}_(\d{{4}})\D.*", folded(path.stem))
+        if digits := numbered or re.search(r"(\d+)\D*$", path.stem):
+            rows[person, int(digits[1])].append(row)
 
     def find(person: str, number: int, place: str) -> int:
         found = rows[folded(person), number]

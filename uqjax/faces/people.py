@@ -15,8 +15,8 @@ from uqjax.data.scaling import Scaling
 from uqjax.data.sources import DataLike, open_data
 from uqjax.data.splits import first_split, read_split
 from uqjax.data.stored import EncodedImages
-from uqjax.data.table import folded
 from uqjax.errors import InputError
+from uqjax.storage.text import folded
 
 log = logging.getLogger(__name__)
 
@@ -72,4 +72,4 @@ def open_faces(data: DataLike, classes: str | None) -> Faces:
         raise InputError(
             f"{names[labels == ''][0]} in {stored.name} is in no person's folder. Move it."
         )
-    return Faces(stored.name, examples.checked_inputs(part, stored.name), names, labels)
+    return Faces(stored.name, examples.checked_inputs(part, stored, stored.name), names, labels)

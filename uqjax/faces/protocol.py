@@ -26,6 +26,9 @@ class Protocol:
     num_morphs: int = option(100, "the most pairs of people to morph; by default 100", low=1)
     landmarks: str | None = option(None, "a CSV file of facial landmarks, for better morphs")
     morphs: str | None = option(None, "a folder of morphs made elsewhere, to attack with")
+    encoding: str | None = option(
+        None, "of pairs and landmarks; by default UTF-8, UTF-16 or cp1252"
+    )
 
     def __post_init__(self) -> None:
         check_options(self)

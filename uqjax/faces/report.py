@@ -1,6 +1,6 @@
 """The files of `uqjax verify --output`: every pair's decision, and the paper's three figures."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,24 +13,25 @@ from uqjax.evaluation.scoring import Results
 from uqjax.faces.verification import Verification
 from uqjax.plots._axes import to_png
 from uqjax.storage.buckets import make_folder
-from uqjax.storage.files import PARTIAL, replacing, write_csv, write_json
+from uqjax.storage.files import replacing, write_csv, write_json
+from uqjax.storage.outputs import begins_like, check_output
 
 _PAIRS, _RESULTS = "pairs.csv", "verification.json"
 _FIGURES = ("scores.png", "attack.png", "morph.png")
+_IS_RESULTS = begins_like(r'(?s)\{\n  "(eer|threshold)": .*"entropy": ')
+_IS_PAIRS = begins_like(r"left,right,(genuine,)?accepted,score,accepted_fraction,entropy\r?\n")
 
 
-def check_folder(folder: Path) -> None:
-    ours = {_PAIRS, _RESULTS, *_FIGURES}
-    others = (
-        p
-        for p in folder.glob("*")
-        if p.name.removesuffix(PARTIAL) not in ours and not p.name.startswith(".")
-    )
-    is_ours = (folder / _RESULTS).exists() and not any(others)
-    if folder.is_file() or (any(folder.glob("[!.]*")) and not is_ours):
-        raise InputError(f"{folder} holds other files. Give a new or empty folder as output.")
-    if any(parent.is_file() for parent in folder.parents):
+def check_folder(folder: Path, inputs: Iterable[Any], overwrite: bool) -> None:
+    """Applies the rule for outputs to each file of a report."""
+    if any(each.is_file() for each in (folder, *folder.parents)):
         raise InputError(f"{folder} cannot be made, because part of its path is a file.")
+    has_report = (folder / _RESULTS).exists() and _IS_RESULTS(folder / _RESULTS)
+    tests = {_RESULTS: _IS_RESULTS, _PAIRS: _IS_PAIRS} | dict.fromkeys(
+        _FIGURES, lambda _: has_report
+    )
+    for name, is_ours in tests.items() if folder.exists() else ():
+        check_output(folder / name, is_ours, inputs, overwrite)
 
 
 def attack_plot(curves: Mapping[str, list[Results]]) -> Callable[..., Any]:

@@ -16,7 +16,6 @@ from uqjax.data.examples import load_unlabelled
 from uqjax.data.lazy import in_memory, spread_rows
 from uqjax.data.reading import Reading
 from uqjax.data.sources import DataLike
-from uqjax.data.table import folded
 from uqjax.errors import InputError
 from uqjax.evaluation.scoring import Results
 from uqjax.faces import attack as attacks
@@ -27,8 +26,10 @@ from uqjax.faces.people import Faces, open_faces
 from uqjax.faces.protocol import Protocol
 from uqjax.faces.scoring import PairEmbeddings
 from uqjax.machine.progress import showing_progress
+from uqjax.options import check_keywords
 from uqjax.sampling.sample import count_samples, with_noise
 from uqjax.storage.buckets import as_path
+from uqjax.storage.text import folded
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,8 @@ def verify(
         ensemble: From `fit` or `load`. The people that it or its `init` trained on are left out.
         data: A folder with a folder for each person, or a pair `(images, names of people)`.
         key: The PRNG key of the noise.
-        images: In place of `data`, two images to compare, as paths or arrays. They need a
+        images: In place of `data`, two images to compare, as paths, PIL images or arrays.
+            They need a
             `threshold` or a `threshold_dataset`.
         **options: The keywords below, and the protocol flags of `uqjax verify`, such as `far`.
 
@@ -74,6 +76,7 @@ def verify(
         batch_size: As in `evaluate`.
         progress: Whether to show progress on stderr.
     """
+    check_keywords(options, run_verification, Protocol, ["progress"])
     with showing_progress(options.pop("progress", True)):
         outcome = run_verification(ensemble, data, key=key, images=images, **options)
     return outcome.results | {"pairs": {name: x.tolist() for name, x in outcome.columns.items()}}
@@ -124,8 +127,7 @@ def _of_two_images(
     draw: Callable[[Any], PairEmbeddings],
 ) -> Verification:
     def read(image: Any) -> np.ndarray:
-        data = image if isinstance(image, str | os.PathLike) else np.asarray(image)[None]
-        return in_memory(load_unlabelled(data, ensemble.scaling, Reading(), None, "all").inputs)
+        return in_memory(load_unlabelled(image, ensemble.scaling, Reading(), None, "all").inputs)
 
     both = list(map(read, images))
     if list(map(len, both)) != [1, 1]:
@@ -159,7 +161,7 @@ def _of_people(
 ) -> Verification:
     if others is not None:
         faces = faces.without(others.people, _SETS_THRESHOLD)
-    faces, pairs = _pairs(faces, protocol.pairs)
+    faces, pairs = _pairs(faces, protocol.pairs, protocol.encoding)
     splits = others is None and protocol.threshold is None
     sets_threshold = faces.shows(faces.people[: len(faces.people) // 2] if splits else ())
     for_threshold = faces.take(sets_threshold) if splits else others
@@ -184,7 +186,9 @@ def _of_people(
         morphs = attacks.read_morphs(as_path(protocol.morphs), test_faces, ensemble.scaling)
     elif protocol.attack:
         landmarks = as_path(protocol.landmarks) if protocol.landmarks else None
-        morphs = attacks.make_morphs(test_faces, ensemble.scaling, protocol.num_morphs, landmarks)
+        morphs = attacks.make_morphs(
+            test_faces, ensemble.scaling, protocol.num_morphs, landmarks, protocol.encoding
+        )
 
     draws = draw(faces.inputs(ensemble.scaling))
     results: Results = {"eer": float(metrics.equal_error_rate(draws.scores(pairs), pairs.genuine))}
@@ -212,13 +216,13 @@ def _of_people(
     )
 
 
-def _pairs(faces: Faces, listing: str | None) -> tuple[Faces, Pairs]:
+def _pairs(faces: Faces, listing: str | None, encoding: str | None) -> tuple[Faces, Pairs]:
     """The pairs, and only the images that they use."""
     if listing is None:
         return faces, labelled_pairs(faces.labels)
     listed = [
         pair
-        for pair in read_pairs(as_path(listing))
+        for pair in read_pairs(as_path(listing), encoding)
         if not {folded(pair.left[0]), folded(pair.right[0])} & faces.left_out
     ]
     if not listed:

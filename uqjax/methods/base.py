@@ -98,6 +98,8 @@ class Method:
                 without noise. It returns the outputs, and the variables with any BatchNorm
                 statistics that `train=True` updated. It can be an argument of a jitted function.
             data: The raw training inputs and their targets. Index the inputs to read them.
+                In regression, the outputs `[N, 2 D]` are the means of the standardised targets,
+                then values whose softplus is the variance; these targets are not standardised.
             key: A PRNG key, which is the same for every member.
         """
         return variables

@@ -22,7 +22,7 @@ _STORABLE = (bool, int, float, str, type(None), tuple, Literal)
 _COMMAND_WORDS = {
     *("workdir", "seeds", "ood", "ood_split", "num_samples", "json", "help", "tpu", "name"),
     *("search", "rates", "criterion", "checkpoint_seconds", "tensorboard", "distributed"),
-    *("coordinator", "num_processes", "process_id", "network", "data", "progress"),
+    *("coordinator", "num_processes", "process_id", "network", "data", "progress", "overwrite"),
 }
 
 _methods: dict[str, type[Method]] = {}

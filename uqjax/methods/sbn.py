@@ -16,7 +16,7 @@ from uqjax.models.noise import Noise, Variables
 from uqjax.options import option
 
 # Enough to know each standard deviation to about 3%.
-_NUM_BATCHES = 500
+_NUM_BATCHES, _BATCHES_AT_ONCE = 500, 10
 # A dead channel has variance 0. BatchNorm's epsilon hides anything this small.
 _MIN_VARIANCE = 1e-10
 _HUGE = 2.0**60
@@ -70,7 +70,10 @@ class SBN(Method):
     ) -> Variables:
         inputs, _ = data
         rows = draw_batches(key, len(inputs), self.stats_batch_size)
-        return variables | fit_statistics(variables, forward, inputs[rows])
+        # A few batches at a time, because a streamed set does not fit in memory.
+        pieces = np.split(rows, len(rows) // _BATCHES_AT_ONCE)
+        statistics = [_batch_statistics(variables, forward, inputs[piece]) for piece in pieces]
+        return variables | _moments(statistics)
 
 
 def draw_batches(key: Array, num_examples: int, batch_size: int) -> np.ndarray:
@@ -84,8 +87,10 @@ def draw_batches(key: Array, num_examples: int, batch_size: int) -> np.ndarray:
 
 
 @jax.jit
-def fit_statistics(variables: Variables, forward: Callable[..., Any], batches: Array) -> Variables:
-    """Fits a normal to each BatchNorm's mean and log variance over `batches`."""
+def _batch_statistics(
+    variables: Variables, forward: Callable[..., Any], batches: Array
+) -> Variables:
+    """Computes each BatchNorm's mean and log variance of each of `batches`."""
 
     def updated_from(start: float, batch: Array) -> Variables:
         running = jax.tree.map(lambda x: jnp.full_like(x, start), variables["batch_stats"])
@@ -100,7 +105,12 @@ def fit_statistics(variables: Variables, forward: Callable[..., Any], batches: A
         return jnp.log(jnp.maximum(value, _MIN_VARIANCE)) if path[-1].key == "var" else value
 
     updated = lax.map(lambda batch: updated_from(0.0, batch), batches)
-    statistics = jax.tree.map_with_path(own_statistic, updated, momenta)
+    return jax.tree.map_with_path(own_statistic, updated, momenta)
+
+
+@jax.jit
+def _moments(pieces: list[Variables]) -> Variables:
+    statistics = jax.tree.map(lambda *parts: jnp.concatenate(parts), *pieces)
     return {
         "stats_loc": jax.tree.map(lambda x: x.mean(axis=0), statistics),
         "stats_scale": jax.tree.map(lambda x: x.std(axis=0), statistics),

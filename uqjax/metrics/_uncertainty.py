@@ -143,6 +143,7 @@ def ood_score(
     score: OODScore = "entropy",
     from_logits: bool = False,
     where: ArrayLike | None = None,
+    sample_axis: int | None = 0,
 ) -> Array:
     """A score that is higher for unfamiliar inputs: `[S, N, C]` to `[N]`.
 
@@ -150,11 +151,16 @@ def ood_score(
     `1 - max_c mean_s p_sc`, or `"energy"`, which is `-mean_s logsumexp_c logit_sc`. Energy needs
     raw logits: of log-probabilities it is always 0.
 
+    The samples are on `sample_axis`, whatever the shape. With None there is one sample, so
+    `[batch, position, C]` gives `[batch, position]`.
+
     >>> ood_score([[[0.75, 0.25]]], score="confidence").item()
     0.25
     """
     if score not in get_args(OODScore):
         raise ValueError(f"score must be one of {', '.join(get_args(OODScore))}, not {score!r}.")
+    samples = jnp.asarray(samples)
+    samples = samples[None] if sample_axis is None else jnp.moveaxis(samples, sample_axis, 0)
     if score in ("entropy", "mutual_information"):
         function = predictive_entropy if score == "entropy" else mutual_information
         return function(samples, from_logits=from_logits, where=where)

@@ -147,6 +147,8 @@ class Network:
 
     def from_flax(self, flax: Variables) -> Variables:
         """Undoes `to_flax`. Collections may have been added."""
+        if not (isinstance(flax, Mapping) and "params" in flax):
+            raise InputError(f"A method's hook must return variables, not {type(flax).__name__}.")
         if self.is_one_module:
             return {OUTPUT: stack([flax])}
         known = {name for _, names in self._block_names() for name in names}
@@ -156,6 +158,12 @@ class Network:
                     f"The collection {collection!r} must be arranged like 'params', as a dict by "
                     f"the names of the layers: {', '.join(sorted(known))}."
                 )
+            for _, names in self._block_names():
+                if 0 < len(blocks.keys() & names) < len(names):
+                    raise InputError(
+                        f"The collection {collection!r} must have all or none of "
+                        f"{', '.join(names)}, because these blocks run as one loop."
+                    )
         return {
             layer.name: {
                 collection: stack([blocks[name] for name in names])

@@ -20,7 +20,7 @@ from uqjax.models.modules import Mode
 from uqjax.models.network import OUTPUT, Network, Stage, pooled
 from uqjax.models.noise import Variables
 
-OWN = "own"
+OWN, ON_A_TRUNK = "own", " on a trunk"
 # The usual names of a Linen module's switch, and the value of each that means training.
 _SWITCHES = {"train": True, "training": True, "is_training": True, "deterministic": False}
 _RNG_STREAMS = ("dropout", "stochastic_depth")
@@ -64,7 +64,7 @@ class OwnArchitecture:
         if not (trunk is None or callable(trunk)):
             raise InputError("trunk must be a function from inputs to features.")
         names = ", ".join(getattr(m, "__name__", type(m).__name__) for m in modules)
-        return cls(names + (" on a trunk" if trunk else ""), stages, trunk)
+        return cls(names + (ON_A_TRUNK if trunk else ""), stages, trunk)
 
     @functools.cached_property
     def network(self) -> Network:
@@ -113,6 +113,15 @@ def _check_module(module: Any) -> None:
         )
     if isinstance(module, type) and issubclass(module, nn.Module):
         raise InputError(f"Pass an instance of the Linen module: {module.__name__}().")
+    if (
+        callable(module)
+        and not isinstance(module, nn.Module)
+        and "x" in inspect.signature(module).parameters
+    ):
+        raise InputError(
+            "A plain function cannot be a stage. Put it into a module: "
+            "nn.Sequential([nn.Dense(64), nn.relu])."
+        )
     if not callable(module):
         raise InputError(
             "network must be a model's name, an Architecture, a Linen module, a function from "

@@ -57,7 +57,10 @@ def write_config(workdir: Path, spec: Spec) -> None:
 def read_config(workdir: Path) -> Spec:
     path = workdir / CONFIG
     if not is_run(workdir):
-        raise InputError(f"{workdir} is not a run: it has no {CONFIG}. Give the workdir of one.")
+        inside = "".join(f", such as {p.parent}" for p in sorted(workdir.glob(f"*/{CONFIG}"))[:1])
+        raise InputError(
+            f"{workdir} is not a run: it has no {CONFIG}. Give the workdir of one{inside}."
+        )
     try:
         stored = json.loads(path.read_bytes(), object_hook=_with_tuples)
         if (version := stored["format_version"]) > FORMAT_VERSION:
@@ -78,9 +81,11 @@ def read_config(workdir: Path) -> Spec:
 def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
     if stored["method"]["name"] == "mcsd":
         stored["method"].setdefault("stratified", False)
+    stored["inputs"] |= {"crop_all": True, "target": stored.get("reading", {}).get("target")}
+    reading = {"header": True, "merge_classes": True, "bit_depth": 16}
+    stored["reading"] = stored.get("reading", {}) | reading
     stored["training"] |= dict.fromkeys(("class_weight", "loss", "augment", "callback"))
     return {
-        "reading": {},
         "earlier_classes": (),
         "preset": None,
         "method_package": "uqjax",

@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -16,14 +17,16 @@ from uqjax.core.ensemble import Ensemble
 from uqjax.core.spec import Spec
 from uqjax.data.dataset import fingerprint
 from uqjax.errors import InputError
+from uqjax.evaluation.decisions import DECISIONS
 from uqjax.machine import hosts
 from uqjax.methods.registry import package_of
-from uqjax.models.own import OwnArchitecture
+from uqjax.models.own import ON_A_TRUNK, OwnArchitecture
 from uqjax.runs import checkpoints
-from uqjax.runs.config import CONFIG, is_run, read_config, write_config
+from uqjax.runs.config import is_run, read_config, write_config
 from uqjax.runs.journal import read_history, write_history
+from uqjax.runs.rows import with_stored_rows, write_rows
 from uqjax.storage import buckets
-from uqjax.storage.files import PARTIAL
+from uqjax.storage.files import PARTIAL, write_text
 from uqjax.storage.lock import LOCK, only_writer
 from uqjax.training.checks import check_same_job
 
@@ -43,7 +46,7 @@ def load(workdir: str | os.PathLike[str], network: Any = None, *, trunk: Any = N
 
 
 def load_with(workdir: Path, own: OwnArchitecture | None) -> Ensemble:
-    spec = with_modules(read_config(workdir), own)
+    spec = with_stored_rows(with_modules(read_config(workdir), own), workdir)
     if not checkpoints.is_finished(workdir):
         raise InputError(
             f"The run in {workdir} has not finished. Repeat its train command or its call of fit, "
@@ -64,6 +67,11 @@ def with_modules(spec: Spec, own: OwnArchitecture | None) -> Spec:
         raise InputError(
             f"{spec.provenance.workdir} is a run of {spec.architecture}, not of {own}."
         )
+    if own and (there := spec.architecture.description) != own.description:  # type: ignore[union-attr]
+        message = f"{spec.provenance.workdir} is a run of {spec.architecture}, and you gave {own}."
+        if there.endswith(ON_A_TRUNK) != (own.trunk is not None):
+            raise InputError(f"{message} Give the same network and trunk as in training.")
+        warnings.warn(f"{message} They must compute the same.", stacklevel=2)
     return dataclasses.replace(spec, architecture=own) if own else spec
 
 
@@ -87,6 +95,9 @@ def save(ensemble: Ensemble, workdir: str | os.PathLike[str]) -> None:
                 raise InputError(f"{path} holds an unfinished run. Choose a new or empty workdir.")
             else:
                 write_history(path, ensemble.history)
+                source = ensemble.spec.provenance.workdir
+                if source and (fitted := buckets.as_path(source) / DECISIONS).exists():
+                    write_text(path / DECISIONS, fitted.read_text())
                 checkpoints.save_model(path, ensemble)
 
     hosts.from_leader(write)
@@ -98,13 +109,16 @@ def claimed(workdir: Path, spec: Spec) -> Iterator[Callable[[], None]]:
     package_of(type(spec.method))  # An unregistered method is refused before anything is made.
     if is_run(workdir):  # This comes first, because in a bucket the lock would stop a running job.
         check_same_job(read_config(workdir), spec)
-    elif workdir.is_file() or {path.name for path in workdir.glob("*")} - {LOCK, CONFIG + PARTIAL}:
-        raise InputError(f"{workdir} exists and is not a run. Choose a new or empty workdir.")
+    elif workdir.is_file() or any(not p.name.endswith((LOCK, PARTIAL)) for p in workdir.glob("*")):
+        remedy = "Add --seeds" if any(workdir.glob("seed-*")) else "Choose a new or empty workdir"
+        raise InputError(f"{workdir} exists and is not a run. {remedy}.")
     buckets.make_folder(workdir)
     with only_writer(workdir) as check_lock:
         if not is_run(workdir):
             write_config(workdir, spec)
         check_same_job(read_config(workdir), spec)
+        if not checkpoints.is_finished(workdir):
+            write_rows(workdir, spec)
         yield check_lock
 
 

@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 import logging
 import os
+import sys
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,9 +18,10 @@ from uqjax.data.arrays import TaskName
 from uqjax.data.sources import DataLike
 from uqjax.errors import InputError
 from uqjax.machine import hosts
-from uqjax.machine.progress import showing_progress
+from uqjax.machine.progress import is_shown, showing_progress
 from uqjax.machine.signals import Stopped, deferred_signals
 from uqjax.methods.base import Method
+from uqjax.methods.registry import method_named
 from uqjax.models.architecture import Architecture
 from uqjax.models.own import OwnArchitecture
 from uqjax.models.weights import WEIGHTS_FILE, open_weights
@@ -27,12 +30,14 @@ from uqjax.runs import checkpoints
 from uqjax.runs.config import is_run, read_config
 from uqjax.runs.directory import claimed, load_with, with_modules
 from uqjax.runs.journal import Journal, Saving, read_history
+from uqjax.runs.rows import with_recovered_rows, with_stored_rows
 from uqjax.sampling.sample import as_key
 from uqjax.storage import buckets
 from uqjax.training import loop
 from uqjax.training.checks import check_same_job
 from uqjax.training.job import Job
 from uqjax.training.resolve import resolve
+from uqjax.training.summary import describe_job
 
 log = logging.getLogger(__name__)
 
@@ -61,8 +66,8 @@ def fit(
         network: An `Architecture`, a model's name, or None for that of `init` or one that suits
             the data. Or your own, ending in the outputs: a Linen module, an NNX class or function
             that is called with `rngs=`, or a list of such modules as stages.
-        data: A pair `(inputs, targets)`, a dict like an .npz file, anything that `--dataset`
-            takes, or None for the data of the run in `workdir` or of `init`.
+        data: A pair `(inputs, targets)`, a dict like an .npz file, a DataFrame, anything that
+            `--dataset` takes, or None for the data of the run in `workdir` or of `init`.
         key: The PRNG key of initialisation, data order, augmentation and noise.
         workdir: A run directory to train in. The same call again resumes there, or loads the
             finished model. Without it, nothing is stored.
@@ -75,7 +80,7 @@ def fit(
             its weights out of the compiled programs.
         input_mean: Per channel, of pixels / 255. By default the training data's, or `init`'s.
         input_std: Likewise.
-        progress: Whether to show progress on stderr.
+        progress: Whether to show a summary of the job, and then progress, on stderr.
         **options: The options of `method`, and the other flags of `uqjax train` for the data, the
             model, training and saving, such as `epochs`. Their defaults suit the data.
     """
@@ -83,9 +88,16 @@ def fit(
         raise InputError(f"fit takes key, data and network, and so no {min(taken)}.")
     if callable(options.get("learning_rate")) and "schedule" not in options:  # As optax has it.
         options["schedule"] = options.pop("learning_rate")
+    if not (
+        isinstance(method, str | Method)
+        or (isinstance(method, type) and issubclass(method, Method))
+    ):
+        raise InputError(f"method must be a name such as 'mcsd', or a Method, not {method!r}.")
     given: dict[str, Any] = {"method": method}
     if isinstance(method, Method):
         given = {"method": type(method)} | values_of(method)
+    # None asks for the default, but for an option of a method it can be a value.
+    method_fields = names_of(method_named(method) if isinstance(method, str) else method)
     if isinstance(network, Architecture | str | None):
         if trunk is not None:
             raise InputError("trunk goes with a head of your own as the network.")
@@ -94,14 +106,18 @@ def fit(
         given["model"] = OwnArchitecture.of(network, trunk)
     given |= {"dataset": data, "key": as_key(key), "task": task, "init": init}
     given |= {"input_mean": input_mean, "input_std": input_std} | options
-    # None asks for the default, except that a head_depth of None means no trunk.
-    given = {n: v for n, v in given.items() if v is not None or n == "head_depth"}
+    given = {
+        name: value for name, value in given.items() if value is not None or name in method_fields
+    }
     saving = {name: given.pop(name) for name in names_of(Saving) if name in given}
     if saving and workdir is None:
         raise InputError(f"{min(saving)} needs a workdir.")
     path = None if workdir is None else buckets.as_path(workdir)
     with showing_progress(progress):
-        return train(prepare(given, path), path, from_settings(Saving, saving))
+        job = prepare(given, path)
+        if is_shown():
+            print(describe_job(job), file=sys.stderr, flush=True)
+        return train(job, path, from_settings(Saving, saving))
 
 
 def prepare(given: dict[str, Any], workdir: Path | None = None) -> Job:
@@ -111,7 +127,7 @@ def prepare(given: dict[str, Any], workdir: Path | None = None) -> Job:
     own = model if isinstance(model, OwnArchitecture) else None
     # The leader answers for all, because it may be about to write the config.
     if workdir and hosts.from_leader(lambda: is_run(workdir)):
-        resumed = with_modules(read_config(workdir), own)
+        resumed = with_stored_rows(with_modules(read_config(workdir), own), workdir)
         given = given | {"model": own} if own else given
         if init is None and (origin := resumed.provenance.init) and origin.source != OWN_TRUNK:
             init = origin.source
@@ -123,6 +139,8 @@ def prepare(given: dict[str, Any], workdir: Path | None = None) -> Job:
         init = load_with(path, own) if is_stored_run else open_weights(path)
     elif not isinstance(init, Ensemble | None):
         raise InputError(f"init must be an ensemble, a path or a name, not {type(init).__name__}.")
+    if isinstance(init, Ensemble):
+        init = init.replace(spec=with_recovered_rows(init.spec))
     return resolve(given, resumed, init)
 
 
@@ -152,6 +170,10 @@ def train(job: Job, workdir: Path | None, saving: Saving) -> Ensemble:
             check_same_job(read_config(workdir), job.spec)
         if steps is None:
             log.info("The run in %s has finished already.", workdir)
+            if any(code.value for code in job.spec.training.custom.values()):
+                warnings.warn(
+                    f"{workdir} has finished, so your code does not run again.", stacklevel=2
+                )
             return checkpoints.load_model(
                 workdir, job.spec.with_provenance(history=read_history(workdir))
             )

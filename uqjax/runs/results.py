@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,27 +11,36 @@ from uqjax.core.provenance import key_of
 from uqjax.core.spec import Spec
 from uqjax.data.dataset import load_dataset
 from uqjax.data.sources import GIVEN
-from uqjax.errors import InputError
 from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.evaluate import predict_and_score
 from uqjax.evaluation.predictions import Predictions, read_predictions, write_predictions
 from uqjax.evaluation.scoring import Results
 from uqjax.machine import hosts
 from uqjax.options import from_settings
+from uqjax.runs.rows import with_recovered_rows
+from uqjax.storage.buckets import as_path
 from uqjax.storage.files import write_json
 from uqjax.training.run_data import dataset_of, is_own_data
 
-RESULTS, PREDICTIONS, DECISIONS = "results.json", "predictions.npz", "decisions.json"
-THRESHOLD = "threshold.json"
-# What is fitted holds only for predictions that are sampled in the same way.
-SAMPLING = ("num_samples", "sampling_rate", "seed")
+RESULTS, PREDICTIONS, THRESHOLD = "results.json", "predictions.npz", "threshold.json"
 
 
 def labelled(results: Results, spec: Spec, dataset: Any, workdir: Path | None) -> Results:
     """Puts the names of what was scored before the figures."""
-    name = GIVEN if isinstance(dataset, Mapping | tuple) else str(dataset)
+    name = (
+        GIVEN
+        if isinstance(dataset, Mapping | tuple) or hasattr(dataset, "columns")
+        else str(dataset)
+    )
     names = {"method": spec.method.name, "model": spec.architecture.model, "dataset": name}
     return names | {"workdir": workdir and str(workdir)} | results
+
+
+def files_of(spec: Spec) -> list[Any]:
+    """Lists the files behind a run that an output could be mistaken for: its data, and its own."""
+    provenance = spec.provenance
+    own = [as_path(provenance.workdir) / PREDICTIONS] if provenance.workdir else []
+    return [provenance.dataset.source, *own]
 
 
 def store_results(workdir: Path, predictions: Predictions | None, results: Results) -> None:
@@ -50,22 +58,6 @@ def stored_results(workdir: Path) -> tuple[Predictions, Results] | None:
         return None
 
 
-def stored_fit(path: Path, asked: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Reads stored decisions or a threshold, and their sampling, unless another is `asked` for."""
-    if not path.exists():
-        return {}, {}
-    try:
-        fitted = json.loads(path.read_bytes())
-        sampling = {name: fitted.pop(name) for name in SAMPLING}
-    except (ValueError, KeyError, AttributeError, TypeError) as error:
-        raise InputError(f"{path} is damaged. Remove it, and fit it again.") from error
-    if other := [name for name, value in sampling.items() if asked.get(name, value) != value]:
-        message = f"{path} holds for {other[0]}={sampling[other[0]]}, so it is left out."
-        warnings.warn(message, stacklevel=2)
-        return {}, {}
-    return fitted, sampling
-
-
 def evaluate_model(
     ensemble: Ensemble, dataset: Any = None, *, validate: bool = False, **options: Any
 ) -> tuple[Predictions | None, Results]:
@@ -76,10 +68,11 @@ def evaluate_model(
         n: getattr(provenance.reading, n) for n in ("data_dir", "target", "test_fraction")
     } | options
     options.setdefault("key", key_of(provenance.seed))
-    source = dataset or provenance.dataset.source
-    is_own = not dataset or (not isinstance(dataset, tuple) and is_own_data(spec, dataset))
+    source = provenance.dataset.source if dataset is None else dataset
+    is_own = dataset is None or (not isinstance(dataset, tuple) and is_own_data(spec, dataset))
     if is_own or validate:
         own = dataset_of(spec, dataset if is_own else None, options["data_dir"])
+        ensemble = ensemble.replace(spec=with_recovered_rows(spec, own))
     if own and is_own and "test_split" in options:
         reading = dataclasses.replace(own.reading, test_split=options.pop("test_split"))
         own = dataclasses.replace(

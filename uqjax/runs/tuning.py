@@ -17,7 +17,7 @@ from uqjax.storage.buckets import as_path
 def validation_split(data: Dataset, spec: Spec) -> Split:
     if data.validation is None:
         raise InputError("Tuning needs validation data, so train with validation_fraction above 0.")
-    if data.held_out and _init_may_have_seen_validation(spec):
+    if data.held_out and _began_from_weights(spec):
         warnings.warn(
             "The validation data is part of the training split, and init may have trained on it. "
             "Then the search favours low rates; give unseen data as validation_split.",
@@ -34,14 +34,12 @@ def score_candidate(ensemble: Ensemble, split: Split, num_samples: int | None) -
     return {"num_examples": len(inputs)} | summarise(ensemble.task, samples, split.targets)
 
 
-def _init_may_have_seen_validation(spec: Spec) -> bool:
-    """Whether the chain of inits reaches a weights file, or a run that held out less."""
-    fraction, seen = spec.training.validation_fraction, set()
-    while (
-        (init := spec.provenance.init) and is_run(path := as_path(init.source)) and path not in seen
-    ):
+def _began_from_weights(spec: Spec) -> bool:
+    """Whether the chain of inits reaches a weights file, whose training rows nobody knows."""
+    seen = set()
+    while (init := spec.provenance.init) and is_run(path := as_path(init.source)):
+        if path in seen:
+            return False
         seen.add(path)
         spec = read_config(path)
-        if spec.training.validation_fraction < fraction:
-            return True
     return init is not None

@@ -24,6 +24,7 @@ from uqjax.sampling.samplers import (
 )
 
 DEFAULT_NUM_SAMPLES = 50
+MAX_NUM_SAMPLES = 100_000
 
 
 def sample(
@@ -48,7 +49,8 @@ def sample(
         ensemble: From `fit` or `load`.
         inputs: Raw examples `[N, ...]` in the units of the training data, not normalised.
         key: The PRNG key of the noise.
-        num_samples: The total S, a multiple of M. By default M without noise, and about 50 with.
+        num_samples: The total S, a multiple of M and at most 100,000. By default it is M without
+            noise, and about 50 with.
         sampling_rate: A drop rate to use in place of the ensemble's own. 0 switches noise off.
         stratified: Whether MCSD spreads its masks evenly over the passes, or draws each pass
             independently. By default the ensemble's own setting.
@@ -104,7 +106,7 @@ def count_samples(num_members: int, is_random: bool, num_samples: int | None) ->
     """Checks `num_samples`, or returns its default."""
     if num_samples is None:
         return num_members * (max(1, round(DEFAULT_NUM_SAMPLES / num_members)) if is_random else 1)
-    check_range("num_samples", num_samples, 1, whole=True)
+    check_range("num_samples", num_samples, 1, MAX_NUM_SAMPLES + 1, whole=True)
     if num_samples % num_members:
         raise InputError(
             f"num_samples must be a multiple of the {num_members} members, so that each counts "

@@ -3,16 +3,20 @@
 One host writes them, so they open on any number and kind of devices.
 """
 
+import hashlib
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from orbax import checkpoint as ocp_v0
 from orbax.checkpoint import v1 as ocp
 
 from uqjax.errors import InputError
 from uqjax.storage import buckets
+
+_CHECKSUM = "checksum"
 
 
 class DamagedError(InputError):
@@ -25,6 +29,7 @@ def save_arrays(path: Path, arrays: dict[str, Any]) -> None:
             buckets.remove_tree(leftover)
 
     arrays = jax.device_get(arrays)
+    arrays |= {_CHECKSUM: _checksum(arrays)}
     remove_unfinished()
     buckets.remove_tree(path)  # Only an unreadable one can be in the way.
     try:
@@ -47,12 +52,24 @@ def load_arrays(path: Path) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch, context:
         local = buckets.download(path, Path(scratch, "copy")) if buckets.is_remote(path) else path
         try:
-            return dict(ocp.load(local.resolve()))
+            arrays = dict(ocp.load(local.resolve()))
         except Exception as error:
             raise DamagedError(
                 f"{path} is damaged or incomplete ({type(error).__name__}). Restore it from a "
                 "copy, or train again in another workdir."
             ) from error
+    stored = arrays.pop(_CHECKSUM, None)  # Format version 1 has none.
+    if stored is not None and not np.array_equal(stored, _checksum(arrays)):
+        raise DamagedError(f"{path} is damaged: its checksum is wrong. Restore it from a copy.")
+    return arrays
+
+
+def _checksum(arrays: dict[str, Any]) -> np.ndarray:
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        digest.update(name.encode())
+        digest.update(np.asarray(arrays[name]).tobytes())
+    return np.frombuffer(digest.digest(), np.uint8)
 
 
 def _save_from_one_process(path: Path, arrays: dict[str, Any]) -> None:

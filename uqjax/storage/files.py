@@ -8,6 +8,7 @@ import json
 import math
 import os
 import tempfile
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,17 +18,20 @@ from uqjax.storage.buckets import is_remote
 from uqjax.storage.formatting import spreadsheet_text
 
 PARTIAL = ".partial"
+MAX_FILE_BYTES = 256 * 2**20
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Yields a file to write, which takes the place of `path` only once it is whole."""
     if is_remote(path):  # An object appears whole, when its upload ends.
         with tempfile.TemporaryFile() as file:
             yield file
             file.seek(0)
             path.write_bytes(file.read())
         return
-    partial = path.with_name(path.name + PARTIAL)
+    path = path.resolve()  # A link stays a link.
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")  # Two writers never share it.
     try:
         with partial.open("wb") as file:
             yield file
@@ -44,17 +48,18 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def check_output(path: Path, *signs: bytes) -> None:
-    """A file that is there may be replaced only if its start has one of any `signs`."""
-    if path.is_dir() or not (is_remote(path) or path.parent.is_dir()):
-        raise InputError(f"Cannot write {path}. Name a file in a folder that exists.")
-    if signs and path.exists():
-        with path.open("rb") as file:
-            start = file.read(300)
-        if start and not any(sign in start for sign in signs):
+def read_file(path: Path) -> bytes:
+    """Reads one of many small files, such as an image, from a disk or a bucket."""
+    try:
+        if is_remote(path):  # One request, for no more than the limit.
+            return path.fs.cat_file(path.path, 0, MAX_FILE_BYTES)  # type: ignore[attr-defined]
+        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(
-                f"{path} exists and is no output of this command. Choose another name."
+                f"{path} is no plain file of at most {MAX_FILE_BYTES // 2**20} MiB. Remove it."
             )
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
 
 
 def write_text(path: Path, text: str) -> None:

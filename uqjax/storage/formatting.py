@@ -1,5 +1,6 @@
 """Figures and tables as text."""
 
+import re
 from collections.abc import Sequence
 
 FIGURE_NAMES = {
@@ -39,18 +40,19 @@ def figure(name: str, value: float) -> str:
 
 
 def printable(text: str) -> str:
-    """A user's name for something, without what a terminal would act on."""
-    return "".join(c if c.isprintable() else "?" for c in text)
+    """Replaces the control characters in a user's text, on which a terminal would act."""
+    return re.sub("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", "?", text)
 
 
 def spreadsheet_text(text: str) -> str:
-    """A user's name for something, which a spreadsheet will not run as a formula."""
+    """Quotes a user's text if a spreadsheet would run it as a formula. A number stays a number."""
     text = printable(text)
-    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    is_number = re.fullmatch(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", text)
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) and not is_number else text
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    """The first column flush left and the others flush right."""
+    """Lays out rows, with the first column flush left and the others flush right."""
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = ([row[0].ljust(first), *map(str.rjust, row[1:], widths)] for row in rows)
     return "\n".join(printable("   ".join(line).rstrip()) for line in lines)

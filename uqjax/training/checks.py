@@ -1,9 +1,10 @@
 """Refuses a job that cannot work, before any work is done."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from uqjax.core.settings import GENERAL_SETTINGS, Training
+from uqjax.core.settings import GENERAL_SETTINGS
 from uqjax.core.spec import Spec
 from uqjax.data.dataset import Dataset
 from uqjax.data.reading import INCIDENTAL
@@ -12,7 +13,8 @@ from uqjax.machine import devices
 from uqjax.methods.base import Method
 from uqjax.methods.registry import method_options
 from uqjax.models.architecture import Architecture
-from uqjax.options import names_of, values_of
+from uqjax.models.noise import Noise
+from uqjax.options import check_keywords, names_of, values_of
 from uqjax.training.defaults import PRESETS
 
 # The settings that the user's own optimiser or schedule takes the place of.
@@ -23,11 +25,14 @@ def check_request(given: Mapping[str, Any], method: type[Method], resumed: Spec 
     """Refuses settings that are unknown, or that would have no effect."""
     if not hasattr(method, "name"):
         raise InputError(f"{method.__name__} needs a name, such as name = 'my_method'.")
+    if any(isinstance(value, dataclasses.Field) for value in vars(method).values()):
+        raise InputError(
+            f"Put @dataclasses.dataclass(frozen=True, kw_only=True) above {method.__name__}."
+        )
     for name in sorted(given.keys() - GENERAL_SETTINGS - set(names_of(method))):
         if owners := ", ".join(owner.name for owner in method_options().get(name, ())):
             raise InputError(f"{name} is an option of {owners}. Leave it out for {method.name}.")
-        known = ", ".join(names_of(method) + names_of(Training))
-        raise InputError(f"Unknown training option {name!r}. The options are {known}.")
+    check_keywords(given, GENERAL_SETTINGS, method)
     if "recipe" in given and given["recipe"] not in PRESETS:
         raise InputError(f"recipe must be one of {', '.join(PRESETS)}, not {given['recipe']!r}.")
     replaced = _REPLACED | {"model": tuple(names_of(Architecture)[1:])}
@@ -43,7 +48,16 @@ def check_request(given: Mapping[str, Any], method: type[Method], resumed: Spec 
 def check_network(spec: Spec) -> None:
     """Refuses a network that does not suit the data, or on which a hook could not act."""
     method, architecture = spec.method, spec.architecture
-    touches = method.training_noise().touches | method.sampling_noise().touches
+    noises = method.training_noise(), method.sampling_noise()
+    # Compiled programs are looked up by a noise's fields, so it must have no other state.
+    if not all(
+        isinstance(noise, Noise) and vars(noise).keys() <= {*names_of(noise)} for noise in noises
+    ):
+        raise InputError(
+            f"The noise of {method.name} must be an instance of a Noise subclass that has "
+            "@dataclasses.dataclass(frozen=True) above it, and no __init__ of its own."
+        )
+    touches = noises[0].touches | noises[1].touches
     if isinstance(architecture, Architecture):
         if "gate" in touches and not spec.head.num_blocks:
             raise InputError(
@@ -69,6 +83,18 @@ def check_network(spec: Spec) -> None:
         raise InputError(
             f"The network must give [N, {spec.task.num_outputs}], {each}, but for 2 examples it "
             f"gives {shape or type(outputs).__name__}."
+        )
+
+
+def check_class_order(data: Dataset, weights: str) -> None:
+    """Refuses to guess how the classes of a kept output layer were sorted, where that matters."""
+    ours = data.classes or ()
+    if data.sorted_classes and data.reading.class_order is None and ours != tuple(sorted(ours)):
+        raise InputError(
+            f"The output layer of {weights} is kept, and its classes could be in two orders. If it "
+            f"was trained with torchvision, set --class_order=text ({', '.join(sorted(ours)[:4])}, "
+            f"...). Otherwise set --class_order=natural ({', '.join(ours[:4])}, ...), "
+            "or new_output."
         )
 
 

@@ -5,13 +5,14 @@ import warnings
 from typing import Any
 
 import jax
+import numpy as np
 
 from uqjax.core.ensemble import Ensemble
 from uqjax.core.provenance import IN_MEMORY, OWN_TRUNK, Origin
+from uqjax.core.rows import row_hashes
 from uqjax.core.spec import Spec
 from uqjax.data.dataset import Dataset, fingerprint
 from uqjax.data.scaling import Scaling
-from uqjax.data.sources import GIVEN
 from uqjax.errors import InputError
 from uqjax.models.architecture import Architecture, build, family_of
 from uqjax.models.network import HIDDEN, OUTPUT
@@ -36,7 +37,8 @@ def settings_from(source: Spec, method: type, chosen: Settings) -> Settings:
     if chosen.get("new_output"):
         return found
     found |= {"task": source.task.name, "validation_fraction": training.validation_fraction}
-    found |= {"target": reading.target} if source.scaling.features else {}
+    for name in ("target", "header", "decimal", "merge_classes", "class_order"):
+        found[name] = getattr(reading, name)
     if method is type(source.method):
         found |= values_of(source.method) | (
             {"sampling_rate": None} if "drop_rate" in chosen else {}
@@ -54,7 +56,9 @@ def settings_from(source: Spec, method: type, chosen: Settings) -> Settings:
 def scaling_from(init: Init | None, data: Dataset, chosen: Settings) -> Scaling:
     """Returns the normalisation that `init` expects, or else the one that suits the data."""
     if isinstance(init, Ensemble):
-        return dataclasses.replace(init.scaling, shape=data.layout.shape)
+        return dataclasses.replace(
+            init.scaling, shape=data.layout.shape, bit_depth=data.layout.bit_depth
+        )
     own = Scaling.of(inputs := data.typical_inputs(), data.layout)
     if init is None or init.scaling is None:
         if init and not {"input_mean", "input_std"} <= chosen.keys():
@@ -101,6 +105,16 @@ def starting_weights(
     return _members(jax.device_get(init), spec), body
 
 
+def finished_members(init: Init | None, spec: Spec) -> list[Variables]:
+    """Returns the kept members that have been through this method's last step already."""
+    if not isinstance(init, Ensemble) or not spec.method.overrides("after_training"):
+        return []
+    is_same = (
+        dataclasses.replace(init.spec.method, num_members=spec.method.num_members) == spec.method
+    )
+    return [init.member(index) for index in range(spec.kept_members)] if is_same else []
+
+
 def origin_of(init: Init | None, weights: Any) -> Origin | None:
     """Identifies the `weights` that a job starts from, which may be just the user's trunk."""
     if init is None:
@@ -108,6 +122,19 @@ def origin_of(init: Init | None, weights: Any) -> Origin | None:
         return Origin(OWN_TRUNK, fingerprint(arrays)) if arrays else None
     source = init.name if isinstance(init, Weights) else init.spec.provenance.workdir
     return Origin(source or IN_MEMORY, fingerprint(jax.tree.leaves(weights)))
+
+
+def known_rows(data: Dataset, spec: Spec, init: Init | None) -> dict[str, np.ndarray]:
+    """Hashes the validation rows, and the rows that this job or any run behind it learns from."""
+    learns = spec.training.epochs or spec.method.overrides("after_training")
+    none = np.zeros(0, np.uint64)
+    earlier = (
+        init.spec.provenance.rows.get("training", none) if isinstance(init, Ensemble) else none
+    )
+    rows = {"validation": row_hashes(data.validation.inputs)} if data.validation else {}
+    return rows | {
+        "training": np.union1d(earlier, row_hashes(data.train.inputs) if learns else none)
+    }
 
 
 def earlier_classes(init: Init | None, data: Dataset) -> tuple[str, ...]:
@@ -141,12 +168,10 @@ def _check_compatible(source: Spec, spec: Spec, data: Dataset, *, new_output: bo
             f"init predicts other classes or targets than those of {data.name}. "
             "Use the dataset that it was trained on, or set new_output."
         )
-    provenance = source.provenance
-    changed = provenance.dataset.source == data.name and provenance.dataset.sha256 != data.sha256
-    if changed and data.name != GIVEN and (data.held_out or data.test_held_out):
+    if not source.provenance.rows and (data.held_out or data.test_held_out):
         warnings.warn(
-            f"{data.name} has changed since init was trained, or is split otherwise. So init may "
-            "have seen rows that are now held out, and their figures may be too good.",
+            "The rows that init was trained on are not known. If it has seen rows that are now "
+            "held out, their figures are too good.",
             stacklevel=2,
         )
 
@@ -181,7 +206,7 @@ def _members(source: Ensemble, spec: Spec) -> list[Variables]:
         )
     if count < spec.method.num_members:
         _check_kept_members(source, spec)
-        shapes = jax.eval_shape(spec.with_extra_variables, shapes)
+    shapes = jax.eval_shape(spec.with_extra_variables, shapes)
     return [_cut_to(shapes, source.member(index)) for index in range(count)]
 
 

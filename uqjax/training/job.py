@@ -28,6 +28,7 @@ class Job:
         key: The PRNG key of initialisation, data order, augmentation and noise.
         inherited: The whole networks that the first members start from.
         body: The layers that each other member starts from. Its other layers are new.
+        finished: The first members as they are to end, if the method's last step must skip them.
     """
 
     spec: Spec
@@ -35,6 +36,7 @@ class Job:
     key: Array
     inherited: list[Variables]
     body: Variables
+    finished: list[Variables]
 
     @property
     def phases(self) -> list[Phase]:
@@ -81,9 +83,10 @@ class Job:
             fresh = spec.fresh_variables(jax.random.fold_in(key, index), new) if new else {}
             leaves = (have.get(place, leaf) for place, leaf in _by_place(fresh).items())
             member = start | jax.tree.unflatten(jax.tree.structure(fresh), leaves)
-            members.append(
-                member if index < spec.kept_members else spec.with_extra_variables(member)
-            )
+            extended = spec.with_extra_variables(member)
+            if index < spec.kept_members or not spec.training.epochs:  # Its own extras still hold.
+                extended = {name: layer | member[name] for name, layer in extended.items()}
+            members.append(extended)
         return Ensemble.of_members(spec, members)
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -18,7 +18,7 @@ from uqjax.machine import devices, hosts
 from uqjax.machine.progress import Progress
 from uqjax.machine.stacking import is_key, take
 from uqjax.models.modules import Mode
-from uqjax.models.noise import Noise, Variables
+from uqjax.models.noise import Variables
 from uqjax.training.feeds import Feed, can_cache, make_feeds
 from uqjax.training.job import Job, Phase
 from uqjax.training.objective import Learners
@@ -85,17 +85,20 @@ def finish(job: Job, state: State) -> Ensemble:
     ensemble = state.ensemble.replace(spec=job.spec.with_provenance(history=state.history))
     if jax.process_count() > 1:  # From here on, each host has its own copy.
         ensemble = jax.device_put(jax.device_get(ensemble))
-    return after_training(ensemble, job.data.train, jax.random.fold_in(job.key, _AFTER_TRAINING))
+    key = jax.random.fold_in(job.key, _AFTER_TRAINING)
+    return after_training(ensemble, job.data.train, key, job.finished)
 
 
-def after_training(ensemble: Ensemble, data: tuple[Any, Any], key: Array) -> Ensemble:
-    """Takes each member through the method's last step."""
+def after_training(
+    ensemble: Ensemble, data: tuple[Any, Any], key: Array, finished: Sequence[Variables] = ()
+) -> Ensemble:
+    """Takes each member through the method's last step, apart from the first, `finished` ones."""
     method, head = ensemble.spec.method, ensemble.head_network
     if not method.overrides("after_training"):
         return ensemble
     forward = jax.tree_util.Partial(_forward, ensemble.replace(heads={}))
-    members = []
-    for member in map(ensemble.member, range(ensemble.num_members)):
+    members = jax.device_get(list(finished))
+    for member in map(ensemble.member, range(len(members), ensemble.num_members)):
         final = head.from_flax(method.after_training(head.to_flax(member), forward, data, key))
         for name, layer in final.items():  # An empty collection would not survive being stored.
             member[name] = member[name] | {
@@ -147,7 +150,9 @@ def _train_phase(
                 scores = jax.device_get(feed.validate(trainer, learners.variables, ensemble.trunk))
                 figures |= {f"validation_{name}": values for name, values in scores.items()}
             history += (rows := _history_rows(job, phase, epoch, figures))
-            if job.spec.training.callback and _callback_stops(job, rows, ensemble_now()):
+            if job.spec.training.callback and _callback_stops(
+                job, rows, State(step, ensemble_now(), (), history)
+            ):
                 step = job.steps_per_phase
         if step == job.steps_per_phase:
             state = State(first_step + step, ensemble_now(), (), history)
@@ -192,22 +197,28 @@ def _history_rows(job: Job, phase: Phase, epoch: int, figures: dict[str, Any]) -
     )
 
 
-def _callback_stops(job: Job, rows: tuple[Row, ...], ensemble: Ensemble) -> bool:
+def _callback_stops(job: Job, rows: tuple[Row, ...], now: State) -> bool:
     """Calls the user's callback for each member. Members that train together stop together."""
     callback, answers = job.spec.training.custom["callback"].value, []
     wants_model = (
         not inspect.isbuiltin(callback) and "ensemble" in inspect.signature(callback).parameters
     )
-    # Noise may need what the method's last step has yet to fit.
-    noise = Noise() if job.spec.method.overrides("after_training") else ensemble.noise
     for row in rows:
-        extra = {}
-        if wants_model:
-            heads = take(ensemble.heads, slice(row["member"], row["member"] + 1))
-            extra["ensemble"] = ensemble.replace(heads=heads, noise=noise)
+        extra = {"ensemble": _snapshot(job, now, row["member"])} if wants_model else {}
         answer = callback(dict(row), **extra)  # Only a boolean counts, not what `write` returns.
         answers.append(getattr(answer, "dtype", type(answer)) in (bool,) and bool(answer))
     return bool(hosts.largest(int(all(answers))))
+
+
+def _snapshot(job: Job, now: State, member: int) -> Ensemble:
+    """Finishes one member as it is now, as a model of its own that can be saved."""
+    spec = dataclasses.replace(
+        job.spec, method=dataclasses.replace(job.spec.method, num_members=1), kept_members=0
+    )
+    alone = dataclasses.replace(job, spec=spec.with_provenance(workdir=None), finished=[])
+    ensemble = now.ensemble.replace(heads=take(now.ensemble.heads, slice(member, member + 1)))
+    history = tuple(row for row in now.history if row["member"] == member)
+    return finish(alone, State(now.step, ensemble, (), history))
 
 
 def _status(job: Job, phase: Phase, state: State, epoch: int, loss: float) -> Iterator[str]:

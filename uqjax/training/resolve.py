@@ -8,6 +8,7 @@ import jax
 
 from uqjax.core.ensemble import Ensemble
 from uqjax.core.provenance import Origin, Provenance, key_of, seed_of
+from uqjax.core.rows import count_overlap
 from uqjax.core.settings import Training
 from uqjax.core.spec import Spec
 from uqjax.core.tasks import class_weights, task_of
@@ -18,7 +19,8 @@ from uqjax.methods.base import Method
 from uqjax.methods.registry import method_named
 from uqjax.models.architecture import Architecture, check_input_shape
 from uqjax.models.own import OwnArchitecture
-from uqjax.options import check_range, from_settings
+from uqjax.models.weights import Weights
+from uqjax.options import check_range, from_settings, names_of
 from uqjax.training import checks, defaults, inheritance
 from uqjax.training.defaults import Settings
 from uqjax.training.inheritance import Init
@@ -35,6 +37,11 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
     kind = given.get("method", type(resumed.method) if resumed else defaults.METHOD)
     kind = method_named(kind) if isinstance(kind, str) else kind
     checks.check_request(given, kind, resumed)
+    if resumed:  # An option that the method fills in by itself keeps the value that it got then.
+        filled_in = {name for name in names_of(kind) if getattr(kind, name) is None} - {
+            "head_depth"
+        }
+        given = {n: v for n, v in given.items() if v is not None or n not in filled_in}
     stored = _stored_settings(resumed, given) if resumed else {}
     settings: Any = ChainMap(dict(given), stored, defaults.PRESETS.get(given.get("recipe", ""), {}))
     if isinstance(init, Ensemble):
@@ -43,6 +50,8 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
 
     data = _load_data(settings, resumed, init)
     settings.maps.append(defaults.model_for(data, method, init, settings))
+    if isinstance(init, Weights) and not (settings["new_output"] or resumed):
+        checks.check_class_order(data, init.name)
     spec = _spec_for_prediction(settings, method, data, resumed, init)
     if isinstance(spec.architecture, Architecture):
         data = data.map_inputs(spec.scaling.accept)
@@ -64,7 +73,12 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
     training, kept = from_settings(Training, settings), 0 if all_trained else len(inherited)
     spec = dataclasses.replace(spec, training=training, kept_members=kept, provenance=provenance)
     checks.check_training(spec, data, all_trained=all_trained)
-    return Job(spec, data, key, inherited, body)
+    rows = (resumed and resumed.provenance.rows) or inheritance.known_rows(data, spec, init)
+    count_overlap(rows)
+    finished = inheritance.finished_members(init, spec)
+    return Job(
+        spec.with_provenance(rows=rows), data.decoded_for_training(), key, inherited, body, finished
+    )
 
 
 def _stored_settings(run: Spec, given: Settings) -> dict[str, Any]:
@@ -90,7 +104,7 @@ def _load_data(settings: Settings, resumed: Spec | None, init: Init | None) -> D
         raise
     if resumed:
         checks.check_same_data(resumed, data)
-    return data.hold_out(fraction).decoded_for_training()
+    return data.hold_out(fraction)
 
 
 def _spec_for_prediction(

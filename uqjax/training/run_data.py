@@ -41,7 +41,8 @@ def is_own_data(spec: Spec, data: Any) -> bool:
 
 def dataset_of(spec: Spec, moved_to: Any = None, data_dir: str | None = None) -> Dataset:
     """Loads the data that the model was trained on, split as it was then."""
-    source, reading = moved_to or data_source(spec), spec.provenance.reading
+    source = data_source(spec) if moved_to is None else moved_to
+    reading = spec.provenance.reading
     reading = dataclasses.replace(reading, data_dir=data_dir or reading.data_dir)
     data = load_dataset(source, spec.task.name, reading, spec.scaling)
     if data.sha256 != spec.provenance.dataset.sha256:

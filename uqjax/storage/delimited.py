@@ -1,0 +1,265 @@
+"""Finds the table in a delimited text file, and has pyarrow parse it into columns of text."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from uqjax.errors import InputError
+from uqjax.storage.text import folded
+
+_MAX_ROWS_ABOVE_HEADER = 50
+_BLOCK = 2**21  # The bytes that are parsed at a time, and so the limit of one row.
+_DELIMITERS = (",", ";", "\t", "|", " ")
+_BLANKS = " \t\r\n\u00a0\u2009\u202f\u3000\ufeff\x1a\0"
+_NUMBER = r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?"
+
+
+class Start(NamedTuple):
+    """How a table begins: its delimiter, its names, and the rows and characters before its data."""
+
+    delimiter: str
+    names: list[str]
+    rows: int
+    offset: int
+
+
+def find_start(
+    text: str, name: str, keys: Collection[str], header: bool | None, alone: bool
+) -> Start:
+    """Finds the header, which names one of `keys` and so reveals the delimiter.
+
+    Without a `header`, it finds the first row of data. `alone` admits a table of one column.
+    """
+    # A lone column is read with semicolons, so that it may have decimal commas.
+    choices = [*((d, 2) for d in _DELIMITERS), *[(";", 1)] * alone]
+    if header is False:
+        return _first_data_row(text, name, choices)
+    found = [each for choice in choices if (each := _header_by(text, *choice, keys))]
+    if found:
+        # A title has spaces too. Otherwise the first match wins, as a later one is a cell of data.
+        start, is_data = min(
+            found, key=lambda f: (len(f[0].names) == 1, f[0].delimiter == " ", f[0].rows)
+        )
+        if header is None and is_data:
+            raise first_row_is_data(name, start.names)
+        return start
+    first = re.match(r"\s*([^\r\n]{0,100})", text)[1]  # type: ignore[index]
+    words = re.split(r"[,;|\s]+", first)
+    if header is None and 2 * sum(bool(re.fullmatch(_NUMBER, word)) for word in words) > len(words):
+        raise first_row_is_data(name, words)
+    others = "" if alone else " and some other"
+    raise InputError(
+        f"{name} has no header with a column named {next(iter(keys))!r}{others}. "
+        f"It begins {first!r}."
+    )
+
+
+def _header_by(
+    text: str, delimiter: str, least: int, keys: Collection[str]
+) -> tuple[Start, bool] | None:
+    """Finds the header under one delimiter, and says whether it looks like a row of data."""
+    above: list[list[str]] = []
+    for row, (cells, _, end) in enumerate(_first_rows(text, delimiter), start=1):
+        # numpy.savetxt writes its header as a comment.
+        cells = cells[1:] if delimiter == " " and cells[:1] == ["#"] else cells
+        cells[:1] = [cell.removeprefix("# ") for cell in cells[:1]]
+        named = set(map(folded, cells)) & set(map(folded, keys))
+        if named and sum(map(bool, cells)) >= least:
+            return Start(delimiter, cells, row, end), _looks_like_data(cells, min(named), above)
+        above.append(cells)
+    return None
+
+
+def first_row_is_data(name: str, cells: list[str]) -> InputError:
+    return InputError(
+        f"The first row of {name} looks like data, and not like names: {', '.join(cells[:6])}. If "
+        "it is data, set --header=false and give columns by their numbers from 0. If it does hold "
+        "the names, set --header=true."
+    )
+
+
+def _looks_like_data(cells: list[str], key: str, above: list[list[str]]) -> bool:
+    is_numbering = any(
+        cells[skip:] == [str(i) for i in range(len(cells) - skip)] for skip in (0, 1)
+    )
+    if is_numbering or not re.fullmatch(_NUMBER, key):
+        return False
+    all_numbers = all(re.fullmatch(_NUMBER, cell) for cell in cells)
+    return all_numbers or any(len(row) == len(cells) and all(row) for row in above)
+
+
+def _first_data_row(text: str, name: str, choices: list[tuple[str, int]]) -> Start:
+    # Commas and spaces also occur inside cells, so the other delimiters are tried first.
+    for delimiter, least in sorted(choices, key=lambda c: (-c[1], "\t;|, ".index(c[0]))):
+        rows = enumerate(_first_rows(text, delimiter))
+        filled = [
+            (row, cells, begin)
+            for row, (cells, begin, _) in rows
+            if any(cells) and cells[0][:1] != "#"
+        ]
+        if filled and len(filled[0][1]) >= least:
+            row, cells, begin = filled[0]
+            return Start(delimiter, [str(i) for i in range(len(cells))], row, begin)
+    raise InputError(f"{name} does not begin with a row of several cells.")
+
+
+def _first_rows(text: str, delimiter: str) -> Iterator[tuple[list[str], int, int]]:
+    """Yields the cells of the first few rows, each with where it begins and ends in `text`."""
+    ends = [0]
+
+    def lines() -> Iterator[str]:
+        for line in re.finditer(r"[^\r\n]+(\r\n?|\n)?|\r\n?|\n", text):
+            ends.append(line.end())
+            yield line[0].strip() + "\n" if delimiter == " " else line[0]
+
+    reader, begin = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True), 0
+    try:
+        for cells in itertools.islice(reader, _MAX_ROWS_ABOVE_HEADER):
+            yield [cell.strip(_BLANKS) for cell in cells], begin, ends[-1]
+            begin = ends[-1]
+    except csv.Error:  # This delimiter does not lead to a header.
+        return
+
+
+def body_of(text: str, start: Start) -> bytes:
+    """Returns the rows of data as UTF-8, without the padding that pyarrow would misread."""
+    pieces = range(start.offset, len(text), _BLOCK)  # A slice of it all would be a further copy.
+    with io.BytesIO() as file:
+        file.writelines(text[i : i + _BLOCK].encode(errors="replace") for i in pieces)
+        body = file.getvalue()
+    if start.delimiter == " ":
+        return re.sub(rb"(?m)^ | (?=\r?$)", b"", re.sub(rb"  +", b" ", body))
+    mark = start.delimiter.encode()
+    return re.sub(re.escape(mark) + b' +"', mark + b'"', body) if b' "' in body else body
+
+
+def parse_rows(body: bytes, start: Start, name: str) -> tuple[list[str], list[Any], np.ndarray]:
+    """Returns the names, the columns of trimmed text, and each row's number in the file.
+
+    Blank rows, comments and repeats of the header are passed over.
+    """
+    names = start.names
+    odd: dict[int, Any] = {}  # The rows of another width, with their cells if they hold data.
+    sample = body[: 2**20].decode(errors="ignore")
+    firsts = [
+        cells for cells, _, _ in _first_rows(sample, start.delimiter) if _is_data(cells, names)
+    ][:10]
+    if firsts and all(len(cells) == len(names) + 1 and cells[-1] for cells in firsts):
+        names = ["", *names]  # R writes no heading over its row names.
+    # Pyarrow takes rows of one width. A spreadsheet may end each in a delimiter, or its header.
+    width = len(firsts[0]) if firsts and not _misfit(firsts[0], names) else len(names)
+
+    def set_aside(row: Any) -> str:
+        cells = next(_first_rows(row.text, start.delimiter), ([], 0, 0))[0]
+        if _is_data(cells, start.names) or not cells:
+            odd[row.number] = cells if cells or not row.text.strip() else [row.text]
+        else:
+            odd[row.number] = None
+        return "error" if odd[row.number] and _misfit(odd[row.number], names) else "skip"
+
+    columns = _arrow_columns(body, start.delimiter, width, set_aside)
+    if columns is None:
+        raise _unreadable(name, start, names, odd)
+    numbers = np.delete(np.arange(1, len(columns[0]) + len(odd) + 1), np.array([*odd], int) - 1)
+    if mended := {number: cells for number, cells in odd.items() if cells}:
+        numbers = np.append(numbers, [*mended])
+        extra = zip(*((cells + [""] * width)[:width] for cells in mended.values()), strict=True)
+        columns = [pa.chunked_array([*c.chunks, e]) for c, e in zip(columns, extra, strict=True)]
+    rows = np.flatnonzero(_has_data(columns, names))
+    if mended or len(rows) < len(numbers):
+        rows = rows[np.argsort(numbers[rows])]
+        for index, column in enumerate(columns):  # One at a time, to bound memory.
+            columns[index] = column.take(rows)
+    numbers = numbers[rows] + start.rows
+    _check_cells(columns, numbers, start.delimiter, len(names), name)
+    return names, columns, numbers
+
+
+def _arrow_columns(
+    body: bytes, delimiter: str, width: int, set_aside: Callable[[Any], str]
+) -> list[Any] | None:
+    names = [str(i) for i in range(width)]
+    try:
+        batches = arrow_csv.open_csv(
+            pa.BufferReader(body or b"\n"),
+            # With threads, it would not number the rows that it sets aside.
+            arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=_BLOCK),
+            arrow_csv.ParseOptions(
+                delimiter=delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+        trimmed = [[pc.utf8_trim(column, _BLANKS) for column in batch.columns] for batch in batches]
+    except pa.ArrowInvalid:
+        return None
+    return [pa.chunked_array([each[i] for each in trimmed], pa.string()) for i in range(width)]
+
+
+def _is_data(cells: list[str], names: list[str]) -> bool:
+    is_comment = (
+        cells[:1] and cells[0].startswith("#") and (len(cells) != len(names) or not any(cells[1:]))
+    )
+    return any(cells) and not is_comment and list(map(folded, cells)) != list(map(folded, names))
+
+
+def _misfit(cells: list[str], names: list[str]) -> bool:
+    return any(cells[len(names) :]) or any(names[len(cells) :])
+
+
+def _has_data(columns: list[Any], names: list[str]) -> np.ndarray:
+    """Does what `_is_data` does, for all rows of full width at once."""
+    is_comment = pc.starts_with(columns[0], "#").to_numpy()
+    filled = (pc.binary_length(columns[0]).to_numpy() > 0) & ~is_comment
+    for column in columns[1:]:
+        filled |= pc.binary_length(column).to_numpy() > 0
+    repeats = np.full(len(filled), not all(name.isdecimal() for name in names))
+    for column, name in zip(columns, names, strict=False):
+        if repeats.any():
+            repeats &= pc.equal(pc.utf8_lower(column), name.lower()).to_numpy()
+    return filled & ~repeats
+
+
+def _check_cells(
+    columns: list[Any], numbers: np.ndarray, delimiter: str, width: int, name: str
+) -> None:
+    # A cell may span lines, but one that holds a whole further row has swallowed it.
+    swallowed = rf"[\r\n]([^\r\n]*{re.escape(delimiter)}){{{min(width - 1, 500)}}}"
+    for index, column in enumerate(columns):
+        if index >= width and (row := pc.index(pc.not_equal(column, ""), True).as_py()) >= 0:
+            raise InputError(
+                f"Row {numbers[row]} of {name} has more cells than the header's {width}."
+            )
+        if (row := pc.index(pc.match_substring_regex(column, swallowed), True).as_py()) >= 0:
+            raise _open_quote(name, numbers[row])
+
+
+def _unreadable(name: str, start: Start, names: list[str], odd: dict[int, Any]) -> InputError:
+    if not odd or not (cells := odd[max(odd)]) or not _misfit(cells, names):
+        return InputError(
+            f"{name} cannot be read as CSV. Look for a quote that is never closed, or a row of "
+            "over 2 MiB."
+        )
+    if any("\n" in cell or "\r" in cell for cell in cells):
+        return _open_quote(name, max(odd) + start.rows)
+    return InputError(
+        f"Row {max(odd) + start.rows} of {name} has {len(cells)} cells, but the header has "
+        f"{len(names)}. Fix or remove that row; decimal commas need quotes, or semicolons between "
+        "cells."
+    )
+
+
+def _open_quote(name: str, row: int) -> InputError:
+    return InputError(
+        f"Row {row} of {name} opens a quote that it does not close. Close or remove it."
+    )

@@ -1,0 +1,244 @@
+"""A table from delimited text, Parquet or a DataFrame, and the numbers in its cells."""
+
+import dataclasses
+import re
+import warnings
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from uqjax.errors import InputError
+from uqjax.storage import delimited
+from uqjax.storage.text import TextFormat, check_size, folded, read_text
+
+PARQUET = (".parquet", ".pq")
+MISSING = ("", "na", "n/a", "nan", "null", "<na>", "#n/a", "?", "-")
+_INDEX_NAMES = {"", "#", "id", "idx", "index", "row", "unnamed: 0", "__index_level_0__"}
+# Each decimal mark, and the mark that then divides thousands.
+_MARKS = {"point": (".", ","), "comma": (",", ".")}
+
+
+def _number_pattern(decimal: str) -> str:
+    mark, group = map(re.escape, _MARKS[decimal])
+    whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)"
+    return rf"(?i)^[+-]?(({whole}({mark}\d*)?|{mark}\d+)(e[+-]?\d+)?%?|inf|infinity)$"
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """Columns of trimmed text, as pyarrow arrays.
+
+    Attributes:
+        source: What messages call the table.
+        rows: Each row's number in the file, as a spreadsheet would show it.
+        decimal: The decimal mark, if it is known.
+        delimiter: What stood between the cells, if it was a text file.
+    """
+
+    source: str
+    names: list[str]
+    columns: list[Any]
+    rows: np.ndarray
+    decimal: str | None
+    delimiter: str = ""
+    # What has been found out about the columns, since each answer takes a pass over one.
+    _known: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False)
+
+    def place(self, row: Any) -> str:
+        return f"row {self.rows[row]} of {self.source}"
+
+    def column(self, name: str) -> int:
+        found = [i for i, own in enumerate(self.names) if folded(own) == folded(name)]
+        if not found:
+            listed = ", ".join(self.names[:20])
+            raise InputError(f"{self.source} has no column named {name!r}. It has {listed}.")
+        if len(found) > 1:
+            raise InputError(f"{self.source} has two columns named {name!r}. Rename or remove one.")
+        return found[0]
+
+    def cell(self, column: int, row: Any) -> str:
+        return self.columns[column][int(row)].as_py()
+
+    def texts(self, column: int) -> tuple[list[str], np.ndarray]:
+        """Returns the column's different texts, and for each row the position of its text there."""
+        encoded = self.columns[column].combine_chunks().dictionary_encode()
+        return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+
+    def without_rows(self, dropped: np.ndarray) -> "Table":
+        columns = [column.filter(~dropped) for column in self.columns]
+        return dataclasses.replace(self, columns=columns, rows=self.rows[~dropped])
+
+    def is_index(self, column: int) -> bool:
+        return folded(self.names[column]) in _INDEX_NAMES
+
+    def serial_start(self, column: int) -> int | None:
+        """Returns the number that the column counts up from, if it does."""
+        first = self.columns[column][:1000].to_pylist()
+        if len(first) < 4 or not all(re.fullmatch(r"-?\d{1,18}(\.0*)?", cell) for cell in first):
+            return None
+        values = [int(cell.partition(".")[0]) for cell in first]
+        return values[0] if (np.diff(values) == 1).all() else None
+
+    def is_missing(self, column: int) -> np.ndarray:
+        if ("missing", column) not in self._known:
+            found = pc.is_in(pc.ascii_lower(self.columns[column]), pa.array(MISSING))
+            self._known["missing", column] = found.to_numpy()
+        return self._known["missing", column]
+
+    def is_number(self, column: int) -> np.ndarray:
+        """Whether each cell is a number under some decimal mark."""
+        if (plain := self._plain_numbers(column)) is not None:
+            return ~np.isnan(plain)
+        return np.logical_or(*self._fits_by_mark(column).values())
+
+    def _fits_by_mark(self, column: int) -> dict[str, np.ndarray]:
+        if ("fits", column) not in self._known:
+            cells = _respelled(self.columns[column])
+            self._known["fits", column] = {decimal: _fits(cells, decimal) for decimal in _MARKS}
+        return self._known["fits", column]
+
+    def numbers(self, column: int, *, allow_missing: bool = False) -> np.ndarray:
+        """Reads a column of numbers as float64, with NaN for any missing cells."""
+        missing = self.is_missing(column)
+        if not (valid := self.is_number(column) | (missing & allow_missing)).all():
+            cell = self.cell(column, row := valid.argmin())
+            raise InputError(
+                f"In {self.place(row)}, {self.names[column]!r} is "
+                f"{repr(cell) if cell else 'empty'}, but must be a number. Fix or remove that row."
+            )
+        plain = None if self.decimal == "comma" else self._plain_numbers(column)
+        if plain is not None and (self.decimal or not self._may_have_thousands(column, missing)):
+            return plain
+        cells = _respelled(self.columns[column])
+        mark, group = _MARKS[self._decimal_of(column, cells, missing)]
+        percent = pc.ends_with(cells, "%").to_numpy()
+        for old, new in ((group, ""), (mark, "."), ("%", "")):
+            cells = pc.replace_substring(cells, old, new)
+        return pc.cast(pc.if_else(missing, "nan", cells), pa.float64()).to_numpy() / np.where(
+            percent, 100, 1
+        )
+
+    def _plain_numbers(self, column: int) -> np.ndarray | None:
+        """Converts the column at once if it needs no care, which is the usual case."""
+        try:
+            cells, missing = self.columns[column], self.is_missing(column)
+            pc.cast(cells[:100].filter(~missing[:100]), pa.float64())  # Most others fail early.
+            cells = pc.if_else(missing, "nan", cells) if missing.any() else cells
+            return pc.cast(cells, pa.float64()).to_numpy()
+        except pa.ArrowInvalid:
+            return None
+
+    def _may_have_thousands(self, column: int, missing: np.ndarray) -> bool:
+        """Whether every point in the column could divide thousands, and there is one."""
+        cells = self.columns[column]
+        first_fit = (_fits(cells[:100], "comma") | missing[:100]).all()
+        return bool(first_fit and pc.any(pc.match_substring(cells, ".")).as_py())
+
+    def _decimal_of(self, column: int, cells: Any, missing: np.ndarray) -> str:
+        fits = {decimal: fit | missing for decimal, fit in self._fits_by_mark(column).items()}
+        possible = [d for d in ([self.decimal] if self.decimal else _MARKS) if fits[d].all()]
+        if len(possible) == 1:
+            return possible[0]
+        if not possible:
+            row = max(fits[d].argmin() for d in ([self.decimal] if self.decimal else _MARKS))
+            raise InputError(
+                f"In {self.place(row)}, {self.cell(column, row)!r} does not have the decimal mark "
+                f"of {'--decimal' if self.decimal else 'the rows above'}. Use one mark in a column."
+            )
+        if (row := pc.index(pc.match_substring_regex(cells, "[.,]"), True).as_py()) < 0:
+            return "point"
+        has_commas = any(self._has_decimal_comma(other) for other in range(len(self.names)))
+        message = (
+            f"In {self.place(row)}, the mark in {self.cell(column, row)!r} could be for decimals "
+            "or thousands. Name the decimal mark: --decimal=point or --decimal=comma."
+        )
+        if "," in self.cell(column, row):
+            if has_commas and self.delimiter != ",":
+                return "comma"
+        elif not has_commas:
+            if self.delimiter == ";":  # Such files usually have decimal commas.
+                warnings.warn(f"{message} Until then it is the point.", stacklevel=2)
+            return "point"
+        raise InputError(message)
+
+    def _has_decimal_comma(self, column: int) -> bool:
+        if not pc.any(pc.match_substring(self.columns[column], ",")).as_py():
+            return False
+        fits = self._fits_by_mark(column)
+        return bool((fits["comma"] & ~fits["point"]).any())
+
+
+def _respelled(cells: Any) -> Any:
+    """Removes spaces and apostrophes between digits, and makes minus signs plain."""
+    if not pc.all(pc.string_is_ascii(cells)).as_py():
+        cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\N{MINUS SIGN}", "-")
+    for separator in " '\N{RIGHT SINGLE QUOTATION MARK}":
+        cells = pc.replace_substring(cells, separator, "")
+    return cells
+
+
+def _fits(cells: Any, decimal: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(cells, _number_pattern(decimal)).to_numpy(), bool)
+
+
+def read_table(
+    source: Any, keys: Collection[str], form: TextFormat, *, alone: bool = False
+) -> Table:
+    """Reads a file or a DataFrame. A text file's header is the row that names one of `keys`."""
+    if isinstance(source, str | Path) and Path(source).suffix.lower() in PARQUET:
+        return _read_parquet(Path(source))
+    if hasattr(source, "to_csv"):
+        name, form = "the DataFrame", TextFormat(header=True, decimal="point")
+        text = source.to_csv(index=any(source.index.names))
+    else:
+        name, text = str(source), read_text(source, form.encoding)
+    start = delimited.find_start(text, name, keys, form.header, alone)
+    body = delimited.body_of(text, start)
+    del text  # A large file must not be held three times.
+    names, columns, rows = delimited.parse_rows(body, start, name)
+    del body
+    if not len(rows):
+        raise InputError(f"{name} has a header but no rows.")
+    used = [
+        i
+        for i, own in enumerate(names[: len(columns)])
+        if own or pc.any(pc.not_equal(columns[i], "")).as_py()
+    ]
+    return Table(
+        name,
+        [names[i] for i in used],
+        [columns[i] for i in used],
+        rows,
+        form.decimal,
+        start.delimiter,
+    )
+
+
+def _read_parquet(path: Path) -> Table:
+    from pyarrow import parquet
+
+    try:
+        with parquet.ParquetFile(path) as file:
+            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+            check_size(path, sum(group.total_byte_size for group in groups))
+            stored = file.read()
+        names, columns = (
+            stored.column_names,
+            [pc.cast(c, pa.string()).fill_null("") for c in stored.columns],
+        )
+        for column in columns:
+            column.validate(full=True)
+    except InputError:
+        raise
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise InputError(
+            f"{path} is damaged, or is no Parquet file of plain columns ({error})."
+        ) from error
+    if not stored.num_rows:
+        raise InputError(f"{path} has no rows.")
+    columns = [pc.utf8_trim_whitespace(column) for column in columns]
+    return Table(str(path), names, columns, np.arange(1, stored.num_rows + 1), "point")

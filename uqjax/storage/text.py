@@ -1,0 +1,75 @@
+"""Text files as people save them, and how names in them are compared."""
+
+import dataclasses
+import re
+import unicodedata
+import warnings
+from pathlib import Path
+from typing import Literal
+
+from uqjax.errors import InputError
+from uqjax.options import check_options, option
+
+MAX_BYTES = 256 * 2**20
+# What spreadsheets save. Other legacy encodings cannot be told from these, and must be named.
+_USUAL_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_BINARY_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"\x93NUMPY")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TextFormat:
+    """What a text table cannot always say of itself."""
+
+    encoding: str | None = option(
+        None, "of a text file, such as shift_jis or cp1251; by default UTF-8, UTF-16 or cp1252"
+    )
+    header: bool | None = option(
+        None, "whether a table has a row of names; with false, its columns are numbered from 0"
+    )
+    decimal: Literal["point", "comma"] | None = option(
+        None, "a table's decimal mark, where 1,200 or 1.200 could be read in two ways"
+    )
+
+    def __post_init__(self) -> None:
+        check_options(self)
+
+
+def check_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_BYTES // 2**20} MiB. Use an .npz file.")
+
+
+def read_text(path: Path, encoding: str | None) -> str:
+    import chardet
+
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    check_size(path, path.stat().st_size)
+    data = path.read_bytes()
+    if data.startswith(_BINARY_STARTS):
+        raise InputError(f"{path} is a workbook or another binary file. Save it as CSV or .npz.")
+    used = (
+        encoding
+        or chardet.detect(data, include_encodings=_USUAL_ENCODINGS, max_bytes=MAX_BYTES)["encoding"]
+    )
+    try:
+        text = data.decode(used or "utf-8")
+    except (UnicodeError, LookupError) as error:
+        raise InputError(
+            f"{path} cannot be read as {used or 'text'} ({error}). Name its encoding, such as "
+            "--encoding=shift_jis or --encoding=cp1251."
+        ) from error
+    if not (encoding or data.isascii() or str(used).lower().startswith("utf-8")):
+        message = f"Reading {path} as {used}. If its names look wrong, set --encoding."
+        warnings.warn(message, stacklevel=2)
+    return text.removeprefix("\ufeff")
+
+
+def folded(text: str) -> str:
+    """Returns text as it is compared: without case, outer spaces or differences in Unicode form."""
+    return unicodedata.normalize("NFKC", text).strip().casefold()
+
+
+def whole_number_text(cell: str) -> str:
+    """Drops the .0 that a column of floats gives a whole number. Any other text stays."""
+    return re.sub(r"^(-?(0|[1-9]\d*))[.,]0+$", r"\1", cell)

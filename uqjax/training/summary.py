@@ -1,0 +1,78 @@
+"""A job in a few lines, so that whatever was guessed about the data can be seen."""
+
+import collections
+from collections.abc import Sequence
+
+import jax
+
+from uqjax.data.layout import WAS_MISSING, Layout
+from uqjax.options import values_of
+from uqjax.storage.formatting import printable
+from uqjax.storage.text import folded
+from uqjax.training.job import Job
+
+_MOST_NAMES = 12
+
+
+def describe_job(job: Job) -> str:
+    spec, data, training = job.spec, job.data, job.spec.training
+    options = (f"{n} {value}" for n, value in values_of(spec.method).items() if value is not None)
+    splits = {"training": data.train, "validation": data.validation, "test": data.test}
+    held_out = {"validation": data.held_out, "test": data.test_held_out}
+    sizes = (
+        f"{len(s.inputs):,} {n}" + " (held out)" * held_out.get(n, False)
+        for n, s in splits.items()
+        if s
+    )
+    optimizer = f"{training.optimizer} at {training.learning_rate:g} ({training.schedule})"
+    how = [
+        f"{training.epochs} epochs, batch {training.batch_size}",
+        "" if training.custom.keys() & {"optimizer", "schedule"} else optimizer,
+        f"weight decay {training.weight_decay:g}",
+        f"shift {training.shift}" * bool(training.shift),
+        "flip" * training.flip,
+        "class weights" * bool(training.class_weight),
+        *(f"your own {name}" for name in training.custom),
+        "a new output layer" * training.new_output,
+        "on a frozen trunk" * bool(training.new_output and spec.trunk.stages),
+        f"{spec.kept_members} of the members kept from init" * bool(spec.kept_members),
+    ]
+    lines = {
+        "method": f"{spec.method.name} ({', '.join(options)})",
+        "model": f"{spec.architecture.model} on {jax.device_count()} {jax.default_backend()}"
+        + f" in {jax.process_count()} processes" * (jax.process_count() > 1),
+        "data": f"{data.name}: {', '.join(sizes)}"
+        + ", streamed" * data.streams
+        + f", read as {data.reading.encoding}" * bool(data.reading.encoding)
+        + f", {spec.scaling.bit_depth}-bit images (see --bit_depth)" * bool(spec.scaling.bit_depth),
+        **_column_roles(spec.scaling, data.reading.target),
+        "task": f"{spec.task.name} of {' x '.join(map(str, spec.scaling.shape))} inputs"
+        + (f" into {len(data.classes):,} classes: {_listed(data.classes)}" if data.classes else ""),
+        "training": ", ".join(filter(None, how)) if training.epochs else "none",
+    }
+    return "\n".join(printable(f"{name:10}{text}") for name, text in lines.items() if text)
+
+
+def _column_roles(layout: Layout, target: str | None) -> dict[str, str]:
+    if not layout.features:
+        return {}
+    gaps = {name for name, level in layout.features if level == WAS_MISSING}
+    levels = collections.Counter(
+        n for n, level in layout.features if level not in (None, WAS_MISSING)
+    )
+    used = {folded(name) for name, _ in layout.features} | {folded(target or "")}
+    return {
+        "target": target or "",
+        "numbers": _listed(
+            [n + " (some missing)" * (n in gaps) for n, level in layout.features if level is None]
+        ),
+        "one-hot": _listed([f"{name} ({count})" for name, count in levels.items()]),
+        "unused": _listed(
+            [name for name in layout.columns or () if name and folded(name) not in used]
+        ),
+    }
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f", and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
+    return ", ".join(names[:_MOST_NAMES]) + more
