@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -42,3 +43,12 @@ def reference_dir():
 @pytest.fixture(autouse=True)
 def _own_methods_stay_in_their_test(monkeypatch):
     monkeypatch.setattr(registry, "_methods", dict(registry._methods))
+
+
+@pytest.fixture(autouse=True)
+def _room_for_more_programs():
+    """Each compiled program maps some memory, and XLA crashes at Linux's limit of 65,530 maps."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
+        gc.collect()

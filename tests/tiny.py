@@ -59,6 +59,8 @@ def lines():
 
 def job(method, model, data, init=None, **training):
     given = {"method": type(method), "model": model, "dataset": data} | values_of(method)
+    if isinstance(model, uqjax.Architecture):
+        given |= {name: value for name, value in values_of(model).items() if value is not None}
     return resolve(given | training, init=init)
 
 

@@ -45,13 +45,14 @@ def test_the_same_pixels_in_any_form_give_the_same_predictions(side, tmp_path):
         paths,
         list(map(str, paths)),
         pictures,
+        tuple(pictures),
         list(x),
         [x[0], *pictures[1:]],
     ):
         np.testing.assert_allclose(
             uqjax.predict(ensemble, several, key=KEY)["total"], expected, 1e-5
         )
-    for one in (x[0], pictures[0], paths[0]):
+    for one in (x[0], pictures[0], paths[0], np.asarray(pictures[0].convert("RGBA"))):
         np.testing.assert_allclose(
             uqjax.predict(ensemble, one, key=KEY)["total"], expected[:1], 1e-5
         )
@@ -82,6 +83,8 @@ def test_12_bit_scans_train_as_their_8_bit_versions(tmp_path):
     assert "12-bit images" in command("train", dataset=tmp_path / "deep", **flags).stderr
     darkest = x.max(axis=(1, 2)).argmin()  # Alone, this one would pass for an 11-bit image.
     ours = uqjax.predict(uqjax.load(tmp_path / "run"), deep[darkest], key=KEY)["total"]
+    as_array = np.asarray(Image.open(deep[darkest]))
+    assert ours == uqjax.predict(uqjax.load(tmp_path / "run"), as_array, key=KEY)["total"]
     assert ours == uqjax.predict(fit(tmp_path / "plain"), plain[darkest], key=KEY)["total"]
 
 

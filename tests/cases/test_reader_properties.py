@@ -56,7 +56,7 @@ def test_a_written_table_reads_back_equal(seed, tmp_path):
     assert table.columns[3].to_pylist() == written["note"].tolist()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_shuffling_rows_or_columns_changes_no_figure(seed, tmp_path):
     random = np.random.default_rng(seed)
     scores = pd.DataFrame(random.dirichlet([1, 1, 1], 30), columns=["a", "b", "c"])

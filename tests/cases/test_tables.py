@@ -256,3 +256,55 @@ def test_a_temperature_is_fitted_around_exact_zeros():
     with pytest.warns(UserWarning, match="1 validation labels .* other 5 rows"):
         scaling = uqjax.score(rest, validation=every, calibrate=True)["decisions"]["scaling"]
     assert scaling["fitted"]["temperature"] == pytest.approx(np.log(9) / np.log(4), 1e-4)
+
+
+@pytest.mark.parametrize(("cell", "column"), [("4O", "n"), ("unknown", "y"), (".", "y")])
+def test_one_stray_cell_does_not_turn_whole_numbers_into_categories(cell, column):
+    frame = pd.DataFrame({"n": np.arange(60) % 7, "y": np.arange(60) % 2}, dtype=object)
+    frame.loc[8, column] = cell
+    with pytest.raises(InputError, match=f"row 10 .*{cell!r}"):
+        load(frame.to_csv(index=False))
+
+
+def test_quoted_text_stays_as_it_is():
+    texts = ["1 Main St\nSpringfield, IL", 'said, "hi"']
+    data = load(pd.DataFrame({"x": 0.5, "y": texts}).to_csv(index=False))
+    assert [data.classes[label] for label in data.train.targets] == texts
+
+
+def test_a_target_may_be_named_like_one_of_its_classes():
+    assert load("x,y\n0.5,y\n1.5,n\n").classes == ("n", "y")
+
+
+@pytest.mark.parametrize(
+    "text", ['18.0   8  ?\t"a b"\n15.5   4  1.5\t"a b"\n', "|title\n18, 8, ?, u\n15.5, 4, 1.5, u\n"]
+)
+def test_layouts_of_the_uci_archive(text):
+    data = load(text, header=False, target=0)
+    assert data.train.targets.ravel().tolist() == [18, 15.5]
+    np.testing.assert_array_equal(data.train.inputs, [[8, np.nan, 1], [4, 1.5, 0]])
+
+
+def test_labels_as_numpy_writes_them():
+    np.savetxt("saved.csv", [[0.5, 0], [1.5, 1]], delimiter=",", header="x,y")
+    assert load_dataset("saved.csv", None, Reading(target="y", test_fraction=0)).classes == (
+        "0",
+        "1",
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "label,01,02,03\n1,0.5,0.25,0.25\n2,0.5,0.25,0.25\n",
+        "label,-1,1\n+1,0.25,0.75\n-1,0.25,0.75\n",
+        "true_label,pred_label,confidence,loss,time\nAA,AA,0.5,0.1,1.5\naa,AA,0.5,0.3,2.5\n",
+    ],
+)
+def test_labels_find_their_columns(text):
+    assert uqjax.score(write(text))["error"] == 0.5
+
+
+def test_two_columns_that_could_be_the_truth():
+    with pytest.raises(InputError, match="both label and true_label"):
+        uqjax.score(write("true_label,label,p0,p1\n0,1,0.25,0.75\n"))

@@ -53,7 +53,7 @@ def test_pairs_file(tmp_path, content):
         (b"Al_B 1 10\n\nAl_B 1 3", "line 3 .* image 3 of Al_B"),
         (b"s1 1 2", "s1/2.pgm or s1/b_2.pgm"),
         (b"", "no pairs"),
-        (b"\xff\xfe1\0", "UTF-8"),
+        (b"PK\x03\x04", "binary file"),
     ],
 )
 def test_bad_pairs_file(tmp_path, content, message):

@@ -240,10 +240,10 @@ def test_members_that_are_taken_over_stay_as_they_ended():
         name = "halved"
 
         def extra_variables(self, variables):
-            return {"steps": {"output": jnp.zeros(())}}
+            return {"steps": {"output": {"count": jnp.zeros(())}}}
 
         def after_step(self, variables, step, num_steps):
-            return variables | {"steps": {"output": step + 1.0}}
+            return variables | {"steps": {"output": {"count": step + 1.0}}}
 
         def after_training(self, variables, forward, data, key):
             return variables | {"params": jax.tree.map(lambda p: p / 2, variables["params"])}
@@ -251,7 +251,10 @@ def test_members_that_are_taken_over_stay_as_they_ended():
     first = fit(Halved(), "mlp", epochs=2)
     grown = fit(Halved(num_members=2), None, init=first)
     chex.assert_trees_all_equal(grown.member_variables(0), first.member_variables(0))
-    assert fit(Halved(), None, init=first, epochs=0).member_variables(0)["steps"]["output"] == 8
+    assert (
+        fit(Halved(), None, init=first, epochs=0).member_variables(0)["steps"]["output"]["count"]
+        == 8
+    )
 
 
 def test_a_method_that_is_given_as_an_object_inherits_no_option():
@@ -273,7 +276,7 @@ class Undeclared(Noise):
         ({"scale": uqjax.methods.option(0.1, "")}, "Put @dataclasses.dataclass"),
         ({"after_step": lambda *_: None}, "must return variables"),
         ({"extra_variables": lambda *_: {"count": 0}}, "arranged like 'params'"),
-        ({"extra_variables": lambda *_: {"part": {"stage1_1": 0.0}}}, "all or none"),
+        ({"extra_variables": lambda *_: {"part": {"stage1_1": {}}}}, "all or none"),
     ],
 )
 def test_a_mistake_in_a_hook_is_named(hooks, message):

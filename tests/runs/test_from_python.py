@@ -39,16 +39,19 @@ def assert_same(ensemble, workdir):
 
 
 @pytest.mark.parametrize("method", list(all_methods()))
-def test_fit_and_the_command_give_the_same_bits(method, dataset, tmp_path):
+def test_fit_and_the_command_give_the_same_bits(method, tmp_path):
+    data = {name: DATA[name] for name in ("x_train", "y_train")}  # Scoring would only take time.
+    dataset = tiny.saved(tmp_path / "data.npz", data)
     options = {"epochs": 2, "num_members": 2, "validation_fraction": 0.2, "optimizer": "sgd"}
+    options["test_fraction"] = 0.0
     command("train", method=method, dataset=dataset, seed=3, **options, workdir=tmp_path / "a")
-    first = fit(method, None, DATA, key=jax.random.key(3), **options)
+    first = fit(method, None, data, key=jax.random.key(3), **options)
     assert_same(first, tmp_path / "a")
 
     # Fine-tuning inherits the method's options, and adding members the training settings too.
     for name, options in {"tuned": {"epochs": 1}, "grown": {"num_members": 3}}.items():
         command("train", method=method, init=tmp_path / "a", **options, workdir=tmp_path / name)
-        assert_same(fit(method, None, DATA, init=first, **options), tmp_path / name)
+        assert_same(fit(method, None, data, init=first, **options), tmp_path / name)
     assert_same(fit(method, None, None, init=tmp_path / "a", num_members=3), tmp_path / "grown")
 
 

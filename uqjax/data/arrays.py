@@ -90,7 +90,10 @@ def infer_task(targets: Any, name: str) -> TaskName:
 def read_numbers(values: Any, name: str) -> np.ndarray:
     array = np.asarray(values)
     if not np.can_cast(array.dtype, np.float64, "same_kind"):
-        raise InputError(f"{name} holds {array.dtype.name} values, but must hold numbers.")
+        raise InputError(
+            f"{name} holds {array.dtype.name} values, but must hold numbers. "
+            "Paths of images go in a list."
+        )
     if array.ndim == 0 or array.size == 0:
         raise InputError(f"{name} has no examples: its shape is {array.shape}.")
     return array

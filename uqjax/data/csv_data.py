@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import itertools
 import re
 import warnings
 from typing import Any
@@ -22,6 +23,7 @@ from uqjax.storage.text import folded, whole_number_text
 MAX_CATEGORIES = 100
 # Meant as a number, though it cannot be read as one: $5 or 3+, but not a date.
 _AMOUNT = re.compile(r"(?!\d+\.\d\d?\.)\W{0,2}\d[\d.,'\s]*\W{0,2}")
+_RANGE = re.compile(r"[<>≤≥]=? ?\d+|\d+ ?(\+|(or )?more|- ?\d+)")
 _TOTALS = {"total", "totals", "sum", "grand total", "subtotal", "average", "avg", "mean", "median"}
 
 
@@ -160,9 +162,10 @@ def _targets(
 ) -> tuple[Table, np.ndarray]:
     """Returns the rows that have a target, and their values or class names."""
     name, (texts, codes) = table.names[column], table.texts(column)
-    if reading.header is None and name in texts:
+    has_numbers = any(re.fullmatch(r"-?[\d.,]+", other) for other in table.names)
+    if reading.header is None and table.may_lack_header and has_numbers and name in texts:
         raise first_row_is_data(table.source, table.names)
-    is_numeric = task == "regression" or _is_numeric(table, column)
+    is_numeric = task == "regression" or _is_numeric(table, column, is_target=True)
     missing = table.is_missing(column) if is_numeric else (np.array(texts, object) == "")[codes]
     if missing.all():
         raise InputError(f"{name!r} is missing in every row of {table.source}.")
@@ -213,14 +216,18 @@ def _merged(texts: list[str], counts: np.ndarray) -> list[str]:
     return [key if is_plain(key) and not re.match(r"0\d", best[key]) else best[key] for key in keys]
 
 
-def _is_numeric(table: Table, column: int) -> bool:
+def _is_numeric(table: Table, column: int, *, is_target: bool = False) -> bool:
     """Whether the column is meant as numbers, so that any other cells are mistakes."""
     is_number, filled = table.is_number(column), ~table.is_missing(column)
     if (is_number == filled).all():
         return bool(filled.any())
     texts, codes = table.texts(column)
+    others, counts = np.unique(codes[filled & ~is_number], return_counts=True)
     if len(texts) <= 20 and not any(re.search(r"\d[.,]\d", text) for text in texts):
-        return False  # These are categories, such as 0, 1, 2 and 3+.
+        # A range such as 3+ is a category, and so is a text that is too common for a typo.
+        are_common = not is_target and counts.min() >= max(2, len(codes) / 20)
+        if are_common or all(_RANGE.fullmatch(texts[other]) for other in others):
+            return False
     is_amount = np.array([bool(_AMOUNT.fullmatch(text)) for text in texts])[codes]
     return bool(2 * (is_number | is_amount).sum() > filled.sum())
 
@@ -236,11 +243,13 @@ def _numbers(table: Table, column: int) -> np.ndarray:
 
 
 def _check_no_totals(table: Table) -> None:
-    for column in range(len(table.names)):
-        if (last := folded(table.cell(column, -1)).rstrip(":")) in _TOTALS:
+    """Refuses a summary among the last rows, where a mean may be followed by a spread."""
+    last_rows = range(len(table.rows))[-3 if len(table.rows) > 20 else -1 :]
+    for column, row in itertools.product(range(len(table.names)), last_rows):
+        if (word := folded(table.cell(column, row)).rstrip(":")) in _TOTALS:
             texts, codes = table.texts(column)
-            if np.array([folded(text) == last for text in texts])[codes[:-1]].sum() == 0:
-                raise InputError(f"The last row, {table.place(-1)}, holds totals. Remove it.")
+            if np.array([folded(text).rstrip(":") == word for text in texts])[codes].sum() == 1:
+                raise InputError(f"At its end, {table.place(row)} holds totals. Remove it.")
 
 
 def _names_rows(table: Table, column: int) -> bool:

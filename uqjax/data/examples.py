@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from uqjax.data import arrays
+from uqjax.data import arrays, images
 from uqjax.data.arrays import Split
 from uqjax.data.image_folder import SUFFIXES
 from uqjax.data.labels import Classes, class_numbers
@@ -24,7 +24,11 @@ from uqjax.data.stored import EncodedImages, Part, Stored
 from uqjax.errors import InputError
 
 
-def checked_inputs(part: Part, stored: Stored, name: str) -> np.ndarray | EncodedImages:
+def checked_inputs(
+    part: Part, stored: Stored, name: str, like: Layout | None = None
+) -> np.ndarray | EncodedImages:
+    if like and like.bit_depth and isinstance(part.inputs, np.ndarray):
+        part = part._replace(inputs=images.to_bytes(part.inputs, like))
     is_checked = stored.table or isinstance(part.inputs, EncodedImages)
     return part.inputs if is_checked else arrays.read_inputs(part.inputs, name)
 
@@ -88,7 +92,7 @@ def load_test_split(
     part = read_split(with_test_split(stored, reading.test_fraction), reading.test_split, default)
     name = describe(stored, reading.test_split or default)
     targets = checked_targets(part, stored, classes, name)
-    return Split(for_model(checked_inputs(part, stored, name), scaling, name), targets)
+    return Split(for_model(checked_inputs(part, stored, name, scaling), scaling, name), targets)
 
 
 def load_unlabelled(
@@ -97,6 +101,10 @@ def load_unlabelled(
     """Loads inputs in any form. Of a data set, it takes `split` or the first of `defaults`."""
     if isinstance(data, LazyImages):
         return Part(scaling.accept(data, "the inputs"))
+    if isinstance(data, tuple) and all(
+        isinstance(x, str | os.PathLike | Image.Image) for x in data
+    ):
+        data = list(data)
     is_table = hasattr(data, "columns") and scaling.features
     if isinstance(data, list | Image.Image) or (hasattr(data, "shape") and not is_table):
         data = {"x": _as_batch(data, scaling)}
@@ -104,7 +112,9 @@ def load_unlabelled(
     stored = open_data(data, reading, pair_is="test", like=scaling)
     default = first_split(stored, *defaults) or defaults[0]
     part, name = read_split(stored, split, default), describe(stored, split or default)
-    return part._replace(inputs=for_model(checked_inputs(part, stored, name), scaling, name))
+    return part._replace(
+        inputs=for_model(checked_inputs(part, stored, name, scaling), scaling, name)
+    )
 
 
 def _as_batch(data: Any, layout: Layout) -> Any:
@@ -113,6 +123,8 @@ def _as_batch(data: Any, layout: Layout) -> Any:
     is_single = isinstance(data, Image.Image) or (shape == layout.shape != (1,))
     if len(layout.shape) == 3 and shape[1:] != layout.shape[:2]:
         is_single |= len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3))
+        if len(shape) == 3 and shape[2] == 4 and data.dtype == np.uint8:
+            return [Image.fromarray(np.asarray(data))]  # It has transparency, as a file can.
     if not is_single and len(shape) == len(layout.shape) == 3 and shape[0] == layout.shape[2] == 3:
         message = f"Taking {shape} as three grey images. If it is one image, put its channels last."
         warnings.warn(message, stacklevel=2)

@@ -44,11 +44,16 @@ def encode(image: Any) -> bytes:
     """Returns the bytes of a file, or stores a PIL image or a uint8 array as one without loss."""
     if isinstance(image, str | os.PathLike):
         return read_file(as_path(image))
-    if not isinstance(image, Image.Image):
-        if (image := np.asarray(image)).dtype != np.uint8 or image.ndim not in (2, 3):
-            raise InputError("Images of several sizes must be paths, PIL images or uint8 arrays.")
-        image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
-    pixels = _pixels(ImageOps.exif_transpose(image), "An image")
+    try:
+        if not isinstance(image, Image.Image):
+            image = np.asarray(image).astype(np.uint8, casting="safe")
+            image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
+        pixels = _pixels(ImageOps.exif_transpose(image), "An image")
+    except Exception as error:  # Pillow raises many kinds.
+        raise InputError(
+            f"An image cannot be read ({error!r}). Give paths, open PIL images, or uint8 arrays "
+            "with their channels last."
+        ) from error
     Image.fromarray(pixels).save(file := io.BytesIO(), "PNG", compress_level=0)
     return file.getvalue()
 

@@ -57,7 +57,9 @@ class Reading(TextFormat):
         if self.data_dir is not None:
             object.__setattr__(self, "data_dir", absolute(self.data_dir))
         if self.ignore is not None:
-            object.__setattr__(self, "ignore", tuple(np.ravel(self.ignore).tolist()))
+            object.__setattr__(self, "ignore", tuple(map(str, np.ravel(self.ignore))))
+        if self.target is not None:  # A column may be given by its number.
+            object.__setattr__(self, "target", str(self.target))
         if self.image_size is not None:
             sides = np.ravel(self.image_size).tolist()
             if len(sides) not in (1, 2):

@@ -56,15 +56,21 @@ def read_csv_predictions(path: Path, form: ScoreFormat) -> ClassColumns | TopLab
         raise InputError("A table of predictions needs a header, with a column named 'label'.")
     table = read_table(path, _LABEL, form)
     names = list(map(folded, table.names))
-    goal = table.column(next((name for name in _LABEL if name in names), "label"))
+    truths = [name for name in _LABEL if name in names] or ["label"]
+    if len(truths) > 1:
+        raise InputError(
+            f"{path} has both {' and '.join(truths)}. Rename the one that is not the truth."
+        )
+    goal = table.column(truths[0])
     texts, codes = table.texts(goal)
     labels = list(map(_key, texts))
     candidates = [i for i in range(len(names)) if i != goal]
     predicted = next((name for name in _PREDICTED if name in names), None)
     if predicted and _CONFIDENCE in names and not form.columns:
         candidates = [i for i in candidates if names[i] not in (predicted, _CONFIDENCE)]
-        if sum(table.is_number(i).all() and not table.is_index(i) for i in candidates) < 2:
-            return _top_labels(table, np.array(labels)[codes], table.column(predicted))
+        headers = {i: table.names[i] for i in candidates}
+        if not (_family(headers, set(labels)) or set(labels) & set(map(_key, headers.values()))):
+            return _top_labels(table, goal, table.column(predicted))
 
     named = _class_columns(table, candidates, set(labels), form)
     log.info("The classes are the columns %s.", ", ".join(table.names[i] for i in [*named][:20]))
@@ -102,23 +108,22 @@ def read_csv_predictions(path: Path, form: ScoreFormat) -> ClassColumns | TopLab
 
 
 def _key(label: str) -> str:
-    """Returns a label as it is matched with a column: folded, and with 1.0 the same as 1."""
-    if re.fullmatch(r"\d\.\d+e\+\d+", label) and float(label).is_integer():  # From numpy.savetxt.
-        return str(int(float(label)))
-    return whole_number_text(folded(label))
+    """Returns a label as it is matched with a column that does not have its very text."""
+    is_whole = re.fullmatch(r"[+-]?\d{1,18}", text := whole_number_text(folded(label)))
+    return str(int(text)) if is_whole else text
 
 
-def _top_labels(table: "Table", labels: np.ndarray, predicted: int) -> TopLabels:
-    texts, codes = table.texts(predicted)
-    guesses, confidence = (
-        np.array([*map(_key, texts)])[codes],
-        table.numbers(table.column(_CONFIDENCE)),
+def _top_labels(table: "Table", goal: int, predicted: int) -> TopLabels:
+    labels, guesses = (
+        np.array([*map(whole_number_text, texts)])[codes]
+        for texts, codes in map(table.texts, (goal, predicted))
     )
-    if not (
-        valid := (confidence >= 0.001) & (confidence <= 1) & (labels != "") & (guesses != "")
-    ).all():
+    confidence = table.numbers(table.column(_CONFIDENCE))
+    # NA is a class only if it is predicted too.
+    unknown = table.is_missing(goal) & ~np.isin(labels, guesses) | (guesses == "")
+    if not (valid := (confidence >= 0.001) & (confidence <= 1) & ~unknown).all():
         raise InputError(
-            f"{table.place(valid.argmin())} needs both labels, and a confidence from 0.001 to 1."
+            f"In {table.place(valid.argmin())}, give both labels and a confidence from 0.001 to 1."
         )
     if not set(guesses) & set(labels) and len(labels) > 10:
         raise InputError(

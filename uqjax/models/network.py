@@ -153,10 +153,11 @@ class Network:
             return {OUTPUT: stack([flax])}
         known = {name for _, names in self._block_names() for name in names}
         for collection, blocks in flax.items():
-            if not isinstance(blocks, Mapping) or not known.issuperset(blocks):
+            is_by_layer = isinstance(blocks, Mapping) and known.issuperset(blocks)
+            if not (is_by_layer and all(isinstance(each, Mapping) for each in blocks.values())):
                 raise InputError(
-                    f"The collection {collection!r} must be arranged like 'params', as a dict by "
-                    f"the names of the layers: {', '.join(sorted(known))}."
+                    f"The collection {collection!r} must be arranged like 'params', with a dict "
+                    f"for some of the layers: {', '.join(sorted(known))}."
                 )
             for _, names in self._block_names():
                 if 0 < len(blocks.keys() & names) < len(names):

@@ -105,8 +105,9 @@ def _first_data_row(text: str, name: str, choices: list[tuple[str, int]]) -> Sta
             for row, (cells, begin, _) in rows
             if any(cells) and cells[0][:1] != "#"
         ]
-        if filled and len(filled[0][1]) >= least:
-            row, cells, begin = filled[0]
+        wide = [each for each in filled if len(each[1]) >= least]  # A title is a single cell.
+        if 2 * len(wide) > len(filled) and not re.match(rf"{_NUMBER} +{_NUMBER} ", wide[0][1][0]):
+            row, cells, begin = wide[0]
             return Start(delimiter, [str(i) for i in range(len(cells))], row, begin)
     raise InputError(f"{name} does not begin with a row of several cells.")
 
@@ -118,7 +119,7 @@ def _first_rows(text: str, delimiter: str) -> Iterator[tuple[list[str], int, int
     def lines() -> Iterator[str]:
         for line in re.finditer(r"[^\r\n]+(\r\n?|\n)?|\r\n?|\n", text):
             ends.append(line.end())
-            yield line[0].strip() + "\n" if delimiter == " " else line[0]
+            yield line[0].strip().replace("\t", " ") + "\n" if delimiter == " " else line[0]
 
     reader, begin = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True), 0
     try:
@@ -135,10 +136,12 @@ def body_of(text: str, start: Start) -> bytes:
     with io.BytesIO() as file:
         file.writelines(text[i : i + _BLOCK].encode(errors="replace") for i in pieces)
         body = file.getvalue()
+    quoted = rb'("(?:[^"]|"")*+")'  # Whatever is inside quotes stays as it is.
     if start.delimiter == " ":
-        return re.sub(rb"(?m)^ | (?=\r?$)", b"", re.sub(rb"  +", b" ", body))
-    mark = start.delimiter.encode()
-    return re.sub(re.escape(mark) + b' +"', mark + b'"', body) if b' "' in body else body
+        padding = rb"(?m)(?<!\S)" + quoted + rb"|^[ \t]+|[ \t]+(?=\r?$)|([ \t]{2,}|\t)"
+        return re.sub(padding, lambda found: found[1] or (b" " if found[2] else b""), body)
+    cell_start = rb"(?m)(?:^|(?<=" + re.escape(start.delimiter.encode()) + b")) *"
+    return re.sub(cell_start + quoted, rb"\1", body) if b' "' in body else body
 
 
 def parse_rows(body: bytes, start: Start, name: str) -> tuple[list[str], list[Any], np.ndarray]:
@@ -167,6 +170,7 @@ def parse_rows(body: bytes, start: Start, name: str) -> tuple[list[str], list[An
 
     columns = _arrow_columns(body, start.delimiter, width, set_aside)
     if columns is None:
+        _check_quotes(body, start, name)
         raise _unreadable(name, start, names, odd)
     numbers = np.delete(np.arange(1, len(columns[0]) + len(odd) + 1), np.array([*odd], int) - 1)
     if mended := {number: cells for number, cells in odd.items() if cells}:
@@ -179,7 +183,11 @@ def parse_rows(body: bytes, start: Start, name: str) -> tuple[list[str], list[An
         for index, column in enumerate(columns):  # One at a time, to bound memory.
             columns[index] = column.take(rows)
     numbers = numbers[rows] + start.rows
-    _check_cells(columns, numbers, start.delimiter, len(names), name)
+    for column in columns[len(names) :]:
+        if (row := pc.index(pc.not_equal(column, ""), True).as_py()) >= 0:
+            raise InputError(f"Row {numbers[row]} of {name} has more cells than its header.")
+    if b'"' in body and any(pc.any(pc.match_substring_regex(c, "[\r\n]")).as_py() for c in columns):
+        _check_quotes(body, start, name)
     return names, columns, numbers
 
 
@@ -230,18 +238,22 @@ def _has_data(columns: list[Any], names: list[str]) -> np.ndarray:
     return filled & ~repeats
 
 
-def _check_cells(
-    columns: list[Any], numbers: np.ndarray, delimiter: str, width: int, name: str
-) -> None:
-    # A cell may span lines, but one that holds a whole further row has swallowed it.
-    swallowed = rf"[\r\n]([^\r\n]*{re.escape(delimiter)}){{{min(width - 1, 500)}}}"
-    for index, column in enumerate(columns):
-        if index >= width and (row := pc.index(pc.not_equal(column, ""), True).as_py()) >= 0:
-            raise InputError(
-                f"Row {numbers[row]} of {name} has more cells than the header's {width}."
-            )
-        if (row := pc.index(pc.match_substring_regex(column, swallowed), True).as_py()) >= 0:
-            raise _open_quote(name, numbers[row])
+def _check_quotes(body: bytes, start: Start, name: str) -> None:
+    """Refuses an unclosed quote, with which pyarrow would take the later rows for one cell."""
+    lines = io.TextIOWrapper(io.BytesIO(body), "utf-8", newline="")
+    reader, row, line = csv.reader(lines, delimiter=start.delimiter, strict=True), start.rows, 0
+    while True:
+        row, line = row + 1, reader.line_num
+        try:
+            next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            # Text after a closing quote does no harm while the cell stays on its line.
+            if reader.line_num > line + 1 or "end of data" in str(error):
+                raise InputError(
+                    f"Row {row} of {name} opens a quote that it does not close. Close or remove it."
+                ) from error
 
 
 def _unreadable(name: str, start: Start, names: list[str], odd: dict[int, Any]) -> InputError:
@@ -250,16 +262,8 @@ def _unreadable(name: str, start: Start, names: list[str], odd: dict[int, Any]) 
             f"{name} cannot be read as CSV. Look for a quote that is never closed, or a row of "
             "over 2 MiB."
         )
-    if any("\n" in cell or "\r" in cell for cell in cells):
-        return _open_quote(name, max(odd) + start.rows)
     return InputError(
         f"Row {max(odd) + start.rows} of {name} has {len(cells)} cells, but the header has "
         f"{len(names)}. Fix or remove that row; decimal commas need quotes, or semicolons between "
         "cells."
-    )
-
-
-def _open_quote(name: str, row: int) -> InputError:
-    return InputError(
-        f"Row {row} of {name} opens a quote that it does not close. Close or remove it."
     )

@@ -53,7 +53,7 @@ def read_file(path: Path) -> bytes:
     try:
         if is_remote(path):  # One request, for no more than the limit.
             return path.fs.cat_file(path.path, 0, MAX_FILE_BYTES)  # type: ignore[attr-defined]
-        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+        if path.stat().st_size > MAX_FILE_BYTES or not path.is_file():
             raise InputError(
                 f"{path} is no plain file of at most {MAX_FILE_BYTES // 2**20} MiB. Remove it."
             )

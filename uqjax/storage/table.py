@@ -37,6 +37,7 @@ class Table:
         rows: Each row's number in the file, as a spreadsheet would show it.
         decimal: The decimal mark, if it is known.
         delimiter: What stood between the cells, if it was a text file.
+        may_lack_header: Whether its names were taken from a file's first row without being told.
     """
 
     source: str
@@ -45,6 +46,7 @@ class Table:
     rows: np.ndarray
     decimal: str | None
     delimiter: str = ""
+    may_lack_header: bool = False
     # What has been found out about the columns, since each answer takes a pass over one.
     _known: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False)
 
@@ -169,7 +171,10 @@ class Table:
         if not pc.any(pc.match_substring(self.columns[column], ",")).as_py():
             return False
         fits = self._fits_by_mark(column)
-        return bool((fits["comma"] & ~fits["point"]).any())
+        return bool(
+            (fits["comma"] | self.is_missing(column)).all()
+            and (fits["comma"] & ~fits["point"]).any()
+        )
 
 
 def _respelled(cells: Any) -> Any:
@@ -193,7 +198,7 @@ def read_table(
         return _read_parquet(Path(source))
     if hasattr(source, "to_csv"):
         name, form = "the DataFrame", TextFormat(header=True, decimal="point")
-        text = source.to_csv(index=any(source.index.names))
+        text = source.to_csv(index=source.index.name is not None, index_label="index")
     else:
         name, text = str(source), read_text(source, form.encoding)
     start = delimited.find_start(text, name, keys, form.header, alone)
@@ -215,6 +220,7 @@ def read_table(
         rows,
         form.decimal,
         start.delimiter,
+        form.header is None,
     )
 
 
@@ -226,19 +232,21 @@ def _read_parquet(path: Path) -> Table:
             groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
             check_size(path, sum(group.total_byte_size for group in groups))
             stored = file.read()
-        names, columns = (
-            stored.column_names,
-            [pc.cast(c, pa.string()).fill_null("") for c in stored.columns],
-        )
-        for column in columns:
-            column.validate(full=True)
+        stored.validate(full=True)
+        names = stored.column_names
+        columns = [_as_text(column) for column in stored.columns]
     except InputError:
         raise
     except (pa.ArrowException, OSError, ValueError) as error:
-        raise InputError(
-            f"{path} is damaged, or is no Parquet file of plain columns ({error})."
-        ) from error
+        raise InputError(f"{path} is damaged, or is no Parquet file ({error}).") from error
     if not stored.num_rows:
         raise InputError(f"{path} has no rows.")
-    columns = [pc.utf8_trim_whitespace(column) for column in columns]
     return Table(str(path), names, columns, np.arange(1, stored.num_rows + 1), "point")
+
+
+def _as_text(column: Any) -> Any:
+    """Writes a Parquet column as a CSV file would have it."""
+    if pa.types.is_nested(column.type) or column.type in (pa.binary(), pa.large_binary()):
+        return pa.chunked_array([pa.repeat("(no plain value)", len(column))])
+    text = pc.utf8_trim_whitespace(pc.cast(column, pa.string()).fill_null(""))
+    return pc.utf8_capitalize(text) if column.type == pa.bool_() else text

@@ -71,5 +71,7 @@ def folded(text: str) -> str:
 
 
 def whole_number_text(cell: str) -> str:
-    """Drops the .0 that a column of floats gives a whole number. Any other text stays."""
-    return re.sub(r"^(-?(0|[1-9]\d*))[.,]0+$", r"\1", cell)
+    """Drops the + or .0 with which programs write a whole number. Any other text stays."""
+    if re.fullmatch(r"-?\d\.\d{6,18}e\+0\d", cell) and float(cell).is_integer():  # numpy.savetxt
+        return str(int(float(cell)))
+    return re.sub(r"^\+?(-?(0|[1-9]\d*))([.,]0+)?$", r"\1", cell)
