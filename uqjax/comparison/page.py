@@ -67,7 +67,9 @@ def _class_errors(groups: Groups, first: Predictions) -> list[list[str]]:
 
 
 def _figures(groups: Groups) -> Iterator[_Figure]:
-    runs = {name: group[0] for name, group in groups.items()}
+    # Rows without a cost come last, so the others keep their colours where those are left out.
+    ordered = sorted(groups, key=lambda name: "cost" not in groups[name][0].results)
+    runs = {name: groups[name][0] for name in ordered}
     results = {name: run.results for name, run in runs.items()}
     with_cost = {name: each for name, each in results.items() if "cost" in each}
     task = next(iter(runs.values())).predictions.task
