@@ -6,9 +6,9 @@ from pathlib import Path
 
 from uqjax.data.image_folder import SUFFIXES
 from uqjax.data.published.catalogue import folder_names
-from uqjax.data.published.download import cache_folder
 from uqjax.errors import InputError
 from uqjax.storage import buckets
+from uqjax.storage.files import cache_folder
 
 log = logging.getLogger(__name__)
 

@@ -13,6 +13,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import platformdirs
+
 from uqjax.errors import InputError
 from uqjax.storage.buckets import is_remote
 from uqjax.storage.formatting import spreadsheet_text
@@ -46,6 +48,12 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         ) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def cache_folder() -> Path:
+    """Returns the folder for what can be fetched or computed again."""
+    chosen = os.environ.get("UQJAX_CACHE_DIR")
+    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("uqjax")
 
 
 def read_file(path: Path) -> bytes:

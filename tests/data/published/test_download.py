@@ -5,7 +5,9 @@ import socket
 import threading
 import time
 import types
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.data.published import formats
@@ -14,14 +16,17 @@ from uqjax.data.published import cifar, cifar_c, download, idx, svhn
 from uqjax.data.published.catalogue import open_named
 from uqjax.data.published.download import remote_files
 from uqjax.errors import InputError
+from uqjax.machine import transfer
 
 IMAGES, LABELS = sample(15)
+PIECE = 2**14
 ARCHIVE = "cifar-10-binary.tar.gz"
 FILES = {
     ARCHIVE: tar(formats.cifar10_files(IMAGES, LABELS)),
     "CIFAR-10-C.tar": tar({"fog.npy": formats.npy(IMAGES), "labels.npy": formats.npy(LABELS)}, "w"),
     **dict.fromkeys(svhn.FILES.values(), formats.svhn_mat(IMAGES, LABELS)),
     **formats.idx_files(IMAGES, LABELS),
+    "large": np.random.default_rng(0).bytes(20 * PIECE),
 }
 
 
@@ -35,24 +40,39 @@ def point_at(port, monkeypatch):
     monkeypatch.setattr(download, "remote_files", lambda _: remotes)
 
 
+@pytest.fixture(autouse=True)
+def _no_pauses(monkeypatch):
+    monkeypatch.setattr(transfer, "FIRST_PAUSE_SECONDS", 0)
+
+
 @pytest.fixture
 def server(monkeypatch):
-    """`reply` turns a file into the status, the declared length and the body."""
-    state = types.SimpleNamespace(asked=[], reply=lambda data: (200, len(data), data))
+    """`reply` turns the part of a file that was asked for into a status, a length and a body.
+
+    After a body that is too short, the server hangs for `stall` seconds and then breaks off.
+    """
+    state = types.SimpleNamespace(asked=[], starts=[], knows_ranges=True, stall=0)
+    state.reply = lambda data: (200, len(data), data)
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
+            if not self.headers.get("User-Agent", "").startswith("uqjax/"):
+                return self.send_error(403)
+            start = int(self.headers.get("Range", "0").strip("bytes=-")) * state.knows_ranges
             state.asked.append(self.path[1:])
-            status, length, body = state.reply(FILES[self.path[1:]])
-            self.send_response(status)
-            self.send_header("Content-Length", str(length))
+            state.starts.append(start)
+            status, length, body = state.reply(FILES[self.path[1:]][start:])
+            self.send_response(206 if start and status == 200 else status)
+            if length is not None:
+                self.send_header("Content-Length", str(length))
             self.end_headers()
             self.wfile.write(body)
+            return time.sleep(state.stall if len(body) != length else 0)
 
         def log_message(self, *_):
             pass
 
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as httpd:
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as httpd:
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
         point_at(httpd.server_port, monkeypatch)
         yield state
@@ -63,7 +83,11 @@ def assert_fails(tmp_path, cause):
     remedy = rf"http://127\S+/{ARCHIVE} .*{re.escape(str(tmp_path / 'tfds' / 'cifar10' / ARCHIVE))}"
     with pytest.raises(InputError, match=f"{cause}.*{remedy}"):
         open_named("cifar10", None).splits["test"](everything)
-    assert list(tmp_path.glob("cache/*")) == []
+    assert not (tmp_path / "cache" / "cifar10" / ARCHIVE).exists()
+
+
+def fetched():
+    return download.fetch("cifar10", "large", by_hand=Path()).read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -108,13 +132,13 @@ def test_a_spoilt_cache_is_replaced(server, tmp_path):
 @pytest.mark.parametrize(
     ("reply", "cause"),
     [
-        (lambda data: (200, len(data), data[:1000]), "cut off"),
+        (lambda data: (200, len(data), b""), "cut off"),
         (lambda data: (200, len(data), data[::-1]), "checksum"),
         (lambda data: (200, len(data) + 1, data + b"!"), "checksum"),
         (lambda data: (404, 0, b""), "404 Not Found"),
     ],
 )
-def test_bad_replies_leave_nothing(server, tmp_path, reply, cause):
+def test_bad_replies_are_never_cached(server, tmp_path, reply, cause):
     server.reply = reply
     assert_fails(tmp_path, cause)
 
@@ -129,19 +153,35 @@ def test_offline_the_remedy_works(tmp_path, monkeypatch):
     assert_holds(part, IMAGES[10:], LABELS[10:])
 
 
-def test_a_hanging_name_look_up_is_abandoned(server, tmp_path, monkeypatch):
-    released = threading.Event()
+@pytest.mark.parametrize(("stall", "has_length"), [(0, True), (0, False), (0.3, True)])
+def test_a_server_that_stalls_or_breaks_off_yields_the_file(server, monkeypatch, stall, has_length):
+    """It takes more attempts than may fail in a row, so each piece must count as progress."""
+    monkeypatch.setattr(transfer, "STALL_SECONDS", 0.1 if stall else 60)
+    server.stall = stall
+    server.reply = lambda data: (200, len(data) if has_length else None, data[: 2 * PIECE])
+    assert fetched() == FILES["large"]
+    assert sorted(set(server.starts)) == list(range(0, 20 * PIECE, 2 * PIECE))
 
-    def hang(*_, **__):
-        released.wait(30)
-        raise socket.gaierror
 
-    monkeypatch.setattr(socket, "getaddrinfo", hang)
-    monkeypatch.setattr(download, "CONNECT_SECONDS", 0.1)
-    start = time.monotonic()
-    assert_fails(tmp_path, "cannot be reached")
-    released.set()
-    assert time.monotonic() - start < 10
+def test_a_busy_server_that_knows_no_ranges(server):
+    replies = iter([(503, 0), (200, PIECE), (429, 0), (200, None)])
+
+    def reply(data):
+        status, end = next(replies)
+        return status, len(data), data[:end]
+
+    server.reply, server.knows_ranges = reply, False
+    assert fetched() == FILES["large"]
+
+
+def test_the_next_command_goes_on_where_the_last_gave_up(server):
+    whole = server.reply
+    server.reply = lambda data: (200, len(data), data[: max(len(data) - 10 * PIECE, 0)])
+    with pytest.raises(InputError, match=r"cut off.*goes on from the 0.2 MB"):
+        fetched()
+    server.reply, server.starts = whole, []
+    assert fetched() == FILES["large"]
+    assert server.starts == [10 * PIECE]
 
 
 def test_a_cache_that_cannot_be_written(server, tmp_path):

@@ -223,7 +223,7 @@ def test_a_large_folder_is_not_listed(tmp_path, monkeypatch):
 def test_importing_is_light():
     code = "import sys, uqjax.data.published.catalogue; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {"pooch", "requests", "scipy", "tensorflow_datasets"}.isdisjoint(loaded)
+    assert {"tenacity", "requests", "scipy", "tensorflow_datasets"}.isdisjoint(loaded)
 
 
 @pytest.mark.parametrize("name", ["cifar100", "mnist", "svhn"])

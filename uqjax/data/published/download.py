@@ -1,19 +1,15 @@
 """Downloads the original files that TFDS lists, and keeps them in a cache."""
 
 import contextlib
+import hashlib
 import importlib.util
-import os
-import threading
-from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import filelock
 
 from uqjax.errors import InputError
-from uqjax.machine.progress import Progress
-
-# For the name look-up, the connection and the start of the reply, all together.
-CONNECT_SECONDS = 8.0
-_STALL_SECONDS = 60
+from uqjax.storage.files import cache_folder
 
 
 class Remote(NamedTuple):
@@ -36,63 +32,41 @@ def remote_files(tfds_name: str) -> dict[str, Remote]:
     )
 
 
-def cache_folder() -> Path:
-    import pooch
-
-    return Path(os.environ.get("UQJAX_CACHE_DIR") or pooch.os_cache("uqjax")).expanduser()
-
-
 def fetch(tfds_name: str, filename: str, *, by_hand: Path) -> Path:
-    """The cached file, checked. `by_hand` is the folder to put it in if the download fails."""
-    import pooch
+    """Returns the cached file, checked. `by_hand` is where to put it if the download fails."""
+    from uqjax.machine.transfer import complete_file  # Its libraries are slow to import.
 
-    remote = remote_files(tfds_name)[filename]
-    cache = cache_folder()
-    folder = cache / tfds_name
-
-    def downloader(url: str, output: str, _: Any) -> None:
-        _download(remote, Path(output), f"Downloading {filename}")
-
+    remote, path = remote_files(tfds_name)[filename], cache_folder() / tfds_name / filename
+    partial = path.with_name(f"{filename}.part")
     try:
-        return Path(
-            pooch.retrieve(remote.url, remote.sha256, filename, folder, downloader=downloader)
-        )
+        if _is_intact(path, remote):
+            return path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(f"{partial}.lock"):
+            if _is_intact(path, remote):  # Another process held the lock, and has finished.
+                return path
+            complete_file(remote.url, partial, remote.size, f"Downloading {filename}")
+            if not _is_intact(partial, remote):
+                partial.unlink()
+                raise ValueError
+            return partial.replace(path)
     except (OSError, ValueError) as error:
+        again = "Try again"
         with contextlib.suppress(OSError):
-            folder.rmdir()
+            if size := partial.stat().st_size:
+                again += f", which goes on from the {size / 1e6:,.1f} MB that have arrived"
         raise InputError(
-            f"Could not download {filename}: {_cause(error, cache)}. Try again, or get "
+            f"Could not download {filename}: {_cause(error, cache_folder())}. {again}, or get "
             f"{remote.url} ({remote.size / 1e6:,.1f} MB) by other means and save it as "
             f"{by_hand / filename}."
         ) from error
 
 
-def _download(remote: Remote, output: Path, title: str) -> None:
-    with _connect(remote.url) as reply, output.open("wb") as file:
-        reply.raise_for_status()
-        with Progress(title, remote.size) as progress:
-            for chunk in reply.iter_content(2**16):
-                file.write(chunk)
-                if file.tell() > remote.size:
-                    raise ValueError("the reply is longer than the file")
-                progress.update(file.tell(), f"{file.tell() / 1e6:.1f} MB")
-
-
-def _connect(url: str) -> Any:
-    """No socket timeout covers a name look-up, so this waits on a thread that it can abandon."""
-    import requests
-
-    reply: Future[Any] = Future()
-
-    def request() -> None:
-        try:
-            timeout = (CONNECT_SECONDS, _STALL_SECONDS)
-            reply.set_result(requests.get(url, stream=True, timeout=timeout))
-        except Exception as error:
-            reply.set_exception(error)
-
-    threading.Thread(target=request, daemon=True).start()
-    return reply.result(CONNECT_SECONDS)
+def _is_intact(path: Path, remote: Remote) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == remote.sha256
 
 
 def _cause(error: Exception, cache: Path) -> str:
@@ -105,7 +79,9 @@ def _cause(error: Exception, cache: Path) -> str:
             return "the reply was cut off"
         case requests.exceptions.SSLError():
             return "the secure connection failed"
-        case requests.RequestException() | TimeoutError():
+        case requests.ReadTimeout():
+            return "the server does not answer"
+        case requests.RequestException():
             return "the server cannot be reached"
         case OSError():
             return f"the cache {cache} cannot be written ({error}); UQJAX_CACHE_DIR moves it"
