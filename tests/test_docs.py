@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.tiny import ROOT, import_nnx
+from tests.tiny import ROOT
 
 
 def examples(page):
@@ -32,8 +32,6 @@ def test_the_manuals_tables_are_the_experiments_own(path):
 def test_your_own_modules():
     names, blocks = {}, examples("docs/own-models.md")
     for kind in ("linen", "nnx"):
-        if kind == "nnx":
-            import_nnx()
         exec("\n".join(b for b in blocks if ("nnx" in b) == (kind == "nnx")), names)
         samples = names[f"{kind}_samples"]
         assert 4 < len({row.round(4).tobytes() for row in np.array(samples)}) <= 16  # Of 4 blocks.

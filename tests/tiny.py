@@ -13,7 +13,6 @@ from pathlib import Path
 
 import jax
 import numpy as np
-import pytest
 
 import uqjax
 from uqjax.cli.main import main
@@ -135,11 +134,6 @@ def environment(devices):
 
 def _argv(name, *arguments, **flags):
     return [name, *arguments, *(f"--{flag}={value}" for flag, value in flags.items())]
-
-
-def import_nnx():
-    """Flax's newest release does not always work with JAX's."""
-    return pytest.importorskip("flax.nnx", exc_type=ImportError)
 
 
 def saved(path, arrays):

@@ -61,13 +61,17 @@ def test_folding_changes_neither_output_nor_gradients(channels, width):
 
 
 @pytest.mark.parametrize(
-    ("platform", "width", "folds"),
-    [("cuda", 8, True), ("cuda", 6, False), ("tpu", 8, False), ("cpu", 8, False)],
+    ("paths", "side", "folds"), [("fold", 8, True), ("fold", 6, False), ("", 8, False)]
 )
-def test_only_gpu_programs_fold(platform, width, folds):
-    x, kernel = jnp.ones((2, 8, width, 16), "bfloat16"), jnp.ones((3, 3, 16, 16), "bfloat16")
-    lowered = gradient(1, 1, True).trace(x, kernel).lower(lowering_platforms=(platform,))
-    assert bool(re.search(r"convolution.*3x3x64x64", lowered.as_text())) == folds
+def test_programs_fold_only_when_asked(monkeypatch, paths, side, folds):
+    monkeypatch.setenv("UQJAX_FAST_PATHS", paths)
+    data, architecture = tiny.images(side=side), uqjax.Architecture("resnet8", dtype="bfloat16")
+    ensemble = tiny.random_ensemble(uqjax.methods.Deterministic(), architecture, data)
+    traced = jax.jit(lambda x: ensemble.network.apply(ensemble.member(0), x)).trace(
+        ensemble.scaling(data["x_test"])
+    )
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert bool(re.search(rf"convolution.*x{side}x\d+x64xbf16>, tensor<3x3x64x64", text)) == folds
 
 
 def test_pooling_is_flaxs():

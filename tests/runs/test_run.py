@@ -102,6 +102,43 @@ def test_a_run_that_is_killed_again_and_again(flags, tmp_path):
     assert_same_run(workdir, tmp_path / "whole")
 
 
+def test_sighup_after_sigterm_does_not_end_the_save(finished, flags, tmp_path, monkeypatch):
+    make_rows = loop._history_rows
+
+    def shut_down(*arguments):
+        signal.raise_signal(signal.SIGTERM)
+        signal.raise_signal(signal.SIGHUP)
+        signal.raise_signal(signal.SIGTERM)
+        return make_rows(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "_history_rows", shut_down)
+        assert command("train", **flags, workdir=tmp_path).status == 128 + signal.SIGTERM
+    assert "Resuming at step 4 of 24" in command("train", **flags, workdir=tmp_path).stderr
+    assert_same_run(tmp_path, finished)
+
+
+def test_training_outlives_its_stderr(finished, flags, tmp_path):
+    with tiny.start("train", "--json", **flags, workdir=tmp_path) as job:
+        job.stderr.close()
+        assert "nll" in json.loads(job.stdout.read())
+    assert job.returncode == 0
+    assert_same_run(tmp_path, finished)
+
+
+@pytest.mark.parametrize(("folder", "steps"), [("drive/MyDrive", {24}), ("disk", {8, 16, 24})])
+def test_checkpoints_are_rare_on_drive(flags, tmp_path, monkeypatch, folder, steps):
+    saved, save = set(), checkpoints.save_state
+
+    def note_the_step(workdir, state, *rest):
+        saved.add(state.step)
+        save(workdir, state, *rest)
+
+    monkeypatch.setattr(checkpoints, "save_state", note_the_step)
+    assert command("train", **flags, workdir=tmp_path / folder / "run").status == 0
+    assert saved == steps if "MyDrive" in folder else saved >= steps
+
+
 def test_a_full_disk_damages_nothing(finished, flags, tmp_path, monkeypatch):
     interrupted(tmp_path, flags, monkeypatch, after_records=3)
     before = contents(tmp_path)

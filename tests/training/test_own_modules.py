@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 
 import uqjax
 from tests import tiny
@@ -24,8 +25,6 @@ class LinenHead(nn.Module):
 
 
 def nnx_head():
-    nnx = tiny.import_nnx()
-
     class NNXHead(nnx.Module):
         def __init__(self, rngs):
             self.first, self.last = nnx.Linear(4, 16, rngs=rngs), nnx.Linear(16, 3, rngs=rngs)
@@ -80,8 +79,6 @@ def linen_stages():
 
 
 def nnx_stages():
-    nnx = tiny.import_nnx()
-
     def branch(rngs):
         layers = nnx.Linear(8, 8, rngs=rngs), nnx.BatchNorm(8, momentum=0.8, rngs=rngs)
         return nnx.Sequential(*layers, nnx.relu, nnx.Dropout(0.1, rngs=rngs))
@@ -164,7 +161,7 @@ def linen(key, x, train):
 
 
 def test_a_built_nnx_module_is_refused():
-    built = nnx_head()(tiny.import_nnx().Rngs(0))
+    built = nnx_head()(nnx.Rngs(0))
     with pytest.raises(uqjax.InputError, match="own first weights"):
         uqjax.fit("deep_ensemble", built, tiny.blobs(), key=KEY)
 
@@ -175,7 +172,6 @@ def test_nnx_is_imported_only_on_use():
 
 
 def with_nnx(key, x, train):
-    nnx = tiny.import_nnx()
     layer = uqjax.layers.NNXStochasticDepth(0.2)
     layer.train() if train else layer.eval()
     return layer(x, rngs=nnx.Rngs(key))
@@ -198,7 +194,6 @@ def test_a_branch_is_kept_whole_and_scaled(layer, train):
 
 
 def test_layers_keep_the_branch_without_a_key_and_refuse_to_train_without_one():
-    tiny.import_nnx()
     x, layer = jnp.ones(3), uqjax.layers.NNXStochasticDepth(0.9)
     for train in (lambda: layer(x), lambda: StochasticDepth(0.9).apply({}, x, train=True)):
         with pytest.raises(uqjax.InputError, match="needs rngs"):

@@ -40,6 +40,8 @@ def in_cluster(flags: dict[str, Any]) -> Iterator[None]:
     if flags.pop("distributed", False) or address or hosts.on_tpu_pod():
         try:
             hosts.connect(address, count, index)
+        except InputError:
+            raise
         except (ValueError, RuntimeError) as error:
             raise InputError(
                 f"The other processes were not found ({str(error).splitlines()[0]}). Start the "

@@ -12,6 +12,7 @@ from uqjax.cli.evaluate import add_scoring_flags, add_test_data_flags
 from uqjax.comparison import tables
 from uqjax.comparison.compare import run_comparison
 from uqjax.evaluation.csv_predictions import ScoreFormat
+from uqjax.machine.fallback import warn_of_unused_accelerator
 from uqjax.storage.files import to_json
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ def run(argv: Sequence[str]) -> None:
     add_test_data_flags(parser)
     add_scoring_flags(parser)
     flags = parser.parse(argv)
+    warn_of_unused_accelerator()
     as_json = flags.pop("json", False)
     groups = run_comparison(**flags)
     print(to_json({"rows": tables.records(groups)}) if as_json else tables.as_text(groups))

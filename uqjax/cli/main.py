@@ -9,6 +9,7 @@ from typing import Any
 
 import uqjax
 from uqjax.errors import InputError
+from uqjax.machine.console import TellingHandler, tell
 from uqjax.storage.buckets import is_bucket_error
 
 # Each is a module here with `run(argv)`, imported on use so that `uqjax --help` needs no JAX.
@@ -56,13 +57,13 @@ def report_failure(error: BaseException) -> int | None:
         error = InputError(f"The bucket refused ({error}). Check your access, and try again.")
     if not isinstance(error, InputError | OSError):
         return None
-    print(f"error: {error}", file=sys.stderr, flush=True)
+    tell(f"error: {error}")
     return 2
 
 
 def _route_logs() -> None:
     log = logging.getLogger("uqjax")
-    log.handlers = [logging.StreamHandler(sys.stderr)]
+    log.handlers = [TellingHandler()]
     log.setLevel(logging.INFO)
     log.propagate = False
     for name in ("absl", "asyncio", "concurrent.futures"):  # Orbax repeats what we report.
@@ -77,4 +78,4 @@ def _print_unless_late_read(unraisable: Any) -> None:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    tell(f"warning: {message}")

@@ -11,6 +11,7 @@ from uqjax.evaluation.csv_predictions import ScoreFormat
 from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.scoring import score
 from uqjax.evaluation.text import results_as_text
+from uqjax.machine.fallback import warn_of_unused_accelerator
 from uqjax.storage.files import to_json
 
 
@@ -27,6 +28,7 @@ def run(argv: Sequence[str]) -> None:
     description = "Fitted on --validation, or on the file's val_ arrays."
     flag_tools.add_fields(parser.add_argument_group("decisions", description), Decisions)
     flags = parser.parse(argv)
+    warn_of_unused_accelerator()
     file, as_json = flags.pop("file"), flags.pop("json", False)
     results = {"dataset": str(file)} | score(file, **flags)
     print(to_json(results) if as_json else results_as_text(results), flush=True)

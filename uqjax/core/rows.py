@@ -3,14 +3,14 @@
 import hashlib
 import warnings
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from uqjax.data.lazy import Inputs, LazyImages
 from uqjax.machine.progress import Progress
+from uqjax.machine.threads import READERS, in_threads
 
-_VALUES_PER_PIECE, _FILES_PER_TASK, _THREADS = 2**22, 64, 16
+_VALUES_PER_PIECE, _MOST_FILES_PER_TASK = 2**22, 64
 _CONSEQUENCES = {
     ("test", "training"): "the scores may be too good",
     ("validation", "training"): "whatever is tuned or calibrated on them may not hold",
@@ -25,13 +25,15 @@ def row_hashes(inputs: Inputs) -> np.ndarray:
         pieces = np.array_split(source, min(len(source), max(1, source.size // _VALUES_PER_PIECE)))
         return np.concatenate([_hash_arrays(piece) for piece in pieces])
 
+    per_task = min(1 + len(source) // (4 * READERS), _MOST_FILES_PER_TASK)
+
     def hash_files(start: int) -> bytes:
-        rows = range(start, min(start + _FILES_PER_TASK, len(source)))
+        rows = range(start, min(start + per_task, len(source)))
         return b"".join(_digest(source.read(row)) for row in rows)
 
     digests = bytearray()
-    with ThreadPoolExecutor(_THREADS) as pool, Progress("listing rows", len(source)) as bar:
-        for each in pool.map(hash_files, range(0, len(source), _FILES_PER_TASK)):
+    with Progress("listing rows", len(source)) as bar:
+        for each in in_threads(hash_files, range(0, len(source), per_task)):
             digests += each
             bar.update(len(digests) // 8)
     return np.frombuffer(digests, "<u8")

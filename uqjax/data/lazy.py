@@ -2,9 +2,7 @@
 
 import dataclasses
 import math
-import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +12,7 @@ from uqjax.data.layout import Layout
 from uqjax.data.stored import EncodedImages
 from uqjax.errors import InputError
 from uqjax.machine.progress import Progress
+from uqjax.machine.threads import CORES, in_threads
 
 STREAM_BYTES = 2 * 2**30
 _IMAGES_PER_UPDATE = 256
@@ -54,12 +53,11 @@ class LazyImages:
 
     def __getitem__(self, rows: Any) -> np.ndarray:
         rows = np.asarray(range(len(self))[rows] if isinstance(rows, slice) else rows)
-        with ThreadPoolExecutor(os.cpu_count()) as pool:  # Pillow releases the GIL.
-            made = np.stack(list(pool.map(self.image, rows.flat)))
+        made = np.stack(list(in_threads(self.image, rows.flat)))  # Pillow releases the GIL.
         return made.reshape(*rows.shape, *self.layout.shape)
 
     def image(self, row: int) -> np.ndarray:
-        image = images.conform(original(self.source, row), self.layout)
+        image = _with_original(self.source, row, lambda x: images.conform(x, self.layout))
         return image / np.float32(255) if self.in_unit_range else image
 
     def subset(self, rows: np.ndarray) -> Self:
@@ -71,17 +69,26 @@ class LazyImages:
             yield self.source
         else:
             yield np.array(len(self))
-            for row in spread_rows(len(self)):
-                yield np.frombuffer(self.source.read(row), np.uint8)
+            for content in in_threads(self.source.read, spread_rows(len(self))):
+                yield np.frombuffer(content, np.uint8)
 
 
 Inputs = np.ndarray | LazyImages
 
 
 def original(source: EncodedImages | np.ndarray, row: int) -> np.ndarray:
+    return _with_original(source, row, np.asarray)
+
+
+def _with_original(
+    source: EncodedImages | np.ndarray, row: int, function: Callable[[np.ndarray], Any]
+) -> Any:
+    """Applies `function` to a decoded image. Any number of threads read, but few decode."""
     if isinstance(source, np.ndarray):
-        return source[row]
-    return images.decode(source.read(row), source.names[row])
+        return function(source[row])
+    content = source.read(row)
+    with CORES:
+        return function(images.decode(content, source.names[row]))
 
 
 def spread_rows(total: int, most: int = _IMAGES_TO_STAND_FOR_ALL) -> np.ndarray:
@@ -123,15 +130,18 @@ def _pieces(inputs: LazyImages) -> Iterator[tuple[slice, np.ndarray]]:
 
 def natural_layout(source: EncodedImages) -> Layout:
     """Looks at some images. Their own size is kept if they share a small one, or made a square."""
-    sizes, colour, brightest = [], False, 0
-    for row in spread_rows(len(source), _IMAGES_TO_INSPECT):
-        image = original(source, row)
-        sizes.append(image.shape[:2])
-        colour = colour or bool((image != image[..., :1]).any())
-        brightest = max(brightest, int(image.max()) if image.dtype == np.uint16 else 0)
+
+    def describe(image: np.ndarray) -> tuple[tuple[int, ...], bool, int]:
+        brightest = int(image.max()) if image.dtype == np.uint16 else 0
+        return image.shape[:2], bool((image != image[..., :1]).any()), brightest
+
+    rows = spread_rows(len(source), _IMAGES_TO_INSPECT)
+    described = in_threads(lambda row: _with_original(source, row, describe), rows)
+    sizes, colours, peaks = zip(*described, strict=True)
+    colour, brightest = any(colours), max(peaks)
     side = int(np.median(np.min(sizes, axis=1)))
     if len(set(sizes)) > 1 or side > _LARGEST_DEFAULT_SIDE:
-        sizes = [(min(side, _LARGEST_DEFAULT_SIDE),) * 2]
+        sizes = ((min(side, _LARGEST_DEFAULT_SIDE),) * 2,)
     # Scanners and cameras put 8, 10, 12 or 14 bits into 16-bit files.
     depth = next((bits for bits in (8, 10, 12, 14) if 0 < brightest < 2**bits), None)
     return Layout((*sizes[0], 3 if colour else 1), bit_depth=depth)

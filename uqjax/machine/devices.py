@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from uqjax.errors import InputError
+from uqjax.machine.fallback import warn_of_unused_accelerator
 
 Tree = TypeVar("Tree")
 
@@ -34,9 +35,11 @@ def standing_in(devices: Sequence[Any], memory: int) -> Iterator[None]:
 
 
 def all_devices() -> Sequence[Any]:
-    """Those of every host, with each host's together."""
-    stand_in = _stand_in.get()
-    return stand_in[0] if stand_in else sorted(jax.devices(), key=lambda d: d.process_index)
+    """Lists the devices of every host, with each host's together."""
+    if stand_in := _stand_in.get():
+        return stand_in[0]
+    warn_of_unused_accelerator()
+    return sorted(jax.devices(), key=lambda d: d.process_index)
 
 
 def platform() -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from uqjax.errors import InputError
+from uqjax.machine import slurm
 
 _LOOPBACK = ("127.0.0.1:", "localhost:")
 
@@ -28,12 +29,13 @@ def connect(coordinator: str | None, num_processes: int | None, process_id: int 
     # JAX's own handler would swallow SIGTERM, and stop no process.
     jax.config.update("jax_enable_preemption_service", False)
     if coordinator is None:
-        jax.distributed.initialize()
+        jax.distributed.initialize(local_device_ids=slurm.own_gpus())
         return
     jax.distributed.initialize(
         coordinator,
         num_processes,
         process_id,
+        slurm.own_gpus(),
         cluster_detection_method="deactivate",
         # By default it listens on every interface.
         coordinator_bind_address=coordinator if coordinator.startswith(_LOOPBACK) else None,

@@ -12,6 +12,7 @@ from typing import Self
 from tqdm import tqdm
 
 from uqjax.machine import hosts
+from uqjax.machine.console import tell
 
 # Plain lines thin out as a job goes on, between these bounds in seconds.
 _LEAST_GAP, _MOST_GAP = 5, 60
@@ -41,7 +42,7 @@ class Progress:
         self._title, self._total, self._shown = title, total, shown
         self._last_line = time.monotonic()
         self._first: tuple[float, int] | None = None
-        interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
+        interactive = (sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules
         self._bar = tqdm(
             total=total,
             initial=done,
@@ -70,7 +71,7 @@ class Progress:
         elif self._shown and (now - self._last_line >= gap or (status and done == self._total)):
             self._last_line = now
             share = f"{self._title} {done / self._total:4.0%}"
-            print(share, *parts, sep="  ", file=sys.stderr, flush=True)
+            tell("  ".join([share, *parts]))
 
     def __enter__(self) -> Self:
         return self

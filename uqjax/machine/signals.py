@@ -16,7 +16,10 @@ class Stopped(KeyboardInterrupt):
 
 @contextlib.contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Collects the first signal to stop, so the loop can save. A second one acts at once."""
+    """Collects signals to stop, so that the loop can save. Only a second Ctrl-C acts at once.
+
+    A machine that shuts down sends SIGHUP right after SIGTERM, which must not end the save.
+    """
     received: list[int] = []
     numbers = [signal.SIGINT, signal.SIGTERM]
     # A lost ssh connection sends SIGHUP, unless nohup has it ignored.
@@ -25,17 +28,15 @@ def deferred_signals() -> Iterator[list[int]]:
     in_main_thread = threading.current_thread() is threading.main_thread()
     before = {number: signal.getsignal(number) for number in numbers if in_main_thread}
 
-    def restore() -> None:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
     def receive(number: int, frame: object) -> None:
         received.append(number)
-        restore()
+        if number == signal.SIGINT:
+            signal.signal(number, before[signal.SIGINT])
 
     for number in before:
         signal.signal(number, receive)
     try:
         yield received
     finally:
-        restore()
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -2,7 +2,7 @@
 
 XLA's CPU backend has a slow kernel gradient, and both gradients are ten times slower again
 inside `scan` or `cond`. Written as a plain convolution and a matmul they stay fast.
-On GPU, cuDNN is slow with few channels, so neighbouring pixels are folded into them.
+On GPU, cuDNN is slow with few channels, so `fold` moves neighbouring pixels into them.
 """
 
 import functools
@@ -20,22 +20,21 @@ _FOLDED_CHANNELS = 64
 
 
 def conv(
-    x: Array, kernel: Array, stride: int, padding: int, *, cpu_gradient: bool, fold: bool = True
+    x: Array, kernel: Array, stride: int, padding: int, *, cpu_gradient: bool, fold: bool = False
 ) -> Array:
     """Convolves NHWC `x` with a square HWIO `kernel`, with `padding` zeros on every side.
 
     `cpu_gradient` takes effect only in programs lowered for CPU. It supports first
     derivatives in reverse mode alone, and gathers a batch that is sharded over devices.
     """
-    native = functools.partial(_native, stride=stride, padding=padding)
-    special: dict[str, Callable[[Array, Array], Array]] = {}
-    if cpu_gradient:
-        special["cpu"] = lambda x, kernel: _on_cpu(x, kernel, stride, padding)
+    forward: Callable[..., Array] = functools.partial(_native, stride=stride, padding=padding)
     if fold and (stride, padding) == (1, 1) and _gains_from_folding(x, kernel):
-        special["cuda"] = _folded
-    if not special:
-        return native(x, kernel)
-    return lax.platform_dependent(x, kernel, default=native, **special)
+        forward = _folded
+    if not cpu_gradient:
+        return forward(x, kernel)
+    return lax.platform_dependent(
+        x, kernel, default=forward, cpu=lambda x, kernel: _on_cpu(x, kernel, stride, padding)
+    )
 
 
 def _native(x: Array, kernel: Array, stride: int, padding: int) -> Array:

@@ -1,6 +1,7 @@
 """Compiles a job's real programs for devices that need not be there."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -43,7 +44,8 @@ def _training(job: Job, phase: Phase) -> Compiled:
     learners, trunk, keys = _on(everywhere, (learners, ensemble.trunk, keys))
     split = Split(spec.output_shape(spec.trunk) if cached else inputs, targets)
     streams = job.data.streams and not cached
-    data = _on(everywhere, _rows(split, len(inputs)))
+    flat = jax.ShapeDtypeStruct((1, math.prod(split.inputs.shape[1:])), split.inputs.dtype)
+    data = _on(everywhere, _rows(Split(flat, targets), len(inputs)))
     if streams:
         data = _on(
             devices.by_example(trainer.mesh, 1), _rows(split, count, spec.training.batch_size)

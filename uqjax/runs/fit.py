@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import logging
 import os
-import sys
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,6 +17,7 @@ from uqjax.data.arrays import TaskName
 from uqjax.data.sources import DataLike
 from uqjax.errors import InputError
 from uqjax.machine import hosts
+from uqjax.machine.console import tell
 from uqjax.machine.progress import is_shown, showing_progress
 from uqjax.machine.signals import Stopped, deferred_signals
 from uqjax.methods.base import Method
@@ -116,7 +116,7 @@ def fit(
     with showing_progress(progress):
         job = prepare(given, path)
         if is_shown():
-            print(describe_job(job), file=sys.stderr, flush=True)
+            tell(describe_job(job))
         return train(job, path, from_settings(Saving, saving))
 
 
@@ -214,7 +214,7 @@ def _train_until_stopped(job: Job, state: loop.State, journal: Journal | None) -
             # A signal to any process stops all, at the same step.
             stop = hosts.largest(received[0] if received else 0)
             if journal:
-                journal.record(state, must_save=bool(stop))
+                journal.record(state, must_save=bool(stop) or state.step == job.num_steps)
             if stop:
                 break
     # The others wait here until the leader's last checkpoint is written.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -18,16 +19,21 @@ from uqjax.storage import buckets
 from uqjax.storage.files import write_text
 from uqjax.training.loop import State
 
+log = logging.getLogger(__name__)
+
 HISTORY, TENSORBOARD = "history.jsonl", "tensorboard"
-_SECONDS_AT_EPOCH_END = 10
+_SECONDS, _SECONDS_AT_EPOCH_END = 120, 10
+# On Google Drive, each replaced checkpoint goes to the trash, which counts against the quota.
+_SECONDS_ON_DRIVE = 1800
+_DRIVE_FOLDERS = {"MyDrive", "My Drive", "Shareddrives", "Shared drives", ".shortcut-targets-by-id"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Saving:
     """How a run is saved. These settings change no result, so they may differ on resuming."""
 
-    checkpoint_seconds: float = option(
-        120, "the most time between checkpoints; by default 120", low=0
+    checkpoint_seconds: float | None = option(
+        None, "the most time between checkpoints; by default 120, or 1800 on Google Drive", low=0
     )
     tensorboard: bool = option(False, "also write each epoch's figures for TensorBoard")
 
@@ -46,8 +52,18 @@ class Journal:
         self._workdir, self._saving, self._check_lock = workdir, saving, check_lock
         self._pool = ThreadPoolExecutor(1)
         self._epochs = len(first.history)
-        # The first epoch to end is always saved.
-        self._saved_at = time.monotonic() - min(_SECONDS_AT_EPOCH_END, saving.checkpoint_seconds)
+        self._on_drive = not buckets.is_remote(workdir) and bool(
+            _DRIVE_FOLDERS.intersection(workdir.resolve().parts)
+        )
+        default = _SECONDS_ON_DRIVE if self._on_drive else _SECONDS
+        self._seconds = default if saving.checkpoint_seconds is None else saving.checkpoint_seconds
+        if self._on_drive:
+            log.info(
+                "Saving every %g minutes, because Google Drive keeps old checkpoints in its trash.",
+                self._seconds / 60,
+            )
+        # The first epoch to end is saved, except on Drive.
+        self._saved_at = time.monotonic() - min(_SECONDS_AT_EPOCH_END, self._seconds)
         self._logged = 0
         if saving.tensorboard:  # It may have run ahead of the checkpoint.
             buckets.remove_tree(workdir / TENSORBOARD)
@@ -55,9 +71,10 @@ class Journal:
 
     def record(self, state: State, *, must_save: bool) -> None:
         ends_epoch, self._epochs = len(state.history) > self._epochs, len(state.history)
-        interval = self._saving.checkpoint_seconds
-        interval = min(interval, _SECONDS_AT_EPOCH_END) if ends_epoch else interval
-        must_save = must_save or not state.learners
+        interval = self._seconds
+        if not self._on_drive:
+            interval = min(interval, _SECONDS_AT_EPOCH_END) if ends_epoch else interval
+            must_save = must_save or not state.learners
         is_due = time.monotonic() - self._saved_at >= interval
         if must_save or (is_due and self._pending.done()):
             self._pending.result()

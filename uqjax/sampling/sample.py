@@ -54,8 +54,8 @@ def sample(
         sampling_rate: A drop rate to use in place of the ensemble's own. 0 switches noise off.
         stratified: Whether MCSD spreads its masks evenly over the passes, or draws each pass
             independently. By default the ensemble's own setting.
-        sampler: By default `tree` for stochastic depth on CPU, and on GPU for large batches.
-            Otherwise `loop` on CPU, and `vmap` on GPU and TPU.
+        sampler: On CPU, by default `tree` for stochastic depth and otherwise `loop`. On GPU and
+            TPU, by default `vmap`.
         batch_size: The most examples to hold activations for. The default suits the device.
         chunk_size: The most samples that `vmap` computes at once, but at least M. The default
             suits the device and the batch.

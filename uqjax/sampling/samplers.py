@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from uqjax.core.ensemble import Ensemble
 from uqjax.errors import InputError
-from uqjax.machine import devices
+from uqjax.machine import devices, fast_paths
 from uqjax.machine.stacking import map_chunks
 from uqjax.models.modules import Mode
 from uqjax.models.noise import Variables
@@ -69,7 +69,7 @@ def choose_sampler(ensemble: Ensemble, name: SamplerName | None, examples: int) 
             return "tree" if drops_blocks else "loop"
         # The tree runs one pass at a time, so only a large batch keeps a GPU busy.
         busy = devices.share_of_chunk(examples, ensemble.scaling.shape) >= 0.5
-        return "tree" if drops_blocks and busy and devices.platform() == "gpu" else "vmap"
+        return "tree" if drops_blocks and busy and fast_paths.is_on("tree") else "vmap"
     if name not in SAMPLERS:
         raise InputError(f"sampler must be one of {', '.join(SAMPLERS)}, not {name!r}.")
     return name

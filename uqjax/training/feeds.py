@@ -25,10 +25,16 @@ _CACHE_SHARE = 0.25
 
 
 class Resident:
-    """Holds a whole split on every device, and runs many steps in one call."""
+    """Holds a whole split on every device, and runs many steps in one call.
+
+    Each example is one flat row. A TPU pads the last axes of an array to tiles, which would make
+    small images about four times as large.
+    """
 
     def __init__(self, split: Split, mesh: Mesh) -> None:
-        self._data = devices.replicate(tuple(split), mesh)
+        self._data = devices.replicate(
+            (split.inputs.reshape(len(split.inputs), -1), split.targets), mesh
+        )
 
     def advance(
         self, trainer: Trainer, learners: Learners, trunk: Variables, keys: Array, steps: range

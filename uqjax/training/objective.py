@@ -12,7 +12,7 @@ from uqjax.core.settings import Training
 from uqjax.core.spec import Spec
 from uqjax.data.augment import augment
 from uqjax.errors import InputError
-from uqjax.machine import devices
+from uqjax.machine import fast_paths
 from uqjax.models.modules import Mode
 from uqjax.models.noise import Variables
 
@@ -71,7 +71,7 @@ class Objective:
         augment_key, noise_key = jax.random.split(step_key)
         x = self._augmented(augment_key, x)
         mode = Mode(
-            True, key=noise_key, cpu_gradient=cpu_gradient, unroll=devices.platform() == "gpu"
+            True, key=noise_key, cpu_gradient=cpu_gradient, unroll=fast_paths.is_on("unroll")
         )
 
         def objective(params: Variables) -> tuple[Array, tuple[Array, Variables]]:

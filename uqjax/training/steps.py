@@ -68,9 +68,9 @@ class Trainer(Objective):
                 rows = batches[index % self.steps_per_epoch]
                 if not self._spreads(keys):
                     rows = lax.with_sharding_constraint(rows, devices.by_example(self.mesh))
-                return self.step(
-                    learner, trunk, take(data, rows), key, index, self._unsharded(keys)
-                )
+                inputs, targets = take(data, rows)
+                batch = self._unflattened(inputs), targets
+                return self.step(learner, trunk, batch, key, index, self._unsharded(keys))
 
             return lax.fori_loop(span[0], span[1], step, learner)
 
@@ -97,7 +97,7 @@ class Trainer(Objective):
 
         def of_member(variables: Variables) -> Array:
             def predict(x: Array) -> Array:
-                features, _ = self.features(trunk | variables, x, Mode())
+                features, _ = self.features(trunk | variables, self._unflattened(x), Mode())
                 return self.spec.head.apply(variables, features)[0]
 
             return map_chunks(predict, inputs, devices.examples_per_chunk(self.spec.scaling.shape))
@@ -109,6 +109,11 @@ class Trainer(Objective):
         """Scores the outputs of each member."""
         task: Any = self.spec.task
         return lax.map(lambda x: task.scores(task.decode(x[None]), targets), outputs.swapaxes(0, 1))
+
+    def _unflattened(self, rows: Array) -> Array:
+        spec = self.spec
+        shape = spec.output_shape(spec.trunk).shape[1:] if self.cached else spec.scaling.shape
+        return rows.reshape(len(rows), *shape)
 
     def _rows(self, key: Array, epoch: Array, num_examples: int) -> Array:
         order_key = jax.random.fold_in(jax.random.split(key)[0], epoch)
