@@ -4,7 +4,7 @@ It needs the `benchmark` extra. Outputs must agree before anything is timed.
 """
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,46 +12,21 @@ from typing import Any
 import jax
 
 from evaluate import hardware
-from evaluate.benchmark import compiling, equal_error, heads, pytorch, sampling, scores, training
-from evaluate.benchmark.race import Race, run_race
+from evaluate.benchmark import equal_error, scores
+from evaluate.benchmark.race import has_pytorch, run_race
+from evaluate.benchmark.races import ON_CPU, ON_GPU
 from uqjax import InputError
 from uqjax.storage.files import write_json
 from uqjax.storage.formatting import table
 from uqjax.storage.outputs import begins_like, check_output
 
-_HALF, _FULL = "bfloat16", "float32"
-ON_GPU: dict[str, Callable[[], Race]] = {
-    "train": partial(training.race, "resnet110", _HALF, 128),
-    "train_512": partial(training.race, "resnet110", _HALF, 512),
-    "sample_1": partial(sampling.race, "resnet110", _HALF, 1, [(1, 10), (1, 50)]),
-    "sample_128": partial(sampling.race, "resnet110", _HALF, 128, [(128, 50)]),
-    "sample_512": partial(sampling.race, "resnet110", _HALF, 512, [(512, 10), (512, 50)]),
-    "sample_1024": partial(sampling.race, "resnet110", _HALF, 1024, [(1024, 10)]),
-    "predict_resnet_heads_1": partial(heads.predicting, "resnet20", 1, _HALF, 1),
-    "predict_resnet_heads": partial(heads.predicting, "resnet20", 1, _HALF, 512),
-    "predict_dense_heads": partial(heads.predicting, "cnn", 1, _FULL, 512),
-    "train_resnet_heads": partial(heads.training, "resnet20", 1, _HALF, 128),
-    "train_dense_heads": partial(heads.training, "cnn", 1, _FULL, 32),
-}
-ON_CPU: dict[str, Callable[[], Race]] = {
-    "train": partial(training.race, "resnet20", _FULL, 128),
-    "sample_resnet20": partial(sampling.race, "resnet20", _FULL, 16, [(16, 10)]),
-    "sample_resnet20_1": partial(sampling.race, "resnet20", _FULL, 1, [(1, 50)]),
-    "sample_resnet110": partial(sampling.race, "resnet110", _FULL, 16, [(16, 10)]),
-    "predict_resnet_heads": partial(heads.predicting, "resnet20", 1, _FULL, 128),
-    "predict_dense_heads": partial(heads.predicting, "cnn", 1, _FULL, 128),
-    "train_resnet_heads": partial(heads.training, "resnet20", 1, _FULL, 8),
-    "train_dense_heads": partial(heads.training, "cnn", 1, _FULL, 32),
-    "compile_sampling": partial(compiling.race, "sampling"),
-    "compile_training": partial(compiling.race, "training"),
-    "ece": partial(scores.ece, 1_000_000),
-    "auroc": partial(scores.auroc, 1_000_000),
-}
+_METRIC_ROWS = 1_000_000
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     jax.config.update("jax_enable_compilation_cache", False)  # Compiling is timed too.
-    races = ON_CPU if jax.default_backend() == "cpu" else ON_GPU
+    of_metrics = {f.__name__: partial(f, _METRIC_ROWS) for f in (scores.ece, scores.auroc)}
+    races = ON_CPU | of_metrics if jax.default_backend() == "cpu" else ON_GPU
     parser = argparse.ArgumentParser("python -m evaluate.benchmark", description=__doc__)
     parser.add_argument("--races", nargs="*", choices=races, default=races, help="by default all")
     text = "a finished mcsd run of resnet20, which adds the race at equal Monte Carlo error"
@@ -63,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         check_output(flags.output, begins_like(r'\{\s*"hardware"'), (), flags.overwrite)
     except InputError as error:
         parser.error(str(error))
-    if (jax.default_backend() == "cpu") != (pytorch.DEVICE == "cpu") or jax.device_count() > 1:
+    if not has_pytorch():
         parser.error("JAX and PyTorch must see the same single device. Set CUDA_VISIBLE_DEVICES.")
 
     results: dict[str, Any] = {"hardware": hardware.describe("torch"), "races": {}}

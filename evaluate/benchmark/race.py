@@ -1,6 +1,7 @@
 """Checks that several ways to do one piece of work agree, then times them in turns."""
 
 import dataclasses
+import importlib.util
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -41,6 +42,15 @@ class Race:
     turns: int = TURNS
 
 
+def has_pytorch() -> bool:
+    """Whether PyTorch can enter, which it does only on the one device that JAX has."""
+    if importlib.util.find_spec("torch") is None or jax.device_count() > 1:
+        return False
+    import torch
+
+    return jax.default_backend() == ("gpu" if torch.cuda.is_available() else "cpu")
+
+
 def compiled_bytes(program: jax.stages.Compiled) -> int | None:
     """The arguments, outputs and temporaries of a JAX program."""
     memory = program.memory_analysis()
@@ -59,7 +69,7 @@ def run_race(race: Race) -> dict[str, Any]:
         setup[name] = time.perf_counter() - began
 
     first = next(iter(runners))
-    gaps = {name: _gap(output, outputs[first]) for name, output in outputs.items()}
+    gaps = {name: relative_gap(output, outputs[first]) for name, output in outputs.items()}
     for name, gap in gaps.items():
         if not gap <= (race.tolerance or TOLERANCES[race.dtype]):
             raise SystemExit(f"{race.title}: {name} differs from {first} by {gap:.1e}.")
@@ -104,5 +114,5 @@ def _matmul_rate(dtype: str) -> float:
     return 8 * 2 * size**3 / float(np.median(times[""]))
 
 
-def _gap(output: np.ndarray, reference: np.ndarray) -> float:
+def relative_gap(output: np.ndarray, reference: np.ndarray) -> float:
     return float(np.linalg.norm(output - reference) / np.linalg.norm(reference))

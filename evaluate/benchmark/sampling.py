@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 
 import uqjax
-from evaluate.benchmark import ours, plain_flax, pytorch
-from evaluate.benchmark.race import TURNS, Race
+from evaluate.benchmark import ours, plain_flax
+from evaluate.benchmark.race import TURNS, Race, has_pytorch
 from uqjax.sampling.samplers import draw_passes
 
 PASSES, RATE = 50, 0.5
@@ -32,11 +32,13 @@ def race(model: str, dtype: str, batch_size: int, chunks: Sequence[tuple[int, in
             for examples, passes in chunks
         },
         "plain Flax, masked vmap": partial(plain_flax.sampling, *theirs, chunks[-1][1]),
-        "PyTorch loop": partial(pytorch.sampling_loop, *theirs, compiled=False),
-        "PyTorch loop, compiled": partial(pytorch.sampling_loop, *theirs, compiled=True),
-        "PyTorch one batch": partial(pytorch.sampling_batched, *theirs, compiled=False),
-        "PyTorch one batch, compiled": partial(pytorch.sampling_batched, *theirs, compiled=True),
     }
+    if has_pytorch():
+        from evaluate.benchmark import pytorch
+
+        for name, way in ("loop", pytorch.sampling_loop), ("one batch", pytorch.sampling_batched):
+            entrants[f"PyTorch {name}"] = partial(way, *theirs, compiled=False)
+            entrants[f"PyTorch {name}, compiled"] = partial(way, *theirs, compiled=True)
     flops = PASSES * sum(ours.forward_flops(ensemble)) * batch_size
     return Race(f"Sampling {model}, batch {batch_size}", entrants, dtype, batch_size, flops)
 

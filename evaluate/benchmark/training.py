@@ -3,8 +3,8 @@
 from functools import partial
 
 import uqjax
-from evaluate.benchmark import ours, plain_flax, pytorch
-from evaluate.benchmark.race import Race
+from evaluate.benchmark import ours, plain_flax
+from evaluate.benchmark.race import Race, has_pytorch
 
 
 def race(model: str, dtype: str, batch_size: int) -> Race:
@@ -14,8 +14,11 @@ def race(model: str, dtype: str, batch_size: int) -> Race:
     entrants = {
         "uqjax": partial(ours.training, job, ensemble, [[0]]),
         "plain Flax": partial(plain_flax.training, job, ensemble),
-        "PyTorch eager": partial(pytorch.training, job, ensemble, compiled=False),
-        "torch.compile": partial(pytorch.training, job, ensemble, compiled=True),
     }
+    if has_pytorch():
+        from evaluate.benchmark import pytorch
+
+        entrants["PyTorch eager"] = partial(pytorch.training, job, ensemble, compiled=False)
+        entrants["torch.compile"] = partial(pytorch.training, job, ensemble, compiled=True)
     flops = 3 * sum(ours.forward_flops(ensemble)) * examples
     return Race(f"Training {model}, batch {batch_size}", entrants, dtype, examples, flops)

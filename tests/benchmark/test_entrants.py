@@ -7,7 +7,7 @@ import pytest
 pytest.importorskip("torchmetrics", reason="needs the benchmark extra")
 
 from evaluate.benchmark import __main__ as command
-from evaluate.benchmark import heads, ours, sampling, scores, training
+from evaluate.benchmark import heads, ours, sampling, training
 
 
 @pytest.mark.parametrize(
@@ -31,10 +31,8 @@ def test_entrants_do_the_same_work(make_race, monkeypatch):
 
 
 def test_the_command_prints_and_writes_its_results(tmp_path, monkeypatch, capsys):
-    races = {"ece": partial(scores.ece, 100), "auroc": partial(scores.auroc, 100)}
-    monkeypatch.setattr(command, "ON_CPU", races)
-    monkeypatch.setattr(command, "ON_GPU", races)
-    command.main([f"--output={tmp_path / 'speed.json'}"])
+    monkeypatch.setattr(command, "_METRIC_ROWS", 100)
+    command.main([f"--output={tmp_path / 'speed.json'}", "--races", "ece", "auroc"])
     results = json.loads((tmp_path / "speed.json").read_text())
     assert list(results["races"]["auroc"]["entrants"]) == ["uqjax", "torchmetrics"]
     assert "ECE of 100 rows" in capsys.readouterr().out

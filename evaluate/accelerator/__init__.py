@@ -1,0 +1,1 @@
+"""Makes the most of a borrowed GPU or TPU: `python -m evaluate.accelerator`."""

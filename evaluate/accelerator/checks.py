@@ -1,0 +1,130 @@
+"""Compares each fast path with the plain one, on the device that JAX finds."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from sklearn.metrics import log_loss, roc_auc_score
+
+import uqjax
+from evaluate.benchmark import ours
+from evaluate.benchmark.race import TOLERANCES, relative_gap
+from uqjax import methods, metrics
+from uqjax.machine import fast_paths
+from uqjax.models.conv import conv
+
+# What is compared, its dtype, the fast result and the plain one.
+Comparisons = Iterator[tuple[str, str, Any, Any]]
+_PASSES = 12
+
+
+def run(name: str, *, is_tiny: bool) -> dict[str, Any]:
+    """Returns the relative gaps, or exits if one is too large."""
+    # By default accelerators round float32 products, which would hide small faults.
+    jax.config.update("jax_default_matmul_precision", "highest")
+    gaps = {}
+    for what, dtype, fast, plain in CHECKS[name](is_tiny):
+        gap = gaps[f"{what}, {dtype}"] = relative_gap(_flat(fast), _flat(plain))
+        if not gap <= TOLERANCES[dtype]:
+            raise SystemExit(f"{what} in {dtype} differs from the plain path by {gap:.1e}.")
+    return {"relative_gaps": gaps}
+
+
+def _flat(tree: Any) -> np.ndarray:
+    return np.concatenate([np.asarray(leaf, float).ravel() for leaf in jax.tree.leaves(tree)])
+
+
+def _both_ways(path: str, compute: Callable[[], Any]) -> Iterator[Any]:
+    """Yields the result with a fast path on, and then with it off."""
+    for paths in (path, ""):
+        os.environ[fast_paths.VARIABLE] = paths
+        jax.clear_caches()
+        yield compute()
+
+
+def _sampler(method: methods.Method, dtype: Any, is_tiny: bool) -> Callable[..., Any]:
+    """Samples a random network. The full batch is large enough for the tree to be chosen."""
+    architecture = uqjax.Architecture("resnet8" if is_tiny else "resnet20", dtype=dtype)
+    ensemble = ours.untrained(ours.one_batch_job(method, architecture, ours.CIFAR, 16))
+    images = ours.random_images(4 if is_tiny else 512 * jax.device_count(), ours.CIFAR)
+    return partial(uqjax.sample, ensemble, images, key=jax.random.key(0), num_samples=_PASSES)
+
+
+def _updates(method: methods.Method, is_tiny: bool, dtype: Any = "float32", **settings: Any) -> Any:
+    """Returns how a few steps of training change the weights."""
+    architecture = uqjax.Architecture("resnet14" if is_tiny else "resnet20", dtype=dtype)
+    images = ours.random_images(64, (8, 8, 3) if is_tiny else ours.CIFAR)
+    settings |= {"key": jax.random.key(0), "batch_size": 32, "validation_fraction": 0}
+    fit = partial(uqjax.fit, method, architecture, (images, np.arange(64) % 10), **settings)
+    # At a low rate, rounding errors do not grow from step to step.
+    after, before = (fit(epochs=1, learning_rate=rate) for rate in (1e-3, 1e-20))
+    return _flat((after.trunk, after.heads)) - _flat((before.trunk, before.heads))
+
+
+def _tree(is_tiny: bool) -> Comparisons:
+    for dtype in TOLERANCES:
+        sample = _sampler(methods.MCSD(drop_rate=0.5), dtype, is_tiny)
+        yield "the tree", dtype, sample(sampler="tree"), sample(sampler="loop")
+
+
+def _vmap(is_tiny: bool) -> Comparisons:
+    for method in (methods.MCSD(), methods.MCDropout(), methods.SubEnsemble(num_members=_PASSES)):
+        sample = _sampler(method, "float32", is_tiny)
+        yield f"vmap of {method.name}", "float32", sample(sampler="vmap"), sample(sampler="loop")
+
+
+def _fold(is_tiny: bool) -> Comparisons:
+    random = np.random.default_rng(0)
+    for channels in (16, 32):
+        x, dy = jax.numpy.array(random.normal(size=(2, 8, 16, 16, channels)), "bfloat16")
+        kernel = jax.numpy.array(random.normal(size=(3, 3, channels, channels)), "bfloat16")
+        plain = partial(conv, stride=1, padding=1, cpu_gradient=False)
+        fast, slow = (jax.vjp(f, x, kernel)[1](dy) for f in (partial(plain, fold=True), plain))
+        for i, name in enumerate(("input", "kernel")):
+            yield f"the {name} gradient of {channels} channels", "bfloat16", fast[i], slow[i]
+    sample = _sampler(methods.MCSD(), "bfloat16", is_tiny)
+    for name in ("vmap", "tree"):
+        folded, unfolded = _both_ways("fold", partial(sample, sampler=name))
+        yield f"folded {name}", "bfloat16", folded, unfolded
+
+
+def _unroll(is_tiny: bool) -> Comparisons:
+    fast, plain = _both_ways("unroll", partial(_updates, methods.MCSD(), is_tiny))
+    yield "unrolled training", "float32", fast, plain
+
+
+def _setting(name: str, method: methods.Method, is_tiny: bool) -> Comparisons:
+    fast, plain = (_updates(method, is_tiny, **{name: value}) for value in (True, False))
+    yield f"training with {name}", "float32", fast, plain
+
+
+def _metrics(is_tiny: bool) -> Comparisons:
+    random, rows = np.random.default_rng(0), 1000 if is_tiny else 1_000_000
+    probs = random.dirichlet([1.0] * 10, rows).astype(np.float32)
+    labels = (probs.cumsum(axis=1)[:, :-1] < random.random((rows, 1))).sum(axis=1)
+    yield "NLL", "float32", metrics.nll(probs, labels), log_loss(labels, probs)
+    confidence, is_right = probs.max(axis=1), probs.argmax(axis=1) == labels
+    yield (
+        "AUROC",
+        "float32",
+        metrics.auroc(confidence, is_right),
+        roc_auc_score(is_right, confidence),
+    )
+    bins = (15 * confidence).astype(int)
+    ece = np.abs(np.bincount(bins, is_right - confidence)).sum() / rows
+    yield "ECE", "float32", metrics.expected_calibration_error(probs, labels), ece
+
+
+# Each name of `fast_paths` has a check of the same name, which decides whether it is used.
+CHECKS: dict[str, Callable[[bool], Comparisons]] = {
+    "tree": _tree,
+    "fold": _fold,
+    "unroll": _unroll,
+    "vmap": _vmap,
+    "heads_together": partial(_setting, "heads_together", methods.SubEnsemble(num_members=3)),
+    "stream": partial(_setting, "stream", methods.Deterministic()),
+    "metrics": _metrics,
+}

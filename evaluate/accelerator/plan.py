@@ -1,0 +1,59 @@
+"""What to do with an accelerator, in order of worth."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from evaluate.accelerator.schedule import Outcome, Task
+from uqjax.machine import fast_paths
+
+DATASETS = ("cifar10", "mnist")
+_REHEARSAL = "--dataset=digits --train_split=train[:200] --test_split=[:50] --epochs=1"
+_TINY_EXPERIMENTS = {
+    "mcsd_tables": "--model=resmlp --dtype=float32 --batch_size=32 --num_samples=2",
+    "sub_ensembles": "--setup=mnist --model=mlp --num_members=2",
+    "all_methods": "--model=resmlp --num_members=2 --num_samples=2",
+}
+
+
+def worker(*arguments: str) -> list[str]:
+    return [sys.executable, "-m", "evaluate.accelerator.worker", *arguments]
+
+
+def stages(
+    machine: Mapping[str, Any],
+    size: str,
+    datasets: Mapping[str, str],
+    lanes: int,
+    outcomes: Mapping[str, Outcome],
+) -> Iterator[list[Task]]:
+    """Yields groups of tasks that may run side by side, and reads `outcomes` as they arrive.
+
+    While one task of a group uses the device, the others compile. A task that measures time is
+    alone in its group.
+    """
+    plain = {fast_paths.VARIABLE: ""}
+    yield [Task(f"check/{name}", worker("check", size, name), plain) for name in machine["checks"]]
+
+    passed = [name for name in fast_paths.NAMES if "result" in outcomes.get(f"check/{name}", {})]
+    fast = {fast_paths.VARIABLE: ",".join(passed)} if machine["platform"] == "gpu" else plain
+
+    def task(kind: str, name: str, *arguments: str) -> Task:
+        return Task(f"{kind}/{name}", worker(kind, size, name, *arguments), fast)
+
+    races = [name for name in machine["races"] if f"race/{name}" not in outcomes]
+    for start in range(0, len(races), lanes):
+        some = races[start : start + lanes]
+        if lanes > 1:  # They fill the compilation cache for the timed tasks.
+            yield [task("compile", name) for name in some]
+        yield from ([task("race", name)] for name in some)
+
+    def experiment(name: str, dataset: str) -> Task:
+        tiny = f"{_REHEARSAL} {_TINY_EXPERIMENTS[name]}".split()
+        return task("experiment", name, *(tiny if size == "tiny" else [f"--dataset={dataset}"]))
+
+    yield [
+        experiment("mcsd_tables", datasets["cifar10"]),
+        experiment("sub_ensembles", datasets["mnist"]),
+    ]
+    yield [experiment("all_methods", datasets["cifar10"])]

@@ -1,0 +1,82 @@
+"""Does one task of the queue: `worker KIND SIZE [NAME [FLAG ...]] RESULT_FILE`."""
+
+import importlib
+import json
+import os
+import signal
+import sys
+import threading
+import warnings
+from pathlib import Path
+from typing import Any
+
+from uqjax.machine import fast_paths
+from uqjax.storage.files import write_json
+
+
+def main(kind: str, size: str, *arguments: str) -> None:
+    threading.Thread(target=_end_with_the_queue, daemon=True).start()
+    *names, file = arguments
+    if kind == "machine":
+        result = _machine(size)
+    elif kind == "check":
+        from evaluate.accelerator import checks
+
+        result = checks.run(names[0], is_tiny=size == "tiny")
+    else:
+        if kind == "experiment":
+            result = _experiment(Path(file).parent.parent, *names)
+        else:
+            result = _race(size, names[0], is_timed=kind == "race")
+        result["fast_paths"] = [name for name in fast_paths.NAMES if fast_paths.is_on(name)]
+    write_json(Path(file), result)
+
+
+def _end_with_the_queue() -> None:
+    os.read(0, 1)  # The queue writes nothing, so this returns when the queue has gone.
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _races(size: str) -> dict[str, Any]:
+    from evaluate.benchmark import races
+
+    return races.TINY if size == "tiny" else races.ON_GPU
+
+
+def _machine(size: str) -> dict[str, Any]:
+    from evaluate import hardware
+    from evaluate.accelerator import checks
+    from evaluate.benchmark.race import has_pytorch
+    from uqjax.machine import devices
+
+    with warnings.catch_warnings(record=True) as caught:
+        platform = devices.platform()
+    return {
+        "platform": platform,
+        "warnings": [str(each.message) for each in caught],
+        "hardware": hardware.describe(*["torch"] * has_pytorch()),
+        "checks": list(checks.CHECKS),
+        "races": list(_races(size)),
+    }
+
+
+def _race(size: str, name: str, *, is_timed: bool) -> dict[str, Any]:
+    from evaluate.benchmark.race import run_race
+
+    race = _races(size)[name]()
+    if is_timed:
+        return run_race(race)
+    for build in race.entrants.values():
+        build().run(0)
+    return {}
+
+
+def _experiment(workdir: Path, name: str, *flags: str) -> dict[str, Any]:
+    folder = workdir / name
+    importlib.import_module(f"evaluate.experiments.{name}").main([*flags, f"--workdir={folder}"])
+    results = dict(json.loads((folder / "results.json").read_bytes()))
+    return results | {"table": (folder / "table.md").read_text(encoding="utf-8")}
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
