@@ -29,3 +29,16 @@ jobs:
           python-version: ${{ matrix.python }}
           cache: pip
       - run: .ci/run
+
+  environments:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        environment: [colab, older-colab, lowest, newest, queue]
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: .ci/environments ${{ matrix.environment }}
