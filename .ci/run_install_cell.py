@@ -1,6 +1,7 @@
 """Runs the notebooks' install cell in a kernel like Colab's: `run_install_cell.py WHEEL`."""
 
 import importlib.metadata
+import re
 import sys
 from pathlib import Path
 
@@ -33,3 +34,5 @@ def run_session() -> bool:
 numpy = importlib.metadata.version("numpy")
 assert not (run_session() and run_session()), "One restart was not enough."
 assert importlib.metadata.version("numpy") == numpy, "NumPy has moved."
+of_jax = (d for d in importlib.metadata.distributions() if re.match("jax(lib|.cuda)", d.name))
+assert len({package.version for package in of_jax}) == 1, "The plugin does not match jaxlib."

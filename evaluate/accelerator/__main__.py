@@ -64,8 +64,8 @@ def _work(flags: argparse.Namespace) -> int:
     seconds = 60 * flags.minutes
     saving = min(_SAVING_SHARE * seconds, _MOST_SAVING_SECONDS)
     deadline = time.monotonic() + seconds - saving
-    check_output(flags.output, begins_like(r'\{\s*"accelerator_format"'), (), False)
     with claim(flags.workdir) as lock:
+        check_output(flags.output, begins_like(r'\{\s*"accelerator_format"'), (), False)
         queue = Queue(flags.workdir, lock, deadline, 0.8 * saving)
         # This process never starts JAX, because it would then hold the device.
         machine = _describe_machine(queue, flags.size)

@@ -96,7 +96,8 @@ def test_at_the_deadline_a_task_saves_and_is_left(queue, tmp_path):
 
 
 def test_bad_input_starts_nothing(queue, tmp_path):
-    assert "--size=tiny" in queue({"platform": "cpu"}).communicate()[0]
+    in_new_workdir = "--output=runs/accelerator/full/out.json"
+    assert "--size=tiny" in queue({"platform": "cpu"}, in_new_workdir).communicate()[0]
     (tmp_path / "out.json").write_text("mine")
     refused = queue({})
     refused.communicate()
