@@ -104,6 +104,8 @@ def test_default_sampler_and_number_of_samples(monkeypatch):
 def test_defaults_on_a_gpu_follow_the_batch(backend, examples, sampler, chunk_size, monkeypatch):
     ensemble = tiny.random_ensemble(methods.MCSD(), "resnet8", tiny.images(side=32, channels=3))
     monkeypatch.setattr(devices, "platform", lambda: backend)
+    assert choose_sampler(ensemble, None, examples) == "vmap"
+    monkeypatch.setenv("UQJAX_FAST_PATHS", "tree" * (backend == "gpu"))
     assert choose_sampler(ensemble, None, examples) == sampler
     assert choose_chunk_size(ensemble, examples) == chunk_size
 
