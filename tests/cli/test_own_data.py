@@ -200,4 +200,4 @@ def test_regression_from_a_table(tmp_path):
 def test_other_kinds_of_weights_are_refused(home, tmp_path):
     (tmp_path / "model.safetensors").write_bytes((home / "hub/model.safetensors").read_bytes())
     (tmp_path / "config.json").write_text(json.dumps(CONFIG | {"architecture": "resnetblur50"}))
-    assert "is resnetblur50. Use a plain ResNet" in command("train", init=tmp_path).message
+    assert "is a resnetblur50, which uqjax lacks" in command("train", init=tmp_path).message

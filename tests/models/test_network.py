@@ -35,6 +35,8 @@ def example(model, shape, **options):
     [
         ("resnet14", (8, 8, 3), BranchNoise(0.5, per_example=True)),
         ("resnet18", (8, 8, 3), Noise()),
+        ("wrn10_2", (8, 8, 3), BranchNoise(0.5)),
+        ("vit_2x16x2_patch4", (8, 8, 3), DropoutNoise(0.3)),
         ("cnn", (8, 8, 1), DropoutNoise(0.3)),
         ("vgg", (16, 16, 3), Noise()),
         ("mlp", (4,), DropConnectNoise(0.3)),
@@ -135,6 +137,14 @@ def test_the_program_does_not_grow_with_depth():
         ("resnet152", (224, 224, 3), 1000, 60_192_808),
         ("resnet20", (32, 32, 3), 10, 269_722),
         ("resnet110", (32, 32, 3), 10, 1_727_962),
+        # From the papers, which round to 36.5 and 1.7 million, and from timm's table of models.
+        ("wrn28_10", (32, 32, 3), 10, 36_479_194),
+        ("preact_resnet110", (32, 32, 3), 10, 1_730_522),
+        ("preact_resnet164", (32, 32, 3), 10, 1_703_258),
+        ("resnet18_32x32", (32, 32, 3), 10, 11_173_962),
+        ("resnet_bottleneck_2_2_2_2", (224, 224, 3), 1000, 15_995_176),
+        # The class token has no position of its own here, because the two are only ever added.
+        ("vit_base", (224, 224, 3), 1000, 86_567_656 - 768),
     ],
 )
 def test_parameter_counts(model, shape, classes, count):
@@ -166,3 +176,10 @@ def test_flops_match_the_sub_ensembles_paper(model, options, shape, megaflops, s
     for depth, speedup in enumerate(speedups, start=1):
         trunk, head = (sum(flops[x.name] for x in part.layers) for part in network.split(depth))
         assert 15 * (trunk + head) / (trunk + 15 * head) == pytest.approx(speedup, rel=0.02)
+
+
+def test_flops_of_a_transformer_block():
+    flops = count_flops(network_of("vit_small"), (224, 224, 3))
+    tokens, d = 197, 384
+    assert flops["block1_0"] == 2 * tokens * 4 * (d * d + d) + 4 * tokens**2 * d
+    assert flops["block1_1"] == 2 * tokens * (8 * d * d + 5 * d)

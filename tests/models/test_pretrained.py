@@ -1,5 +1,8 @@
 """Imported weights, against PyTorch's conventions written out in NumPy."""
 
+import itertools
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +13,7 @@ from safetensors.numpy import save_file
 from tests.tiny import KEY
 from uqjax import Architecture, InputError
 from uqjax.models.architecture import build
-from uqjax.models.pretrained import as_variables
+from uqjax.models.resnet_weights import as_variables, describe
 from uqjax.models.weights import open_weights
 
 
@@ -40,14 +43,15 @@ def state_dict(blocks=2, projections=False):
     return {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
 
 
+def numpy_conv(x, kernel, stride=1):
+    pad = [(kernel.shape[-1] // 2,) * 2]
+    windows = sliding_window_view(np.pad(x, [(0, 0), *pad * 2, (0, 0)]), kernel.shape[2:], (1, 2))
+    return np.einsum("nhwikl,oikl->nhwo", windows[:, ::stride, ::stride], kernel)
+
+
 def numpy_resnet14(tensors, x):
     def layer(x, conv, norm, stride=1):
-        kernel = tensors[f"{conv}.weight"]
-        pad = [(kernel.shape[-1] // 2,) * 2]
-        windows = sliding_window_view(
-            np.pad(x, [(0, 0), *pad * 2, (0, 0)]), kernel.shape[2:], (1, 2)
-        )
-        y = np.einsum("nhwikl,oikl->nhwo", windows[:, ::stride, ::stride], kernel)
+        y = numpy_conv(x, tensors[f"{conv}.weight"], stride)
         y = (y - tensors[f"{norm}.running_mean"]) / np.sqrt(tensors[f"{norm}.running_var"] + 1e-5)
         return y * tensors[f"{norm}.weight"] + tensors[f"{norm}.bias"]
 
@@ -102,6 +106,41 @@ def test_files_as_pytorch_users_save_them(tmp_path, dtype):
 def test_other_weights_are_refused(tmp_path, tensors, classes, message):
     with pytest.raises(InputError, match=message):
         imported(tmp_path / "w", tensors, classes)
+
+
+def test_the_names_of_transformers(tmp_path):
+    tensors, theirs = state_dict(projections=True), {}
+    for name, tensor in tensors.items():
+        name = re.sub(r"^layer(.)", lambda m: f"encoder.stages.{int(m[1]) - 1}.layers", name)
+        name = re.sub(r"^(conv|bn)1", r"embedder.embedder.\1", name)
+        name = re.sub(r"(conv|bn)(\d)", lambda m: f"layer.{int(m[2]) - 1}.{m[1]}", name)
+        name = name.replace("downsample.0", "shortcut.conv").replace("downsample.1", "shortcut.bn")
+        name = name.replace("conv.", "convolution.").replace("bn.", "normalization.")
+        theirs[f"resnet.{name}".replace("resnet.linear", "classifier.1")] = tensor
+    plain, other = (
+        imported(tmp_path / "w", t, shortcut="projection")[1] for t in (tensors, theirs)
+    )
+    jax.tree.map(np.testing.assert_array_equal, other, plain)
+
+
+@pytest.mark.parametrize(
+    ("stem", "blocks", "convs", "model"),
+    [
+        ((64, 7), (2, 2, 2, 2), 3, "resnet_bottleneck_2_2_2_2"),  # timm's resnet26.
+        ((64, 3), (2, 2, 2, 2), 2, "resnet18_32x32"),
+        ((64, 7), (3, 4, 6, 3), 2, "resnet34"),
+        ((64, 3), (3, 4, 6, 3), 3, "resnet50_32x32"),
+        ((16, 3), (4, 4, 4), 2, "resnet26"),
+        ((16, 3), (8, 8, 8), 2, "cifar_resnet50"),
+    ],
+)
+def test_the_tensors_tell_the_model(stem, blocks, convs, model):
+    tensors = {"conv1.weight": np.zeros((stem[0], 3, stem[1], stem[1]))}
+    for stage, count in enumerate(blocks, start=1):
+        for block, conv in itertools.product(range(count), range(1, convs + 1)):
+            tensors[f"layer{stage}.{block}.conv{conv}.weight"] = None
+    assert describe(tensors, "file") == {"model": model, "shortcut": "type_a", "width": 1}
+    assert build(Architecture(model)).num_blocks == sum(blocks)
 
 
 def test_a_damaged_file(tmp_path):

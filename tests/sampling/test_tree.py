@@ -12,7 +12,7 @@ from uqjax.models.network import Network
 from uqjax.sampling import tree
 
 
-@pytest.mark.parametrize("model", ["resnet20", "resnet110"])
+@pytest.mark.parametrize("model", ["resnet20", "resnet110", "wrn16_2"])
 def test_agrees_with_the_masked_vmap(model):
     data = tiny.images(channels=3)
     ensemble = tiny.random_ensemble(uqjax.methods.MCSD(drop_rate=0.5), model, data)

@@ -74,10 +74,13 @@ def conform(image: np.ndarray, layout: Layout) -> np.ndarray:
         grey = (image @ _LUMINANCE)[..., None]
         image = grey.round().astype(np.uint8) if image.dtype == np.uint8 else grey
     if image.shape[:2] != (height, width) or (layout.crop_all and layout.crop != 1):
-        planes = (
-            [image] if image.dtype == np.uint8 and image.shape[2] == 3 else image.T.swapaxes(1, 2)
-        )
-        resized = np.dstack([_resize(plane, layout) for plane in planes])
+        if layout.border:  # The border has a colour, even around a grey image.
+            image = np.broadcast_to(image, (*image.shape[:2], channels))
+        if image.dtype == np.uint8 and image.shape[2] == 3:
+            resized = _resize(image, layout, slice(3))
+        else:
+            planes = enumerate(image.T.swapaxes(1, 2))
+            resized = np.dstack([_resize(plane, layout, slice(i, i + 1)) for i, plane in planes])
         # Bicubic filters overshoot, which would take floats out of their range.
         image = resized if image.dtype == np.uint8 else resized.clip(image.min(), image.max())
     return np.broadcast_to(image, layout.shape)
@@ -96,19 +99,33 @@ def _pixels(image: Image.Image, name: str) -> np.ndarray:
     return np.asarray(image.convert(mode))
 
 
-def _resize(pixels: np.ndarray, layout: Layout) -> np.ndarray:
-    """Rounds as torchvision does, so that pretrained networks see the pixels they expect."""
+def _resize(pixels: np.ndarray, layout: Layout, channels: slice) -> np.ndarray:
+    """Rounds as torchvision and timm do, so that pretrained networks see the pixels they expect."""
     image, (height, width) = Image.fromarray(np.ascontiguousarray(pixels)), layout.shape[:2]
-    columns, rows = (math.floor(side / layout.crop) for side in (width, height))
-    if columns * image.height >= rows * image.width:
-        rows = columns * image.height // image.width
-    else:
-        columns = rows * image.width // image.height
-    left, top = round((columns - width) / 2), round((rows - height) / 2)
+    columns, rows = _scaled_size(image.width, image.height, layout)
+    place = math.floor if layout.crop_mode == "center_floor" else round
+    # A side that is too short gets a border, of which the odd pixel comes last.
+    left, top = (place(n / 2) if n >= 0 else -(-n // 2) for n in (columns - width, rows - height))
     resample = Image.Resampling[layout.interpolation.upper()]
     if columns * rows > MAX_PIXELS:  # A thin strip, of which only the centre is needed.
         x, y = image.width / columns, image.height / rows
         box = left * x, top * y, (left + width) * x, (top + height) * y
         return np.asarray(image.resize((width, height), resample, box))
-    resized = image.resize((columns, rows), resample)
-    return np.asarray(resized.crop((left, top, left + width, top + height)))
+    colour: Any = (layout.border or (0,) * layout.shape[2])[channels]
+    if layout.border and pixels.dtype != np.uint8:
+        raise InputError("This model puts a border around images, so give them as files or uint8.")
+    canvas = Image.new(image.mode, (width, height), colour if pixels.ndim == 3 else colour[0])
+    canvas.paste(image.resize((columns, rows), resample), (-left, -top))
+    return np.asarray(canvas)
+
+
+def _scaled_size(width: int, height: int, layout: Layout) -> tuple[int, int]:
+    rows, columns = (math.floor(side / layout.crop) for side in layout.shape[:2])
+    if layout.crop_mode == "squash":
+        return columns, rows
+    if layout.crop_mode == "border":
+        ratio = max(width / columns, height / rows)
+        return max(round(width / ratio), 1), max(round(height / ratio), 1)
+    if columns * height >= rows * width:
+        return columns, columns * height // width
+    return rows * width // height, rows

@@ -6,13 +6,22 @@ import re
 from typing import Literal
 
 from uqjax.errors import InputError
-from uqjax.models import convnets, mlp, resnet
+from uqjax.models import convnets, mlp, preact, resnet, vit, wide_resnet
 from uqjax.models.family import Family, Shortcut
 from uqjax.models.network import Network
 from uqjax.options import check_options, option
 
 # A new architecture is one file that defines a `Family`, and an entry here.
-_FAMILIES = (resnet.RESNETS, convnets.CNN, convnets.VGG, mlp.MLP, mlp.RESIDUAL_MLP)
+_FAMILIES = (
+    resnet.RESNETS,
+    preact.PRE_ACTIVATION_RESNETS,
+    wide_resnet.WIDE_RESNETS,
+    vit.VITS,
+    convnets.CNN,
+    convnets.VGG,
+    mlp.MLP,
+    mlp.RESIDUAL_MLP,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +37,10 @@ class Architecture:
     model: str = option(
         "resnet20",
         "resnet20, resnet110 or any resnet<6n+2>; resnet18, 34, 50, 101 or 152 in ImageNet "
-        "style; cifar_resnet50 or 152 for the 6n+2 ones of those depths; cnn, vgg, mlp, resmlp",
+        "style, and resnet18_32x32 and so on with a small stem; cifar_resnet50 or 152 for the "
+        "6n+2 ones of those depths; wrn28_10 or any wrn<6n+4>_<width>; preact_resnet110 or any "
+        "preact_resnet<6n+2>; vit_small, vit_base, vit_small_patch4, dinov2_small and others; "
+        "cnn, vgg, mlp, resmlp",
     )
     _: dataclasses.KW_ONLY
     shortcut: Shortcut | None = option(
@@ -45,11 +57,18 @@ class Architecture:
     dtype: Literal["float32", "bfloat16"] = option(
         "float32", "the precision of activations; weights and outputs stay float32"
     )
+    norm_epsilon: float | None = option(
+        None, "of a transformer's LayerNorm; by default that of its weights, or 1e-6", low=1e-30
+    )
 
     def __post_init__(self) -> None:
         check_options(self)
         if self.shortcut and not family_of(self.model).default_shortcut:
-            raise InputError(f"shortcut is an option of ResNets, so leave it out for {self.model}.")
+            raise InputError(
+                f"shortcut is an option of plain ResNets. Leave it out for {self.model}."
+            )
+        if self.norm_epsilon and not family_of(self.model).has_layer_norm:
+            raise InputError(f"norm_epsilon is for transformers. Leave it out for {self.model}.")
         build(self)
 
 
@@ -58,21 +77,14 @@ def family_of(model: str) -> Family:
     for family in _FAMILIES:
         if re.fullmatch(family.names, model):
             return family
-    plain_names = ", ".join(family.names for family in _FAMILIES if family.names.isalnum())
-    raise InputError(
-        f"Unknown model {model!r}. Use a ResNet such as resnet20 or resnet110, "
-        f"or one of {plain_names}."
-    )
+    examples = ", ".join(name for family in _FAMILIES for name in family.examples)
+    raise InputError(f"Unknown model {model!r}. Use one such as {examples}.")
 
 
 @functools.cache
 def build(architecture: Architecture) -> Network:
     """Builds the network's hidden layers."""
-    name, shortcut = (
-        architecture.model,
-        architecture.shortcut or default_shortcut(architecture.model),
-    )
-    network = family_of(name).build(name, architecture.width, shortcut)
+    network = family_of(architecture.model).build(architecture)
     if architecture.hidden:
         network = network.with_hidden(mlp.PooledHidden(architecture.hidden))
     return dataclasses.replace(network, dtype=architecture.dtype)
@@ -84,11 +96,14 @@ def default_shortcut(model: str) -> Shortcut | None:
 
 
 def check_input_shape(architecture: Architecture, shape: tuple[int, ...]) -> None:
-    name, side = architecture.model, family_of(architecture.model).min_side
-    if side is not None and len(shape) != 3:
+    name, family = architecture.model, family_of(architecture.model)
+    if family.min_side is None:
+        return
+    if len(shape) != 3:
         raise InputError(f"{name} needs images, but this data is a table. Use mlp or resmlp.")
-    if side is not None and min(shape[:2]) < side:
+    if min(shape[:2]) < (side := family.min_side(name)):
+        patches = ", or use smaller patches, as in vit_small_patch4" * family.has_positions
         raise InputError(
             f"{name} needs images of at least {side} x {side} pixels, not {shape[0]} x {shape[1]}. "
-            "A ResNet takes any size."
+            f"Raise image_size{patches}. A ResNet takes any size."
         )

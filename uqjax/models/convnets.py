@@ -57,5 +57,5 @@ def vgg(width: int) -> Network:
     return Network.of(stages | {"dense": [(Hidden(128 * width, normalise=True), 1)]})
 
 
-CNN = Family(names="cnn", build=lambda name, width, shortcut: cnn(width), min_side=6)
-VGG = Family(names="vgg", build=lambda name, width, shortcut: vgg(width), min_side=16)
+CNN = Family(names="cnn", examples=("cnn",), build=lambda a: cnn(a.width), min_side=lambda name: 6)
+VGG = Family(names="vgg", examples=("vgg",), build=lambda a: vgg(a.width), min_side=lambda name: 16)

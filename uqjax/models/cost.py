@@ -14,7 +14,10 @@ from uqjax.models.noise import Variables
 
 
 def count_flops(network: Network, input_shape: tuple[int, ...]) -> dict[str, int]:
-    """Each layer's FLOPs for one example: 2 per conv or dense weight or bias, and position."""
+    """Counts each layer's FLOPs for one example.
+
+    A conv or dense weight or bias takes 2 at each position. Attention adds its own products.
+    """
     counted = []
 
     def count(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
@@ -22,6 +25,8 @@ def count_flops(network: Network, input_shape: tuple[int, ...]) -> dict[str, int
         if isinstance(context.module, Conv | nn.Dense) and context.method_name == "__call__":
             weights = sum(leaf.size for leaf in context.module.variables["params"].values())
             counted.append(2 * weights * math.prod(output.shape[1:-1]))
+        elif context.method_name == "__call__" and hasattr(context.module, "flops_without_weights"):
+            counted.append(context.module.flops_without_weights(*args))
         return output
 
     flops = {}

@@ -2,12 +2,15 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from uqjax.models.network import Network
 from uqjax.models.noise import Variables
+
+if TYPE_CHECKING:
+    from uqjax.models.architecture import Architecture
 
 Shortcut = Literal["type_a", "projection"]
 
@@ -18,16 +21,26 @@ class Family:
 
     Attributes:
         names: A regular expression for the values of `--model` that it builds.
-        build: Makes the hidden layers, from the model's name, width and shortcut.
-        min_side: The smallest image side that it takes, or None if it flattens any input.
+        examples: The names to suggest to someone who has given an unknown one.
+        build: Makes the hidden layers.
+        min_side: The smallest image side for a model's name, or None if it flattens any input.
+        optimizer: The default for classification.
+        fine_tuning_factor: The default learning rate of fine-tuning, over that of training.
+        has_layer_norm: Whether `norm_epsilon` applies.
+        has_positions: Whether it has position embeddings, which tie it to one image size.
         default_shortcut: The shortcut for a model's name, or None if there is no such choice.
         import_weights: Maps PyTorch's tensors onto a network's variables, if that is possible.
             It also gets the file's name for messages, and the shapes to fill.
     """
 
     names: str
-    build: Callable[..., Network]
-    min_side: int | None = None
+    examples: tuple[str, ...]
+    build: Callable[["Architecture"], Network]
+    min_side: Callable[[str], int] | None = None
+    optimizer: Literal["sgd", "adam"] = "adam"
+    fine_tuning_factor: float = 0.3
+    has_layer_norm: bool = False
+    has_positions: bool = False
     default_shortcut: Callable[[str], Shortcut] | None = None
     import_weights: (
         Callable[[Mapping[str, np.ndarray], str, Network, Variables], Variables] | None

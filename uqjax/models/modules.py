@@ -41,10 +41,14 @@ class Mode:
     depth: Array | float = 0.0
 
 
-def he_normal(key: Array, shape: Sequence[int], dtype: Any = jnp.float32) -> Array:
-    """He initialisation. Drawn flat, because on CPU a 4-D draw takes seconds to compile."""
+def flat_normal(key: Array, shape: Sequence[int], dtype: Any = jnp.float32) -> Array:
+    """Draws standard normals as one row, because on CPU a 4-D draw takes seconds to compile."""
     flat = jax.lax.optimization_barrier(jax.random.normal(key, (math.prod(shape),), dtype))
-    return flat.reshape(shape) * math.sqrt(2 / math.prod(shape[:-1]))
+    return flat.reshape(shape)
+
+
+def he_normal(key: Array, shape: Sequence[int], dtype: Any = jnp.float32) -> Array:
+    return flat_normal(key, shape, dtype) * math.sqrt(2 / math.prod(shape[:-1]))
 
 
 def _output_init(key: Array, shape: Sequence[int], dtype: Any = jnp.float32) -> Array:

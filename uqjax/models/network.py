@@ -72,6 +72,13 @@ class Network:
     def num_blocks(self) -> int:
         return sum(layer.count for layer in self.layers if layer.is_residual)
 
+    def closed_by(self, module: nn.Module) -> Self:
+        """Ends the last stage with a layer. The others keep their depths, and it has depth 1."""
+        *stages, last = self.stages
+        position = last.layers[-1].start + last.layers[-1].count
+        layer = Layer(f"{last.name}_{len(last.layers)}", module, 1, position, position)
+        return dataclasses.replace(self, stages=(*stages, Stage(last.name, (*last.layers, layer))))
+
     def with_hidden(self, module: nn.Module) -> Self:
         """Adds a stage that pools first. The other layers keep their depths, and it has depth 1."""
         position = self.layers[-1].start + self.layers[-1].count
@@ -125,8 +132,11 @@ class Network:
                 f"head_depth must be 0 to {len(names) - 1}, or one of this model's stages "
                 f"({', '.join(names)}), not {head!r}."
             )
+        # The output layer averages in float32, which a trunk in bfloat16 would not.
+        is_plain_output = isinstance(self.stages[index].layers[0].module, Output | PooledInto)
+        pools = names[index] == HIDDEN or (is_plain_output and self.dtype == "float32")
         return (
-            dataclasses.replace(self, stages=self.stages[:index], pools=names[index] == HIDDEN),
+            dataclasses.replace(self, stages=self.stages[:index], pools=pools),
             dataclasses.replace(self, stages=self.stages[index:]),
         )
 

@@ -1,26 +1,19 @@
 """Residual networks (He et al., 2016): the 6n+2 CIFAR family and the ImageNet family."""
 
-from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from uqjax.errors import InputError
-from uqjax.models.family import Family, Shortcut
+from uqjax.models.family import Family
 from uqjax.models.modules import Block, Conv, Mode, batch_norm, noisy_batch_norm
 from uqjax.models.network import Network
-from uqjax.models.pretrained import as_variables
+from uqjax.models.resnet_design import NAMES, Design
+from uqjax.models.resnet_weights import as_variables
 
-# Blocks per stage. From depth 50 on they are bottlenecks.
-IMAGENET_BLOCKS = {
-    18: (2, 2, 2, 2),
-    34: (3, 4, 6, 3),
-    50: (3, 4, 6, 3),
-    101: (3, 4, 23, 3),
-    152: (3, 8, 36, 3),
-}
-MAX_DEPTH = 1202
+if TYPE_CHECKING:
+    from uqjax.models.architecture import Architecture
 
 
 class Stem(nn.Module):
@@ -79,25 +72,16 @@ class ProjectionShortcut(nn.Module):
         return batch_norm(x, mode, "bn")
 
 
-def cifar_resnet(depth: int, width: int, shortcut: Shortcut) -> Network:
-    if depth % 6 != 2 or not 8 <= depth <= MAX_DEPTH:
-        raise InputError(
-            f"There is no ResNet of depth {depth}. Use 6n+2 layers (20, 32, 44, 56, 110, ... up "
-            f"to {MAX_DEPTH}) or an ImageNet depth ({', '.join(map(str, IMAGENET_BLOCKS))})."
-        )
-    stem = Stem(16 * width, downsample=False)
-    return _resnet(stem, [depth // 6] * 3, shortcut, bottleneck=False)
-
-
-def imagenet_resnet(depth: int, width: int, shortcut: Shortcut) -> Network:
-    stem = Stem(64 * width, downsample=True)
-    return _resnet(stem, IMAGENET_BLOCKS[depth], shortcut, bottleneck=depth >= 50)
-
-
-def _resnet(stem: Stem, blocks: Sequence[int], shortcut: Shortcut, *, bottleneck: bool) -> Network:
+def _build(architecture: "Architecture") -> Network:
+    design = Design.named(architecture.model)
+    shortcut = architecture.shortcut or design.default_shortcut
     reshape = {"type_a": TypeAShortcut, "projection": ProjectionShortcut}[shortcut]
+    stem, bottleneck = (
+        Stem(design.features * architecture.width, design.downsamples),
+        design.bottleneck,
+    )
     stages: dict[str, list[tuple[nn.Module, int]]] = {"stem": [(stem, 1)]}
-    for i, count in enumerate(blocks):
+    for i, count in enumerate(design.blocks):
         features = stem.features * 2**i * (4 if bottleneck else 1)
         stride = 2 if i else 1
         transitions = int(i > 0 or bottleneck)
@@ -108,19 +92,12 @@ def _resnet(stem: Stem, blocks: Sequence[int], shortcut: Shortcut, *, bottleneck
     return Network.of(stages)
 
 
-def _is_imagenet_style(name: str) -> bool:
-    return name in {f"resnet{depth}" for depth in IMAGENET_BLOCKS}
-
-
-def _build(name: str, width: int, shortcut: Shortcut) -> Network:
-    family = imagenet_resnet if _is_imagenet_style(name) else cifar_resnet
-    return family(int(name.rpartition("resnet")[2]), width, shortcut)
-
-
 RESNETS = Family(
-    names=r"(cifar_)?resnet\d{1,9}",
+    names=NAMES,
+    examples=("resnet20", "resnet110", "resnet18"),
     build=_build,
-    min_side=1,
-    default_shortcut=lambda name: "projection" if _is_imagenet_style(name) else "type_a",
+    min_side=lambda name: 1,
+    optimizer="sgd",
+    default_shortcut=lambda name: Design.named(name).default_shortcut,
     import_weights=as_variables,
 )

@@ -1,67 +1,68 @@
-"""ResNet weights from a safetensors file under PyTorch's tensor names."""
+"""A ResNet's weights, under the tensor names of torchvision and timm, or of transformers."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 from uqjax.errors import InputError
-from uqjax.models.network import OUTPUT, Network
+from uqjax.models.network import Network
 from uqjax.models.noise import Variables
+from uqjax.models.resnet_design import Design
+from uqjax.models.tensors import LEAF_NAMES, Renamings, Unplaced, renamed
 
-_LEAF_NAMES = {
-    "kernel": "weight",
-    "scale": "weight",
-    "bias": "bias",
-    "mean": "running_mean",
-    "var": "running_var",
-}
-# Other spellings of the same tensors.
-_ALIASES = {"fc.": "linear.", ".shortcut.": ".downsample."}
-# Left by DataParallel and torch.compile.
-_WRAPPERS = ("module.", "_orig_mod.")
-_REMEDY = "Check that model, shortcut, width and the data's classes and channels match the file."
+# From other spellings to those of torchvision. transformers counts from 0 where that counts from 1.
+_RENAMINGS: Renamings = (
+    (r"^resnet\.", ""),
+    (r"^embedder\.embedder\.", "layer.0."),
+    *((rf"^encoder\.stages\.{i}\.layers", f"layer{i + 1}") for i in range(4)),
+    *((rf"layer\.{i}\.convolution", f"conv{i + 1}") for i in range(3)),
+    *((rf"layer\.{i}\.normalization", f"bn{i + 1}") for i in range(3)),
+    (r"\.shortcut\.(0|convolution)", ".downsample.0"),
+    (r"\.shortcut\.(1|normalization)", ".downsample.1"),
+)
+
+
+def describe(tensors: Mapping[str, np.ndarray], path: str) -> dict[str, Any]:
+    """Returns the model, shortcut and width that the tensors show."""
+    tensors = renamed(tensors, _RENAMINGS)
+    found = (re.fullmatch(r"layer(\d)\.\d+\.conv1\.weight", name) for name in tensors)
+    counts, stem = Counter(match[1] for match in found if match), tensors.get("conv1.weight")
+    blocks, bottleneck = (
+        tuple(counts[s] for s in sorted(counts)),
+        "layer1.0.conv3.weight" in tensors,
+    )
+    is_cifar_style = len(blocks) == 3 and len(set(blocks)) == 1 and not bottleneck
+    if stem is None or stem.ndim != 4 or not (is_cifar_style or len(blocks) == 4):
+        raise InputError(
+            f"{path} is no plain ResNet, ViT or DINOv2 in the layout of torchvision, timm or "
+            f"transformers: its tensors have names like {min(tensors, default='none')}."
+        )
+    design = Design(blocks, bottleneck, downsamples=stem.shape[-1] == 7)
+    return {
+        "model": design.name,
+        "shortcut": "projection" if any(".downsample." in name for name in tensors) else "type_a",
+        "width": max(1, len(stem) // design.features),
+    }
 
 
 def as_variables(
     tensors: Mapping[str, np.ndarray], path: str, network: Network, shapes: Variables
 ) -> Variables:
-    """The variables of those layers of `network` that have `shapes`.
-
-    Every tensor must find its place, but for those of an output layer that is left out.
-    """
-    tensors = {n: t for n, t in tensors.items() if OUTPUT in shapes or not n.startswith("linear.")}
-
-    def pop(name: str, shape: tuple[int, ...]) -> np.ndarray:
-        if name not in tensors:
-            raise InputError(f"{path} has no tensor {name}, which this model needs. {_REMEDY}")
-        tensor = tensors.pop(name).astype(np.float32)
-        # PyTorch has [out, in, *window] where Flax has [*window, in, out].
-        wanted = (*shape[:-3:-1], *shape[:-2])
-        if tensor.shape != wanted:
-            raise InputError(
-                f"{name} in {path} has shape {tensor.shape}, but this model needs {wanted}. "
-                + _REMEDY
-            )
-        if not np.isfinite(tensor).all():
-            raise InputError(f"{name} in {path} holds NaN or infinity. Use another checkpoint.")
-        return tensor.transpose(*range(2, tensor.ndim), 1, 0) if tensor.ndim > 1 else tensor
-
+    """Returns the variables of those layers of `network` that have `shapes`."""
+    unplaced = Unplaced(renamed(tensors, _RENAMINGS), path, shapes)
     prefixes = _block_prefixes(network)
 
     def stacked(keys: Any, leaf: jax.ShapeDtypeStruct) -> np.ndarray:
         layer, _, *modules, leaf_name = (key.key for key in keys)
-        name = f"{_module_name(modules)}.{_LEAF_NAMES[leaf_name]}"
-        return np.stack([pop(prefix + name, leaf.shape[1:]) for prefix in prefixes[layer]])
+        name = f"{_module_name(modules)}.{LEAF_NAMES[leaf_name]}"
+        return np.stack([unplaced.pop(each + name, leaf.shape[1:]) for each in prefixes[layer]])
 
     variables = jax.tree.map_with_path(stacked, shapes)
-    if tensors:
-        raise InputError(
-            f"{path} has {len(tensors)} tensors that this model lacks, such as {min(tensors)}. "
-            + _REMEDY
-        )
+    unplaced.check_none_left()
     return variables
 
 
@@ -79,29 +80,3 @@ def _block_prefixes(network: Network) -> dict[str, list[str]]:
 def _module_name(modules: Iterable[str]) -> str:
     name = ".".join(modules).removeprefix("branch.")
     return {"shortcut.conv": "downsample.0", "shortcut.bn": "downsample.1"}.get(name, name)
-
-
-def read_tensors(path: Path) -> dict[str, np.ndarray]:
-    from safetensors import SafetensorError
-    from safetensors.numpy import load_file
-
-    try:
-        stored = load_file(path)
-    except (SafetensorError, OSError, TypeError) as error:
-        raise InputError(
-            f"{path} is damaged or is not a safetensors file ({error}). A .pt or .pth file is "
-            "a pickle and is never opened: convert it with safetensors.torch.save_file."
-        ) from error
-    return {
-        _canonical(name): tensor
-        for name, tensor in stored.items()
-        if not name.endswith("num_batches_tracked")
-    }
-
-
-def _canonical(name: str) -> str:
-    while name.startswith(_WRAPPERS):
-        name = name.partition(".")[2]
-    for alias, spelling in _ALIASES.items():
-        name = name.replace(alias, spelling)
-    return name

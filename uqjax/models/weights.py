@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import json
+import functools
 import os
 import re
 from pathlib import Path
@@ -12,22 +12,27 @@ import numpy as np
 from uqjax.data.scaling import Scaling
 from uqjax.errors import InputError
 from uqjax.machine.progress import is_shown
+from uqjax.models import resnet_weights, vit_weights
 from uqjax.models.architecture import Architecture
-from uqjax.models.pretrained import read_tensors
-from uqjax.models.resnet import IMAGENET_BLOCKS
+from uqjax.models.hub_config import CONFIG, PREPROCESSOR, Config, read_config
+from uqjax.models.tensors import read_tensors
 from uqjax.storage.buckets import is_remote
 
-WEIGHTS_FILE, _CONFIG = "model.safetensors", "config.json"
+WEIGHTS_FILE = "model.safetensors"
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
 
 
 @dataclasses.dataclass(frozen=True)
 class Weights:
-    """A ResNet's tensors under PyTorch's names, with its preprocessing if that is recorded."""
+    """A network's tensors under PyTorch's names, with what its config files say."""
 
     name: str
     tensors: dict[str, np.ndarray]
-    scaling: Scaling | None
+    config: Config
+
+    @property
+    def scaling(self) -> Scaling | None:
+        return self.config.scaling
 
     @property
     def num_outputs(self) -> int | None:
@@ -35,20 +40,10 @@ class Weights:
 
     @property
     def architecture(self) -> Architecture:
-        if (stem := self.tensors.get("conv1.weight")) is None or stem.ndim != 4:
-            raise InputError(
-                f"{self.name} has no tensor conv1.weight, so it is no ResNet in the layout of timm "
-                "and torchvision. Use one that is, such as timm/resnet18.a1_in1k."
-            )
-        found = (re.fullmatch(r"layer\d\.\d+\.conv\d\.weight", name) for name in self.tensors)
-        depth, features = 2 + sum(map(bool, found)), 64 if stem.shape[-1] == 7 else 16
-        prefix = "cifar_" if features == 16 and depth in IMAGENET_BLOCKS else ""
-        projects = any(".downsample." in name for name in self.tensors)
-        return Architecture(
-            f"{prefix}resnet{depth}",
-            shortcut="projection" if projects else "type_a",
-            width=max(1, len(stem) // features),
-        )
+        if not vit_weights.is_vit(self.tensors):
+            return Architecture(**resnet_weights.describe(self.tensors, self.name))
+        model, epsilon = vit_weights.describe(self.tensors, self.name, self.config.heads)
+        return Architecture(model, norm_epsilon=self.config.norm_epsilon or epsilon)
 
 
 def open_weights(source: str | os.PathLike[str]) -> Weights:
@@ -60,14 +55,20 @@ def open_weights(source: str | os.PathLike[str]) -> Weights:
         path /= WEIGHTS_FILE
     if path.exists():
         name = str(path.resolve())
-        # Another file's neighbour could be anything.
-        config = path.with_name(_CONFIG) if path.name == WEIGHTS_FILE else None
+        config = read_config(functools.partial(_beside, path), name)
     elif _is_hub_name(name := path.as_posix()):
-        config, path = _download(name, _CONFIG), _download(name, WEIGHTS_FILE)
+        # The config comes first, so that another kind of model is refused before its weights.
+        config = read_config(functools.partial(_download_config, name), name)
+        path = _download(name, WEIGHTS_FILE)
     else:
         raise InputError(f"There is no file or run {path}. Check the path of init.")
-    scaling = _preprocessing(config, name) if config and config.is_file() else None
-    return Weights(name, read_tensors(path), scaling)
+    return Weights(name, read_tensors(path), config)
+
+
+def _beside(weights: Path, file: str) -> Path | None:
+    """Finds a config file in the Hub's layout. Another file's neighbour could be anything."""
+    path = weights.with_name(file)
+    return path if weights.name == WEIGHTS_FILE and path.is_file() else None
 
 
 def _is_hub_name(name: str) -> bool:
@@ -76,43 +77,44 @@ def _is_hub_name(name: str) -> bool:
     return not Path(name).parent.exists()  # A mistyped runs/NAME goes to no server.
 
 
+class _NotInModelError(InputError):
+    """The Hub has the model, but it lacks a file."""
+
+
+def _download_config(name: str, file: str) -> Path | None:
+    with contextlib.suppress(*[_NotInModelError] * (file == PREPROCESSOR)):
+        return _download(name, file)
+    return None
+
+
 def _download(name: str, file: str) -> Path:
-    from huggingface_hub import hf_hub_download, utils
+    from huggingface_hub import errors, hf_hub_download, utils
 
     try:
         with contextlib.ExitStack() as restore:
             if not (is_shown() or utils.are_progress_bars_disabled()):
                 utils.disable_progress_bars()
                 restore.callback(utils.enable_progress_bars)
-            path = Path(hf_hub_download(name, file))
+            return Path(hf_hub_download(name, file))
+    except errors.GatedRepoError as error:
+        raise InputError(
+            f"{name} is gated. Accept its terms at https://huggingface.co/{name}, and then set "
+            "HF_TOKEN to your access token."
+        ) from error
+    except errors.RepositoryNotFoundError as error:
+        raise InputError(
+            f"There is no path {name}, and the Hugging Face Hub has no model of that name. Check "
+            "its spelling. If it is private, set HF_TOKEN to your access token."
+        ) from error
     except Exception as error:  # The kinds vary with the version and its HTTP client.
+        is_local = isinstance(error, errors.LocalEntryNotFoundError)
+        if isinstance(error, errors.EntryNotFoundError) and not is_local:
+            raise _NotInModelError(
+                f"{name} on the Hugging Face Hub has no {file}. uqjax reads models of timm and "
+                f"transformers from their {CONFIG} and {WEIGHTS_FILE}, and never from a pickle."
+            ) from error
         raise InputError(
             f"There is no path {name}, and the Hugging Face Hub gave no {file} for that name "
-            f"({type(error).__name__}). Check the name; offline, give a folder with its "
-            f"{WEIGHTS_FILE} and {_CONFIG}."
+            f"({type(error.__cause__ or error).__name__}). Check the name and the network. "
+            f"Offline, give a folder with the model's {WEIGHTS_FILE} and its .json files."
         ) from error
-    if file == _CONFIG:
-        _preprocessing(path, name)  # Refuses another kind of model before its weights are fetched.
-    return path
-
-
-def _preprocessing(path: Path, name: str) -> Scaling:
-    try:
-        config = json.loads(path.read_bytes())
-        # Blurred and other variants have the same tensors as a plain ResNet, but compute otherwise.
-        if re.fullmatch(r"resnet\d+", kind := config.get("architecture", "not a timm model")):
-            settings = config["pretrained_cfg"]
-            channels, height, width = settings["input_size"]
-            return Scaling(
-                (height, width, channels),
-                255.0,
-                tuple(settings["mean"]),
-                tuple(settings["std"]),
-                crop=settings["crop_pct"],
-                interpolation=settings["interpolation"],
-            )
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is damaged or is not timm's ({error!r}).") from error
-    raise InputError(
-        f"{name} is {kind}. Use a plain ResNet from timm, such as timm/resnet18.a1_in1k."
-    )

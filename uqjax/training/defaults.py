@@ -10,7 +10,8 @@ from uqjax.data.dataset import Dataset
 from uqjax.data.lazy import spread_rows
 from uqjax.machine import devices
 from uqjax.methods.base import Method
-from uqjax.models.architecture import Architecture, default_shortcut
+from uqjax.models.architecture import Architecture, default_shortcut, family_of
+from uqjax.models.family import Family
 from uqjax.models.network import OUTPUT
 from uqjax.models.weights import Weights
 from uqjax.options import values_of
@@ -27,7 +28,6 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 _ADAM_RATE, _SGD_RATE = 1e-3, 0.1
-_FINE_TUNING_FACTOR = 0.3
 _BY_DATASET: dict[str, dict[str, Any]] = {
     "digits": {"batch_size": 64, "shift": 1, "weight_decay": 5e-4},
     "diabetes": {"epochs": 15},
@@ -75,7 +75,9 @@ def training_for(data: Dataset, spec: Spec, chosen: Settings, *, all_trained: bo
     frozen = spec.has_own_trunk or (new_output and bool(spec.trunk.stages))
     fine_tunes = all_trained or (new_output and not frozen)
     defaults: dict[str, Any] = {"batch_size": Training.batch_size}
-    if "resnet" not in spec.architecture.model or data.classes is None:
+    is_built_in = isinstance(spec.architecture, Architecture)
+    family = family_of(spec.architecture.model) if is_built_in else Family
+    if family.optimizer == "adam" or data.classes is None:
         defaults |= {"optimizer": "adam", "batch_size": 32}
     if len(shape) == 3 and shape[-1] == 3 and _has_colour(data):
         # Grey images are usually characters, and a mirror image can have another regression target.
@@ -95,7 +97,7 @@ def training_for(data: Dataset, spec: Spec, chosen: Settings, *, all_trained: bo
     rate = _ADAM_RATE if optimizer == "adam" else _SGD_RATE
     count = len(devices.all_devices())
     return defaults | {
-        "learning_rate": round(rate * (_FINE_TUNING_FACTOR if fine_tunes else 1), 9),
+        "learning_rate": round(rate * (family.fine_tuning_factor if fine_tunes else 1), 9),
         "batch_size": max(min(defaults["batch_size"], len(data.train.inputs)) // count, 1) * count,
         "heads_together": _is_faster_together(spec),
     }

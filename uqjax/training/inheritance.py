@@ -158,7 +158,9 @@ def _check_compatible(source: Spec, spec: Spec, data: Dataset, *, new_output: bo
             f"init is {source.architecture}, not {spec.architecture}. Leave out model, shortcut, "
             "width and hidden to use its network."
         )
-    if not new_output and source.scaling.shape != data.layout.shape:
+    is_built_in = isinstance(spec.architecture, Architecture)
+    has_positions = is_built_in and family_of(spec.architecture.model).has_positions
+    if (has_positions or not new_output) and source.scaling.shape != data.layout.shape:
         raise InputError(
             f"init takes inputs of shape {source.scaling.shape}. Leave out image_size."
         )
@@ -220,7 +222,9 @@ def _cut_to(shapes: Any, variables: Any) -> Any:
 def _imported(weights: Weights, spec: Spec, shapes: Variables) -> Variables:
     is_built_in = isinstance(spec.architecture, Architecture)
     if not (convert := is_built_in and family_of(spec.architecture.model).import_weights):
-        raise InputError(f"Weights files are for the built-in ResNets, not {spec.architecture}.")
+        raise InputError(
+            f"Weights files are for plain ResNets and transformers, not {spec.architecture}."
+        )
     if HIDDEN in shapes:
         raise InputError("A weights file has no hidden layer, so hidden needs new_output.")
     return convert(weights.tensors, weights.name, spec.plain_network, shapes)

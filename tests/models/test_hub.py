@@ -1,0 +1,100 @@
+"""What config files say about images, what is refused, and what goes wrong on the Hub."""
+
+import numpy as np
+import pytest
+from huggingface_hub import errors
+from PIL import Image
+from safetensors.numpy import save_file
+
+from tests.models.vit_files import random_tensors, save_as_timm, save_as_transformers
+from uqjax import InputError
+from uqjax.data.images import conform
+from uqjax.models.weights import open_weights
+
+VIT, DINOV2 = random_tensors(), random_tensors(layer_scale=True)
+PHOTO = np.random.default_rng(0).integers(0, 256, (28, 34, 3), np.uint8)
+CONVNEXT = {"feature_extractor_type": "ConvNextFeatureExtractor", "crop_pct": 0.85}
+
+
+@pytest.mark.parametrize(
+    ("save", "tensors", "settings", "resized", "corner", "resample"),
+    [
+        # 17 - 12 is odd, which timm and transformers round to even and down.
+        (save_as_timm, VIT, {"crop_pct": 0.92}, (15, 13), (2, 0), Image.BICUBIC),
+        (save_as_transformers, DINOV2, {"size": 13}, (15, 13), (1, 0), Image.BICUBIC),
+        (save_as_transformers, VIT, CONVNEXT, (17, 14), (2, 1), Image.BICUBIC),
+        (save_as_transformers, VIT, {}, (12, 12), (0, 0), Image.BILINEAR),
+        (save_as_timm, VIT, {"crop_pct": 0.75, "crop_mode": "squash"}, (16, 16), (2, 2), 3),
+    ],
+)
+def test_images_are_cut_as_the_model_says(
+    tmp_path, save, tensors, settings, resized, corner, resample
+):
+    scaling = open_weights(save(tmp_path, tensors, **settings)).scaling
+    expected = np.asarray(Image.fromarray(PHOTO).resize(resized, resample))
+    np.testing.assert_array_equal(
+        conform(PHOTO, scaling), expected[corner[1] :, corner[0] :][:12, :12]
+    )
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_border_has_the_mean_colour(tmp_path, channels):
+    scaling = open_weights(save_as_timm(tmp_path, VIT, crop_mode="border")).scaling
+    image = conform(np.full((18, 24, channels), 7, np.uint8), scaling)
+    assert (image[1:10] == 7).all()
+    assert (image[[0, 10, 11]] == [102, 128, 153]).all()
+
+
+@pytest.mark.parametrize(
+    ("save", "settings", "pixels", "message"),
+    [
+        (save_as_timm, {"act_layer": "quick_gelu"}, {}, "has act_layer=quick_gelu"),
+        (save_as_timm, {"global_pool": "avg"}, {}, "has global_pool=avg"),
+        (save_as_timm, {"reg_tokens": 4}, {}, "has reg_tokens=4"),
+        (save_as_timm, {"img_size": [4, 36]}, {}, "not square"),
+        (save_as_timm, {}, {"crop_mode": "random"}, "has crop_mode=random"),
+        (save_as_timm, {}, {"interpolation": "random"}, "config.json is damaged"),
+        (save_as_transformers, {"model_type": "dinov2_with_registers"}, {}, "with_registers model"),
+        (save_as_transformers, {"architectures": ["ViTMAEModel"]}, {}, "is a ViTMAEModel"),
+        (save_as_transformers, {"hidden_act": "gelu_new"}, {}, "has hidden_act=gelu_new"),
+        (save_as_transformers, {}, {"do_rescale": False}, "has do_rescale=False"),
+        (save_as_transformers, {}, {"image_processor_type": "DeiTImageProcessor"}, "with DeiT"),
+        (save_as_transformers, {}, {"size": "big"}, "preprocessor_config.json is damaged"),
+    ],
+)
+def test_what_we_lack_is_refused_by_name(tmp_path, save, settings, pixels, message):
+    with pytest.raises(InputError, match=message):
+        open_weights(save(tmp_path, VIT, settings, **pixels))
+
+
+def test_a_bare_file_of_an_unusual_size_needs_its_config(tmp_path):
+    save_file(VIT, tmp_path / "vit.safetensors")
+    with pytest.raises(InputError, match="how many attention heads"):
+        open_weights(tmp_path / "vit.safetensors").architecture  # noqa: B018
+
+
+def hub_error(kind):
+    """Their constructors differ between versions of the library."""
+    return kind.__new__(kind)
+
+
+@pytest.mark.parametrize(
+    ("file", "kind", "message"),
+    [
+        ("config.json", errors.GatedRepoError, "is gated.*HF_TOKEN"),
+        ("config.json", errors.RepositoryNotFoundError, "no model of that name"),
+        ("config.json", errors.LocalEntryNotFoundError, "Check the name and the network"),
+        ("preprocessor_config.json", errors.LocalEntryNotFoundError, "and the network"),
+        ("model.safetensors", errors.EntryNotFoundError, "has no model.safetensors"),
+    ],
+)
+def test_the_hubs_refusals(tmp_path, monkeypatch, file, kind, message):
+    def download(name, asked):
+        if asked == file:
+            raise hub_error(kind)
+        return tmp_path / asked
+
+    save_as_transformers(tmp_path, VIT)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    with pytest.raises(InputError, match=message):
+        open_weights("someone/model")
