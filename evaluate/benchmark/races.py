@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from evaluate.benchmark import compiling, heads, sampling, training
+from evaluate.benchmark import compiling, heads, sampling, training, transformer
 from evaluate.benchmark.race import Race
 
 _HALF, _FULL = "bfloat16", "float32"
@@ -14,6 +14,8 @@ ON_GPU: dict[str, Callable[[], Race]] = {
     "sample_128": partial(sampling.race, "resnet110", _HALF, 128, [(128, 50)]),
     "sample_512": partial(sampling.race, "resnet110", _HALF, 512, [(512, 10), (512, 50)]),
     "sample_1024": partial(sampling.race, "resnet110", _HALF, 1024, [(1024, 10)]),
+    "vit_features": partial(transformer.features, _HALF, 224, 160),
+    "sample_vit": partial(transformer.sampling, _HALF, 224, 20),
     "predict_resnet_heads_1": partial(heads.predicting, "resnet20", 1, _HALF, 1),
     "predict_resnet_heads": partial(heads.predicting, "resnet20", 1, _HALF, 512),
     "predict_dense_heads": partial(heads.predicting, "cnn", 1, _FULL, 512),
@@ -25,6 +27,8 @@ ON_CPU: dict[str, Callable[[], Race]] = {
     "sample_resnet20": partial(sampling.race, "resnet20", _FULL, 16, [(16, 10)]),
     "sample_resnet20_1": partial(sampling.race, "resnet20", _FULL, 1, [(1, 50)]),
     "sample_resnet110": partial(sampling.race, "resnet110", _FULL, 16, [(16, 10)]),
+    "vit_features": partial(transformer.features, _FULL, 224, 8),
+    "sample_vit": partial(transformer.sampling, _FULL, 126, 1),
     "predict_resnet_heads": partial(heads.predicting, "resnet20", 1, _FULL, 128),
     "predict_dense_heads": partial(heads.predicting, "cnn", 1, _FULL, 128),
     "train_resnet_heads": partial(heads.training, "resnet20", 1, _FULL, 8),

@@ -7,7 +7,7 @@ import pytest
 pytest.importorskip("torchmetrics", reason="needs the benchmark extra")
 
 from evaluate.benchmark import __main__ as command
-from evaluate.benchmark import heads, ours, sampling, training
+from evaluate.benchmark import heads, ours, sampling, training, transformer
 
 
 @pytest.mark.parametrize(
@@ -17,11 +17,13 @@ from evaluate.benchmark import heads, ours, sampling, training
         partial(sampling.race, "resnet14", "float32", 2, [(1, 10)]),
         partial(heads.predicting, "mlp", 2, "float32", 4),
         partial(heads.training, "mlp", 2, "float32", 4),
+        partial(transformer.features, "float32", 28, 2),
     ],
-    ids=["training", "sampling", "predicting heads", "training heads"],
+    ids=["training", "sampling", "predicting heads", "training heads", "features"],
 )
 def test_entrants_do_the_same_work(make_race, monkeypatch):
     monkeypatch.setattr(ours, "CIFAR", (8, 8, 3))
+    monkeypatch.setattr(transformer, "MODEL", "dinov2_2x16x2")
     # torch.compile takes minutes, and runs the same code.
     runners = [build() for name, build in make_race().entrants.items() if "compile" not in name]
     first, *others = (runner.run(0) for runner in runners)

@@ -10,12 +10,13 @@ from jax import Array
 from jax.sharding import Mesh
 
 from uqjax.core.ensemble import Ensemble
+from uqjax.core.trunk_features import CachedFeatures, is_worth_caching
 from uqjax.data.npz import MAX_BYTES
 from uqjax.errors import InputError
 from uqjax.machine import devices
 from uqjax.machine.batches import map_batches
 from uqjax.options import check_range
-from uqjax.sampling.sample import sample
+from uqjax.sampling.sample import sample_checked
 
 
 def sample_in_batches(ensemble: Ensemble, inputs: Any, title: str, **options: Any) -> Any:
@@ -47,8 +48,10 @@ def sample_batches(
         batch_size = devices.examples_per_chunk(ensemble.scaling.shape)
     check_range("batch_size", batch_size, 1, whole=True)
     mesh = devices.data_mesh()
-    sampler = batch_sampler(mesh, **options)
-    function = functools.partial(sampler, devices.replicate(ensemble, mesh), key)
+    ensemble = devices.replicate(ensemble, mesh)
+    if are_features := is_worth_caching(ensemble.spec, len(inputs)):
+        inputs = CachedFeatures(ensemble.spec, ensemble.trunk, inputs)
+    function = functools.partial(batch_sampler(mesh, are_features, **options), ensemble, key)
     for samples in map_batches(function, inputs, batch_size, title):
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(samples)):
             raise InputError(
@@ -59,10 +62,12 @@ def sample_batches(
 
 
 @functools.cache
-def batch_sampler(mesh: Mesh, **options: Any) -> Any:
+def batch_sampler(mesh: Mesh, are_features: bool = False, **options: Any) -> Any:
     # Under jit, the inputs are not checked again batch by batch.
     def by_example(ensemble: Ensemble, key: Array, x: Array) -> Any:
-        return _swapped(sample(ensemble, x, key=key, batch_size=len(x), **options))
+        x = x if are_features else ensemble.scaling.check(x, "inputs")
+        given: Any = options | {"are_features": are_features, "batch_size": len(x)}
+        return _swapped(sample_checked(ensemble, x, key=key, **given))
 
     return jax.jit(
         by_example,

@@ -10,6 +10,7 @@ from jax import Array
 from uqjax.machine import devices
 from uqjax.machine.progress import Progress
 from uqjax.machine.stacking import take
+from uqjax.machine.threads import READERS
 
 
 def map_batches(
@@ -25,12 +26,20 @@ def map_batches(
     remedy = f"Predict with a batch_size below {size}, or train with a smaller image_size."
     with Progress(title, total) as bar, devices.if_out_of_memory(remedy):
         pending = None
-        for start in range(0, total, size):
-            # The last batch is padded, so that there is one shape to compile.
-            rows = np.minimum(np.arange(start, start + size), total - 1)[own]
-            result = function(jax.make_array_from_process_local_data(sharding, inputs[rows]))
+        for start, batch in zip(range(0, total, size), _read(inputs, size, own), strict=True):
+            result = function(jax.make_array_from_process_local_data(sharding, batch))
             if pending is not None:  # One batch behind, so that the device never waits.
                 yield jax.device_get(pending)
                 bar.update(start)
             pending = result
         yield take(jax.device_get(pending), slice(total - start))
+
+
+def _read(inputs: Any, size: int, own: slice) -> Iterator[np.ndarray]:
+    """Yields the `own` rows of each batch. Small batches are read together, and so in parallel."""
+    # The last batch is padded, so that there is one shape to compile.
+    rows = np.minimum(np.arange(len(inputs) + -len(inputs) % size), len(inputs) - 1)
+    batches, together = rows.reshape(-1, size)[:, own], max(READERS // size, 1)
+    for start in range(0, len(batches), together):
+        some = batches[start : start + together]
+        yield from np.split(np.asarray(inputs[some.ravel()]), len(some))

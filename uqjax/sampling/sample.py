@@ -63,13 +63,39 @@ def sample(
     Returns:
         Logits `[S, N, C]`, or for regression `Gaussian(mean, variance)`, each `[S, N, D]`.
     """
+    inputs = inputs if isinstance(inputs, Array) else np.asarray(inputs)
+    return sample_checked(
+        ensemble,
+        ensemble.scaling.check(inputs, "inputs"),
+        key=key,
+        num_samples=num_samples,
+        sampling_rate=sampling_rate,
+        stratified=stratified,
+        sampler=sampler,
+        batch_size=batch_size,
+        chunk_size=chunk_size,
+    )
+
+
+def sample_checked(
+    ensemble: Ensemble,
+    inputs: Any,
+    *,
+    key: Array,
+    are_features: bool = False,
+    num_samples: int | None = None,
+    sampling_rate: float | None = None,
+    stratified: bool | None = None,
+    sampler: SamplerName | None = None,
+    batch_size: int | None = None,
+    chunk_size: int | None = None,
+) -> Any:
+    """Does what `sample` does, for inputs that have been checked or that the trunk has run on."""
     ensemble = with_noise(ensemble, sampling_rate, stratified)
     if batch_size is None:
         batch_size = examples_per_chunk(ensemble.scaling.shape)
     check_range("batch_size", batch_size, 1, whole=True)
-    inputs = inputs if isinstance(inputs, Array) else np.asarray(inputs)
-    arguments = ensemble, ensemble.scaling.check(inputs, "inputs"), as_key(key)
-    examples = min(len(arguments[1]), batch_size)
+    arguments, examples = (ensemble, inputs, as_key(key)), min(len(inputs), batch_size)
     if chunk_size is None:
         chunk_size = choose_chunk_size(ensemble, examples)
     check_range("chunk_size", chunk_size, 1, whole=True)
@@ -78,6 +104,7 @@ def sample(
     nested = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
     return _compiled(nested)(
         *arguments,
+        are_features=are_features,
         num_samples=count_samples(ensemble.num_members, ensemble.noise.is_random, num_samples),
         sampler=choose_sampler(ensemble, sampler, examples),
         batch_size=batch_size,
@@ -119,7 +146,7 @@ def count_samples(num_members: int, is_random: bool, num_samples: int | None) ->
 def _compiled(nested: bool) -> Callable[..., Any]:
     return jax.jit(
         _sample,
-        static_argnames=("num_samples", "sampler", "batch_size", "chunk_size"),
+        static_argnames=("are_features", "num_samples", "sampler", "batch_size", "chunk_size"),
         compiler_options=None if nested else compiler_options(),
     )
 
@@ -129,6 +156,7 @@ def _sample(
     inputs: Array,
     key: Array,
     *,
+    are_features: bool,
     num_samples: int,
     sampler: SamplerName,
     batch_size: int,
@@ -138,8 +166,9 @@ def _sample(
     draws = draw_passes(ensemble, key, distinct)
 
     def sample_batch(x: Array) -> Array:
-        features, _ = ensemble.trunk_network.apply(ensemble.trunk, ensemble.scaling(x))
-        outputs = SAMPLERS[sampler](ensemble, features, draws, chunk_size)
+        if not are_features:
+            x, _ = ensemble.trunk_network.apply(ensemble.trunk, ensemble.scaling(x))
+        outputs = SAMPLERS[sampler](ensemble, x, draws, chunk_size)
         return outputs.reshape(distinct, len(x), -1).swapaxes(0, 1)
 
     outputs = map_chunks(sample_batch, inputs, batch_size).swapaxes(0, 1)

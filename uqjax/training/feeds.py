@@ -1,7 +1,7 @@
 """How examples reach the training step. Every way gives the same batches."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from uqjax.core.spec import Spec
+from uqjax.core.trunk_features import CachedFeatures, compiled_trunk, is_worth_caching
 from uqjax.data.arrays import Split
 from uqjax.data.stream import stream_examples
 from uqjax.machine import devices, hosts
@@ -89,8 +89,7 @@ def make_feeds(job: Job, trainer: Trainer, trunk: Variables) -> list[Feed]:
     """Returns the feed of the training split, then that of any validation split."""
     splits = [split for split in (job.data.train, job.data.validation) if split]
     if trainer.cached:
-        encode = functools.partial(_compiled_trunk(job.spec, trainer.mesh), trunk)
-        splits = [Split(_over_all(encode, trainer, x, "trunk"), targets) for x, targets in splits]
+        splits = [Split(_features(trainer, trunk, x), targets) for x, targets in splits]
     kind = Streamed if job.data.streams and not trainer.cached else Resident
     return [kind(split, trainer.mesh) for split in splits]
 
@@ -111,10 +110,9 @@ def _over_all(function: Any, trainer: Trainer, inputs: Any, title: str) -> np.nd
     return np.concatenate(list(map_batches(function, inputs, size, title)))
 
 
-@functools.lru_cache(maxsize=1)
-def _compiled_trunk(spec: Spec, mesh: Mesh) -> Callable[[Variables, Array], Array]:
-    return jax.jit(
-        lambda trunk, x: spec.trunk.apply(trunk, spec.scaling(x))[0],
-        out_shardings=devices.everywhere(mesh),
-        compiler_options=devices.compiler_options(),
-    )
+def _features(trainer: Trainer, trunk: Variables, inputs: Any) -> np.ndarray:
+    spec = trainer.spec
+    if is_worth_caching(spec, len(inputs)):
+        return _over_all(lambda x: x, trainer, CachedFeatures(spec, trunk, inputs), "trunk")
+    encode = functools.partial(compiled_trunk(spec.trunk, spec.scaling, trainer.mesh), trunk)
+    return _over_all(encode, trainer, inputs, "trunk")
