@@ -36,7 +36,7 @@ def add_job_flags(parser: flag_tools.Parser, argv: Sequence[str] = ()) -> None:
     add("--recipe", choices=list(PRESETS), help=text)
     add("--task", choices=get_args(TaskName), help="where the targets do not tell")
     add("--seed", type=flag_tools.seed, metavar="N", help="by default 0")
-    text = "a finished run, a safetensors file, or a Hub name like timm/resnet18.a1_in1k"
+    text = "a finished run, a safetensors file, or a Hub name like facebook/dinov2-small"
     add("--init", type=flag_tools.path, metavar="PATH", help=text)
     for name in ("mean", "std"):
         text = f"of pixels / 255, for each channel; by default the training data's {name}"

@@ -31,7 +31,7 @@ _NEXT_STEP = """
 Next, the paper's network on CIFAR-10, best on a GPU or TPU:
   uqjax train --method={method} --dataset=cifar10 --model=resnet110
 Or your own images, one folder per class, on a pretrained network:
-  uqjax train --method=sub_ensemble --dataset=FOLDER --init=timm/resnet18.a1_in1k"""
+  uqjax train --method=sub_ensemble --dataset=FOLDER --init=facebook/dinov2-small"""
 
 
 def run(argv: Sequence[str]) -> None:
