@@ -80,9 +80,15 @@ status() {
   tail --lines=3 "$base/latest/log"
 }
 
-stop() {
+signal() {
   # Another host's signal may end the job between these two commands.
-  if is_running; then kill -TERM -- "-$(cat "$base/latest/pid")" 2> /dev/null || true; fi
+  if is_running; then kill "-$1" -- "-$(cat "$base/latest/pid")" 2> /dev/null || true; fi
+}
+
+stop() {
+  signal TERM
+  # A job that hangs, as when another host has gone, would never get to save.
+  flock --shared --wait "${UQJAX_STOP_SECONDS:-300}" "$base/job.lock" true || signal KILL
   wait_for_the_end
   status
 }

@@ -55,6 +55,9 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     flags = parser.parse_args(argv)
     if not 0 < flags.minutes < math.inf or (flags.lanes is not None and flags.lanes < 1):
         parser.error("--minutes and --lanes must be positive.")
+    for name in plan.DATASETS:
+        if (path := getattr(flags, name)) != name and not Path(path).expanduser().exists():
+            parser.error(f"There is no {path} for --{name}.")
     flags.workdir = (flags.workdir or Path("runs/accelerator", flags.size)).expanduser().resolve()
     flags.output = (flags.output or flags.workdir / "accelerator.json").expanduser()
     return flags
@@ -79,7 +82,8 @@ def _work(flags: argparse.Namespace) -> int:
             write_json(flags.output, results)
             tell(f"{task.name}: {outcome.get('error', 'done')} ({outcome['seconds']:.0f} s)")
 
-        lanes = flags.lanes or min(max((os.cpu_count() or 1) // _CORES_PER_LANE, 1), _MOST_LANES)
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+        lanes = flags.lanes or min(max(cores // _CORES_PER_LANE, 1), _MOST_LANES)
         if machine["platform"] == "tpu":  # Only one process can hold a TPU.
             lanes = 1
         tell(f"Working on {machine['hardware']['device']}. The logs are in {flags.workdir}/logs.")
@@ -115,7 +119,7 @@ def _earlier_results(output: Path, hardware: dict[str, Any], size: str) -> dict[
 
     def setting(results: dict[str, Any]) -> tuple[Any, ...]:
         # A borrowed device may come back in a host with another processor.
-        of_device = (results["hardware"][name] for name in ("device", "num_devices", "versions"))
+        of_device = map(results["hardware"].get, ("device", "num_devices", "versions", "source"))
         return results["accelerator_format"], results["size"], *of_device
 
     try:
@@ -125,7 +129,7 @@ def _earlier_results(output: Path, hardware: dict[str, Any], size: str) -> dict[
         raise InputError(f"{output} is damaged. Remove it, or name another --output.") from error
     if not is_same:
         raise InputError(
-            f"{output} is of another device, size or version. Name another --workdir and --output."
+            f"{output} is of another device, size or code. Name another --workdir and --output."
         )
     return earlier
 

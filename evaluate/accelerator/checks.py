@@ -37,31 +37,42 @@ def _flat(tree: Any) -> np.ndarray:
     return np.concatenate([np.asarray(leaf, float).ravel() for leaf in jax.tree.leaves(tree)])
 
 
-def _both_ways(path: str, compute: Callable[[], Any]) -> Iterator[Any]:
-    """Yields the result with a fast path on, and then with it off."""
+def _both_ways(path: str, compute: Callable[[], Any]) -> tuple[Any, Any]:
+    """Returns the result with a fast path on, and with it off."""
+    results = []
     for paths in (path, ""):
         os.environ[fast_paths.VARIABLE] = paths
         jax.clear_caches()
-        yield compute()
+        results.append(compute())
+    return results[0], results[1]
 
 
 def _sampler(method: methods.Method, dtype: Any, is_tiny: bool) -> Callable[..., Any]:
     """Samples a random network. The full batch is large enough for the tree to be chosen."""
     architecture = uqjax.Architecture("resnet8" if is_tiny else "resnet20", dtype=dtype)
     ensemble = ours.untrained(ours.one_batch_job(method, architecture, ours.CIFAR, 16))
-    images = ours.random_images(4 if is_tiny else 512 * jax.device_count(), ours.CIFAR)
-    return partial(uqjax.sample, ensemble, images, key=jax.random.key(0), num_samples=_PASSES)
+    images = ours.random_images(4 if is_tiny else 512, ours.CIFAR)
+    sample = partial(uqjax.sample, ensemble, images, key=jax.random.key(0))
+    return partial(sample, num_samples=_PASSES, batch_size=len(images))
 
 
-def _updates(method: methods.Method, is_tiny: bool, dtype: Any = "float32", **settings: Any) -> Any:
+def _updates(method: methods.Method, is_tiny: bool, **settings: Any) -> Any:
     """Returns how a few steps of training change the weights."""
-    architecture = uqjax.Architecture("resnet14" if is_tiny else "resnet20", dtype=dtype)
+    architecture = uqjax.Architecture("resnet14" if is_tiny else "resnet20")
     images = ours.random_images(64, (8, 8, 3) if is_tiny else ours.CIFAR)
     settings |= {"key": jax.random.key(0), "batch_size": 32, "validation_fraction": 0}
     fit = partial(uqjax.fit, method, architecture, (images, np.arange(64) % 10), **settings)
     # At a low rate, rounding errors do not grow from step to step.
     after, before = (fit(epochs=1, learning_rate=rate) for rate in (1e-3, 1e-20))
     return _flat((after.trunk, after.heads)) - _flat((before.trunk, before.heads))
+
+
+def _loss(is_tiny: bool) -> Any:
+    """Returns the loss after some steps in bfloat16, whose single weights differ too much."""
+    architecture = uqjax.Architecture("resnet8" if is_tiny else "resnet20", dtype="bfloat16")
+    shape, batch_size = ((8, 8, 3), 8) if is_tiny else (ours.CIFAR, 128)
+    job = ours.one_batch_job(methods.Deterministic(), architecture, shape, batch_size)
+    return ours.training(job, ours.untrained(job), [[0]]).run(0)
 
 
 def _tree(is_tiny: bool) -> Comparisons:
@@ -89,11 +100,17 @@ def _fold(is_tiny: bool) -> Comparisons:
     for name in ("vmap", "tree"):
         folded, unfolded = _both_ways("fold", partial(sample, sampler=name))
         yield f"folded {name}", "bfloat16", folded, unfolded
+    yield "the loss of folded training", "bfloat16", *_both_ways("fold", partial(_loss, is_tiny))
 
 
 def _unroll(is_tiny: bool) -> Comparisons:
     fast, plain = _both_ways("unroll", partial(_updates, methods.MCSD(), is_tiny))
     yield "unrolled training", "float32", fast, plain
+    yield (
+        "the loss of unrolled training",
+        "bfloat16",
+        *_both_ways("unroll", partial(_loss, is_tiny)),
+    )
 
 
 def _setting(name: str, method: methods.Method, is_tiny: bool) -> Comparisons:

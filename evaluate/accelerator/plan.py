@@ -8,10 +8,11 @@ from evaluate.accelerator.schedule import Outcome, Task
 from uqjax.machine import fast_paths
 
 DATASETS = ("cifar10", "mnist")
+PLATFORM = "UQJAX_QUEUE_PLATFORM"
 _REHEARSAL = "--dataset=digits --train_split=train[:200] --test_split=[:50] --epochs=1"
 _TINY_EXPERIMENTS = {
     "mcsd_tables": "--model=resmlp --dtype=float32 --batch_size=32 --num_samples=2",
-    "sub_ensembles": "--setup=mnist --model=mlp --num_members=2",
+    "sub_ensembles": "--model=mlp --num_members=2",
     "all_methods": "--model=resmlp --num_members=2 --num_samples=2",
 }
 
@@ -32,11 +33,12 @@ def stages(
     While one task of a group uses the device, the others compile. A task that measures time is
     alone in its group.
     """
-    plain = {fast_paths.VARIABLE: ""}
+    # A task that cannot get the device must fail, and not pass on the CPU.
+    plain = {PLATFORM: machine["platform"], fast_paths.VARIABLE: ""}
     yield [Task(f"check/{name}", worker("check", size, name), plain) for name in machine["checks"]]
 
     passed = [name for name in fast_paths.NAMES if "result" in outcomes.get(f"check/{name}", {})]
-    fast = {fast_paths.VARIABLE: ",".join(passed)} if machine["platform"] == "gpu" else plain
+    fast = plain | ({fast_paths.VARIABLE: ",".join(passed)} if machine["platform"] == "gpu" else {})
 
     def task(kind: str, name: str, *arguments: str) -> Task:
         return Task(f"{kind}/{name}", worker(kind, size, name, *arguments), fast)
@@ -48,12 +50,13 @@ def stages(
             yield [task("compile", name) for name in some]
         yield from ([task("race", name)] for name in some)
 
-    def experiment(name: str, dataset: str) -> Task:
+    def experiment(name: str, dataset: str, *flags: str) -> Task:
+        own = [f"--dataset={dataset}"]
         tiny = f"{_REHEARSAL} {_TINY_EXPERIMENTS[name]}".split()
-        return task("experiment", name, *(tiny if size == "tiny" else [f"--dataset={dataset}"]))
+        return task("experiment", name, *flags, *(tiny if size == "tiny" else own))
 
     yield [
         experiment("mcsd_tables", datasets["cifar10"]),
-        experiment("sub_ensembles", datasets["mnist"]),
+        experiment("sub_ensembles", datasets["mnist"], "--setup=mnist"),
     ]
     yield [experiment("all_methods", datasets["cifar10"])]

@@ -1,8 +1,10 @@
 """Does one task of the queue: `worker KIND SIZE [NAME [FLAG ...]] RESULT_FILE`."""
 
-import importlib
+import hashlib
+import importlib.metadata
 import json
 import os
+import re
 import signal
 import sys
 import threading
@@ -10,13 +12,19 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import uqjax
+from evaluate.accelerator.plan import PLATFORM
 from uqjax.machine import fast_paths
 from uqjax.storage.files import write_json
 
 
 def main(kind: str, size: str, *arguments: str) -> None:
     threading.Thread(target=_end_with_the_queue, daemon=True).start()
+    import jax
+
     *names, file = arguments
+    if (platform := os.environ.get(PLATFORM, jax.default_backend())) != jax.default_backend():
+        sys.exit(f"This task did not get the {platform}. If it takes one process, use --lanes=1.")
     if kind == "machine":
         result = _machine(size)
     elif kind == "check":
@@ -54,10 +62,22 @@ def _machine(size: str) -> dict[str, Any]:
     return {
         "platform": platform,
         "warnings": [str(each.message) for each in caught],
-        "hardware": hardware.describe(*["torch"] * has_pytorch()),
+        "hardware": hardware.describe(*_libraries(), *["torch"] * has_pytorch())
+        | {"source": _source_hash()},
         "checks": list(checks.CHECKS),
         "races": list(_races(size)),
     }
+
+
+def _libraries() -> list[str]:
+    names = {each.name for each in importlib.metadata.distributions()}
+    return sorted(n for n in names if re.match(r"libtpu|jax.cuda.*plugin|nvidia.cudnn", n))
+
+
+def _source_hash() -> str:
+    """Identifies the code that ran, also in a copy without git's history."""
+    files = sorted(Path(uqjax.__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 
 def _race(size: str, name: str, *, is_timed: bool) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """What config files say about images, what is refused, and what goes wrong on the Hub."""
 
+import re
+
 import numpy as np
 import pytest
 from huggingface_hub import errors
@@ -7,12 +9,15 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 from tests.models.vit_files import random_tensors, save_as_timm, save_as_transformers
+from tests.tiny import command
 from uqjax import InputError
 from uqjax.data.images import conform
+from uqjax.models.vit_weights import _in_our_pieces
 from uqjax.models.weights import open_weights
 
 VIT, DINOV2 = random_tensors(), random_tensors(layer_scale=True)
 PHOTO = np.random.default_rng(0).integers(0, 256, (28, 34, 3), np.uint8)
+VIT_WITH_CROP = {"size": 15, "do_center_crop": True, "crop_size": 12}
 CONVNEXT = {"feature_extractor_type": "ConvNextFeatureExtractor", "crop_pct": 0.85}
 
 
@@ -23,6 +28,7 @@ CONVNEXT = {"feature_extractor_type": "ConvNextFeatureExtractor", "crop_pct": 0.
         (save_as_timm, VIT, {"crop_pct": 0.92}, (15, 13), (2, 0), Image.BICUBIC),
         (save_as_transformers, DINOV2, {"size": 13}, (15, 13), (1, 0), Image.BICUBIC),
         (save_as_transformers, VIT, CONVNEXT, (17, 14), (2, 1), Image.BICUBIC),
+        (save_as_transformers, VIT, VIT_WITH_CROP, (15, 15), (1, 1), Image.BILINEAR),
         (save_as_transformers, VIT, {}, (12, 12), (0, 0), Image.BILINEAR),
         (save_as_timm, VIT, {"crop_pct": 0.75, "crop_mode": "squash"}, (16, 16), (2, 2), 3),
     ],
@@ -71,6 +77,30 @@ def test_a_bare_file_of_an_unusual_size_needs_its_config(tmp_path):
     save_file(VIT, tmp_path / "vit.safetensors")
     with pytest.raises(InputError, match="how many attention heads"):
         open_weights(tmp_path / "vit.safetensors").architecture  # noqa: B018
+
+
+def test_a_folder_with_only_a_pickle(tmp_path):
+    (save_as_transformers(tmp_path, VIT) / "model.safetensors").rename(
+        tmp_path / "pytorch_model.bin"
+    )
+    assert "has no model.safetensors" in command("train", init=tmp_path).message
+
+
+def test_another_number_of_heads_is_refused(tmp_path):
+    flags = {"init": save_as_timm(tmp_path, VIT), "model": "vit_2x16x4_patch4"}
+    assert "is a vit_2x16x2_patch4, so leave out model" in command("train", **flags).message
+
+
+def test_the_names_of_a_state_dict_of_transformers_5(tmp_path):
+    saved = open_weights(save_as_transformers(tmp_path, VIT)).tensors
+    live = {
+        re.sub(
+            r"attention\.(?:attention\.|(?=output))(.)[\w.]*(?=\.\w+$)", r"attention.\1_proj", n
+        ).replace("encoder.layer", "layers"): tensor
+        for n, tensor in saved.items()
+    }
+    assert {f"vit.layers.0.attention.{x}_proj.bias" for x in "qkvo"} <= live.keys()
+    np.testing.assert_equal(_in_our_pieces(live), _in_our_pieces(VIT))
 
 
 def hub_error(kind):

@@ -84,7 +84,7 @@ def test_dropped_connections_and_a_stop_change_no_weight(launch, tmp_path):
 
 def test_a_running_job_outlives_its_launcher_and_is_not_started_twice(launch, tmp_path):
     assert ended(launch("status")).stdout.count("no job has been started") == 2
-    (tmp_path / "idle").write_text("exec sleep 200")
+    (tmp_path / "idle").write_text("trap '' TERM; exec sleep 200")
     flags = ["--workdir=gs://b/a run", "--train_split=train[:10%]", "--target=$(id);'"]
     first = launch(*flags, PROGRAM=f"bash {tmp_path}/idle")
     assert "has started" in first.stderr.readline()
@@ -95,7 +95,7 @@ def test_a_running_job_outlives_its_launcher_and_is_not_started_twice(launch, tm
     assert ended(launch("status")).stdout.count("is running") == 2
     given = (tmp_path / "host1/started").read_text().split("\0")[:-1]
     assert given == ["train", "--distributed", *flags]
-    assert ended(launch("stop")).stdout.count("ended with status 143") == 2
+    assert ended(launch("stop", UQJAX_STOP_SECONDS="0.3")).stdout.count("was killed") == 2
     ended(first)
 
 

@@ -15,6 +15,7 @@ from uqjax.core.rows import row_hashes
 from uqjax.data import lazy
 from uqjax.data.stored import EncodedImages
 from uqjax.machine import fallback, fast_paths, hosts
+from uqjax.machine.slurm import own_gpus
 
 
 @pytest.mark.parametrize(
@@ -39,6 +40,13 @@ def test_slurm_tasks_share_all_gpus(monkeypatch, layout, node, task, visible, pe
     monkeypatch.setattr(jax.distributed, "initialize", lambda **given: calls.append(given))
     hosts.connect(None, None, None)
     assert calls == [{"local_device_ids": expected}]
+
+
+def test_a_task_that_sees_only_some_of_its_nodes_gpus_uses_them_all(monkeypatch):
+    for name, value in {"STEP_TASKS_PER_NODE": "4", "NODEID": "0", "GPUS_ON_NODE": "8"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    assert own_gpus() == [0, 1]
 
 
 def test_gpus_that_cannot_be_shared_equally(monkeypatch):

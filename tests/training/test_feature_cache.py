@@ -93,14 +93,25 @@ def test_a_cache_that_cannot_be_written_changes_nothing(model, tmp_path):
 
 def test_what_was_used_longest_ago_makes_room(tmp_path, monkeypatch):
     monkeypatch.setenv("UQJAX_FEATURE_CACHE_GB", "0.001")
-    content = bytes(400_000)
-    for age, kind in enumerate("ab"):
-        RowCache(kind, len(content), rows=1).put(7, content)
-        os.utime(tmp_path / f"cache/features/{kind}-400000", (age, age))
-    assert RowCache("a", len(content), rows=1).get(7) == content
-    RowCache("c", len(content), rows=1).put(7, content)
-    assert sorted(path.name[0] for path in tmp_path.glob("cache/features/*")) == ["a", "c"]
+    content, root = bytes(400_000), tmp_path / "cache/features"
+
+    def cache(letter):
+        return RowCache(32 * letter, len(content))
+
+    (root / "exp-20240101").mkdir(parents=True)
+    (root / "exp-20240101/mine.npy").touch()
+    for age, letter in enumerate("ab"):
+        cache(letter).put(7, content)
+        os.utime(root / f"{32 * letter}-400000", (age, age))
+    assert cache("a").get(7) == content
+    cache("c").put(7, content)
+    assert sorted(path.name[0] for path in root.iterdir()) == ["a", "c", "e"]
+
+    for row in (8, 9):
+        cache("c").put(row, content)
+    assert [cache("c").get(row) for row in (7, 8, 9)] == [content, content, None]
+    assert sorted(path.name[0] for path in root.iterdir()) == ["c", "e"]
 
     monkeypatch.setenv("UQJAX_FEATURE_CACHE_GB", "lots")
     with pytest.raises(InputError, match="number of gigabytes"):
-        RowCache("d", 1, rows=1).put(7, b"!")
+        cache("d").put(7, b"!")

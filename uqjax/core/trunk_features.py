@@ -76,7 +76,7 @@ class CachedFeatures:
             mesh.devices.flat[0].device_kind,
         )
         kind = hashlib.sha256("\n".join(identity).encode()).hexdigest()[:32]
-        self._cache = row_cache.RowCache(kind, _size_and_cost(spec)[0], len(inputs))
+        self._cache = row_cache.RowCache(kind, _size_and_cost(spec)[0])
 
     def __len__(self) -> int:
         return len(self._inputs)

@@ -17,7 +17,8 @@ def own_gpus() -> list[int] | None:
     per_node = [int(tasks) for tasks, nodes in groups for _ in range(int(nodes or 1))]
     tasks, gpus = per_node[int(os.environ["SLURM_NODEID"])], len(visible.split(","))
     asked = os.environ.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2]  # As in a100:2.
-    if gpus == 1 or asked == str(gpus):  # Slurm shows each task only its own.
+    on_node = int(os.environ.get("SLURM_GPUS_ON_NODE", gpus))
+    if gpus == 1 or asked == str(gpus) or gpus < on_node:  # Slurm shows each task only its own.
         return list(range(gpus))
     if gpus % tasks:
         raise InputError(

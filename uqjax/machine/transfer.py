@@ -26,12 +26,14 @@ def complete_file(url: str, partial: Path, size: int, title: str) -> None:
     def attempt(progress: Progress) -> None:
         nonlocal most_bytes, fruitless, has_answered
         try:
-            _append_the_rest(url, partial, size, progress)
+            with _request(url, partial.stat().st_size) as reply:
+                has_answered = True
+                _append(reply, partial, size, progress)
         except requests.RequestException as error:
             reached = partial.stat().st_size
             is_progress, most_bytes = reached > most_bytes, max(reached, most_bytes)
             fruitless = 0 if is_progress else fruitless + 1
-            has_answered |= is_progress or not isinstance(error, requests.ConnectionError)
+            has_answered |= not isinstance(error, requests.ConnectionError)
             raise
 
     retrying = tenacity.Retrying(
@@ -40,29 +42,36 @@ def complete_file(url: str, partial: Path, size: int, title: str) -> None:
         wait=lambda state: FIRST_PAUSE_SECONDS * 2 ** max(fruitless - 1, 0),
         reraise=True,
     )
-    with Progress(title, size, done=min(most_bytes, size)) as progress:
-        retrying(attempt, progress)
+    if most_bytes < size:
+        with Progress(title, size, done=most_bytes) as progress:
+            retrying(attempt, progress)
 
 
-def _append_the_rest(url: str, partial: Path, size: int, progress: Progress) -> None:
-    if (start := partial.stat().st_size) >= size:
-        return
+def _request(url: str, start: int) -> requests.Response:
     # Zenodo refuses some requests without a User-Agent. Ranges count uncompressed bytes.
     headers = {"User-Agent": f"uqjax/{uqjax.__version__}", "Accept-Encoding": "identity"}
     headers |= {"Range": f"bytes={start}-"} if start else {}
-    timeout = (CONNECT_SECONDS, STALL_SECONDS)
-    with requests.get(url, headers=headers, stream=True, timeout=timeout) as reply:
-        reply.raise_for_status()
-        # A server that knows no ranges sends the whole file again.
-        with partial.open("ab" if reply.status_code == 206 else "wb") as file:
+    return requests.get(url, headers=headers, stream=True, timeout=(CONNECT_SECONDS, STALL_SECONDS))
+
+
+def _append(reply: requests.Response, partial: Path, size: int, progress: Progress) -> None:
+    reply.raise_for_status()
+    # A server that knows no ranges sends the whole file again. Some other page must not replace
+    # what has arrived.
+    is_whole = reply.status_code != 206
+    if is_whole and reply.headers.get("Content-Length", str(size)) != str(size):
+        raise requests.exceptions.ContentDecodingError
+    with partial.open("wb" if is_whole else "ab") as file:
+        try:
             for chunk in reply.iter_content(2**13):
                 file.write(chunk)
                 if file.tell() > size:
                     return
                 progress.update(file.tell(), f"{file.tell() / 1e6:.1f} MB")
-            # Without a stated length, a broken connection looks like the end of the file.
-            if file.tell() < size and "Content-Length" not in reply.headers:
-                raise requests.exceptions.ChunkedEncodingError
+        except requests.ConnectionError as error:  # This is what a stall raises here.
+            raise requests.ReadTimeout from error
+        if file.tell() < size:
+            raise requests.exceptions.ChunkedEncodingError
 
 
 def _may_pass(error: BaseException) -> bool:

@@ -100,7 +100,8 @@ def _check(settings: Mapping[str, Any], fixed: Mapping[str, Any], name: str) -> 
 def _of_timm(config: Mapping[str, Any], name: str) -> Config:
     kind, arguments = config["architecture"], config.get("model_args") or {}
     # Blurred and other variants have the same tensors as a plain ResNet, but compute otherwise.
-    if not (match := re.fullmatch(_TIMM_NAMES, kind)):
+    match = re.fullmatch(_TIMM_NAMES, kind)
+    if not match or (match[1] == "giant" and match[2] != "dinov2"):  # That giant has other sizes.
         raise _lacking(name, f"is a {kind}")
     fixed = _TIMM_FIXED["vit" if match[1] else "resnet"]
     _check({"global_pool": config.get("global_pool") or fixed["global_pool"]}, fixed, name)
@@ -158,7 +159,7 @@ def _transformers_scaling(settings: Mapping[str, Any], channels: int, name: str)
     if kind.startswith("ConvNext"):
         if keeps_shape := resized[0] < _SQUASHED_SIDE:
             resized = (int(resized[0] / (settings.get("crop_pct") or 0.875)),) * 2
-    elif not is_vit and settings.get("do_center_crop", True):
+    elif settings.get("do_center_crop", not is_vit):
         cropped, _ = _sides(settings["crop_size"], square=True)
     elif keeps_shape:
         raise _lacking(name, "takes images of varying shapes")

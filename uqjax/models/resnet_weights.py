@@ -1,6 +1,7 @@
 """A ResNet's weights, under the tensor names of torchvision and timm, or of transformers."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -38,10 +39,16 @@ def describe(tensors: Mapping[str, np.ndarray], path: str) -> dict[str, Any]:
     is_cifar_style = len(blocks) == 3 and len(set(blocks)) == 1 and not bottleneck
     if stem is None or stem.ndim != 4 or not (is_cifar_style or len(blocks) == 4):
         raise InputError(
-            f"{path} is no plain ResNet, ViT or DINOv2 in the layout of torchvision, timm or "
+            f"{path} is no plain ResNet, ViT or DINOv2 in the layout of timm or "
             f"transformers: its tensors have names like {min(tensors, default='none')}."
         )
     design = Design(blocks, bottleneck, downsamples=stem.shape[-1] == 7)
+    if len(blocks) == 4 and not design.downsamples:
+        warnings.warn(
+            f"{path} has a 3 x 3 stem, so it is read as {design.name}, which does not pool after "
+            "it. Tensors cannot show that; a network that does pool there would be misread.",
+            stacklevel=1,
+        )
     return {
         "model": design.name,
         "shortcut": "projection" if any(".downsample." in name for name in tensors) else "type_a",

@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,7 +22,10 @@ _RENAMINGS: Renamings = (
     (r"^position_embeddings", "pos_embed"),
     (r"^patch_embeddings\.projection", "patch_embed.proj"),
     (r"^layernorm\.", "norm."),
-    (r"^encoder\.layer\.", "blocks."),
+    (r"^(encoder\.layer|layers)\.", "blocks."),
+    # From version 5 on, a model's own `state_dict` has other names than the files that it saves.
+    *((rf"attention\.{n[0]}_proj", f"attn.{n}") for n in ("query", "key", "value")),
+    (r"attention\.o_proj", "attn.proj"),
     (r"attention\.attention", "attn"),
     (r"attention\.output\.dense", "attn.proj"),
     (r"layernorm_before", "norm1"),
@@ -51,11 +55,14 @@ def describe(tensors: Mapping[str, np.ndarray], path: str, heads: int | None) ->
     except (KeyError, ValueError) as error:
         raise InputError(f"{path} is no plain ViT or DINOv2 ({error!r}).") from error
     blocks = sum(bool(re.fullmatch(r"blocks\.\d+\.norm1\.weight", name)) for name in tensors)
-    heads = heads or next((s[2] for s in SIZES.values() if s[:2] == (blocks, features)), None)
     if heads is None:
-        raise InputError(
-            f"{path} does not say how many attention heads it has. Give a folder with it as "
-            "model.safetensors, and with the model's config.json."
+        heads = next((s[2] for s in SIZES.values() if s[:2] == (blocks, features)), 0)
+        unknown = f"{path} does not say how many attention heads it has"
+        remedy = "a folder with it as model.safetensors, and with the model's config.json."
+        if not heads:
+            raise InputError(f"{unknown}. Give {remedy}")
+        warnings.warn(
+            f"{unknown}, so it gets the usual {heads}. If not, give {remedy}", stacklevel=1
         )
     scaled = "blocks.0.ls1.gamma" in tensors
     design = Design(blocks, features, heads, patch, scaled, hidden, swiglu=first == 2 * hidden)

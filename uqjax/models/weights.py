@@ -38,7 +38,7 @@ class Weights:
     def num_outputs(self) -> int | None:
         return len(self.tensors["linear.weight"]) if "linear.weight" in self.tensors else None
 
-    @property
+    @functools.cached_property
     def architecture(self) -> Architecture:
         if not vit_weights.is_vit(self.tensors):
             return Architecture(**resnet_weights.describe(self.tensors, self.name))
@@ -46,13 +46,22 @@ class Weights:
         return Architecture(model, norm_epsilon=self.config.norm_epsilon or epsilon)
 
 
+def is_model_folder(path: Path) -> bool:
+    """Whether a folder is a pretrained model's, and so no run."""
+    patterns = WEIGHTS_FILE, "model-*.safetensors", "pytorch_model*.bin"
+    return any(any(path.glob(pattern)) for pattern in patterns)
+
+
 def open_weights(source: str | os.PathLike[str]) -> Weights:
     """Opens a safetensors file, a folder as the Hub has it, or a model's name there."""
     if is_remote(source):
         raise InputError(f"{source} is no run. Copy a weights file from a bucket to this machine.")
     path = Path(source).expanduser()
-    if path.is_dir():
-        path /= WEIGHTS_FILE
+    if path.is_dir() and not (path := path / WEIGHTS_FILE).exists():
+        raise InputError(
+            f"{path.parent} has no {WEIGHTS_FILE}. uqjax opens no pickle and no shards, so save "
+            "the model as one safetensors file."
+        )
     if path.exists():
         name = str(path.resolve())
         config = read_config(functools.partial(_beside, path), name)

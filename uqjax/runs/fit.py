@@ -24,7 +24,7 @@ from uqjax.methods.base import Method
 from uqjax.methods.registry import method_named
 from uqjax.models.architecture import Architecture
 from uqjax.models.own import OwnArchitecture
-from uqjax.models.weights import WEIGHTS_FILE, open_weights
+from uqjax.models.weights import is_model_folder, open_weights
 from uqjax.options import from_settings, names_of, values_of
 from uqjax.runs import checkpoints
 from uqjax.runs.config import is_run, read_config
@@ -135,7 +135,7 @@ def prepare(given: dict[str, Any], workdir: Path | None = None) -> Job:
         raise InputError(f"The run in {workdir} began from an ensemble. Give that again as init.")
     if isinstance(init, str | os.PathLike) or buckets.is_remote(init):
         path = buckets.as_path(init)
-        is_stored_run = path.is_dir() and not (path / WEIGHTS_FILE).exists()
+        is_stored_run = path.is_dir() and not is_model_folder(path)
         init = load_with(path, own) if is_stored_run else open_weights(path)
     elif not isinstance(init, Ensemble | None):
         raise InputError(f"init must be an ensemble, a path or a name, not {type(init).__name__}.")

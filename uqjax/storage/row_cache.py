@@ -6,6 +6,7 @@ checksum, so one that is damaged or half written counts as missing, and no lock 
 
 import contextlib
 import os
+import re
 import shutil
 import warnings
 import zlib
@@ -32,12 +33,11 @@ def bytes_on_disk(rows: int, row_bytes: int) -> int:
 
 
 class RowCache:
-    """The results of one kind. Room is made for `rows` new ones before the first is written."""
+    """The results of one kind, which 32 hexadecimal digits name."""
 
-    def __init__(self, kind: str, row_bytes: int, rows: int) -> None:
+    def __init__(self, kind: str, row_bytes: int) -> None:
         self._folder = cache_folder() / "features" / f"{kind}-{row_bytes}"
-        self._row_bytes, self._wanted = row_bytes, bytes_on_disk(rows, row_bytes)
-        self._has_room, self._is_writable = False, True
+        self._row_bytes, self._room, self._is_writable = row_bytes, 0.0, True
         with contextlib.suppress(OSError):
             os.utime(self._folder)  # What was used last is removed last.
 
@@ -53,9 +53,13 @@ class RowCache:
         if not self._is_writable:
             return
         try:
-            if not self._has_room:
-                _make_room(self._folder.parent, self._wanted)
-                self._has_room = True
+            size = bytes_on_disk(1, self._row_bytes)
+            if self._room < size:
+                self._room = _make_room(self._folder, size)
+            if self._room < size:  # This kind alone fills the cache, and keeps what it has.
+                self._is_writable = False
+                return
+            self._room -= size
             self._folder.mkdir(parents=True, exist_ok=True)
             self._file(row).write_bytes(_with_checksum(content))
         except OSError as error:
@@ -73,15 +77,17 @@ def _with_checksum(content: bytes) -> bytes:
     return content + zlib.crc32(content).to_bytes(4)
 
 
-def _make_room(root: Path, wanted: int) -> None:
-    """Removes the kinds that were used longest ago, until `wanted` more bytes fit."""
+def _make_room(own: Path, wanted: int) -> float:
+    """Removes other kinds, oldest first, until `wanted` bytes fit. Returns the room left."""
     kinds = []
-    for folder in root.glob("*-*[0-9]"):
-        # Another process may be removing it, and a folder that is not ours has no size in its name.
-        with contextlib.suppress(OSError, ValueError):
-            rows, row_bytes = sum(1 for _ in folder.iterdir()), int(folder.name.split("-")[1])
-            kinds.append((folder.stat().st_mtime, bytes_on_disk(rows, row_bytes), folder))
-    room = limit_bytes() - wanted
-    for _, size, folder in sorted(kinds, reverse=True):
-        if (room := room - size) < 0:
+    for folder in own.parent.glob("*"):
+        with contextlib.suppress(OSError):  # Another process may be removing it.
+            if match := re.fullmatch(r"[0-9a-f]{32}-(\d+)", folder.name):
+                size = bytes_on_disk(sum(1 for _ in folder.iterdir()), int(match[1]))
+                kinds.append((folder.stat().st_mtime, size, folder))
+    room = limit_bytes() - sum(size for _, size, _ in kinds)
+    for _, size, folder in sorted(kinds):
+        if room < wanted and folder != own:
             shutil.rmtree(folder, ignore_errors=True)
+            room += size
+    return room

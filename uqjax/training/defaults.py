@@ -8,6 +8,7 @@ from uqjax.core.settings import Training
 from uqjax.core.spec import Spec
 from uqjax.data.dataset import Dataset
 from uqjax.data.lazy import spread_rows
+from uqjax.errors import InputError
 from uqjax.machine import devices
 from uqjax.methods.base import Method
 from uqjax.models.architecture import Architecture, default_shortcut, family_of
@@ -63,6 +64,9 @@ def model_for(
     if chosen.get("new_output", found["new_output"]):
         found["hidden"] = 0 if method.head_depth in (0, OUTPUT) else method.hidden_on_pretrained
     model = chosen.get("model", found["model"])
+    # Another number of heads would fit the same tensors, and compute something else.
+    if isinstance(init, Weights) and init.architecture.norm_epsilon and model != found["model"]:
+        raise InputError(f"{init.name} is a {found['model']}, so leave out model.")
     return {"shortcut": default_shortcut(model) if isinstance(model, str) else None} | found
 
 

@@ -134,7 +134,7 @@ def test_a_spoilt_cache_is_replaced(server, tmp_path):
     [
         (lambda data: (200, len(data), b""), "cut off"),
         (lambda data: (200, len(data), data[::-1]), "checksum"),
-        (lambda data: (200, len(data) + 1, data + b"!"), "checksum"),
+        (lambda data: (200, len(data) + 1, data + b"!"), "other than the file"),
         (lambda data: (404, 0, b""), "404 Not Found"),
     ],
 )
@@ -163,6 +163,14 @@ def test_a_server_that_stalls_or_breaks_off_yields_the_file(server, monkeypatch,
     assert sorted(set(server.starts)) == list(range(0, 20 * PIECE, 2 * PIECE))
 
 
+def test_a_server_that_has_answered_gets_all_its_attempts(server, monkeypatch):
+    monkeypatch.setattr(transfer, "STALL_SECONDS", 0.05)
+    server.reply, server.stall = lambda data: (200, len(data), b""), 0.5
+    with pytest.raises(InputError, match="does not answer"):
+        fetched()
+    assert len(server.asked) >= 7
+
+
 def test_a_busy_server_that_knows_no_ranges(server):
     replies = iter([(503, 0), (200, PIECE), (429, 0), (200, None)])
 
@@ -179,7 +187,10 @@ def test_the_next_command_goes_on_where_the_last_gave_up(server):
     server.reply = lambda data: (200, len(data), data[: max(len(data) - 10 * PIECE, 0)])
     with pytest.raises(InputError, match=r"cut off.*goes on from the 0.2 MB"):
         fetched()
-    server.reply, server.starts = whole, []
+    server.reply, server.knows_ranges = lambda data: (200, 9, b"Back soon"), False
+    with pytest.raises(InputError, match=r"other than the file.*goes on from the 0.2 MB"):
+        fetched()
+    server.reply, server.starts, server.knows_ranges = whole, [], True
     assert fetched() == FILES["large"]
     assert server.starts == [10 * PIECE]
 

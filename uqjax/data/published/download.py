@@ -77,6 +77,8 @@ def _cause(error: Exception, cache: Path) -> str:
             return f"the server answered {reply.status_code} {reply.reason}"
         case requests.exceptions.ChunkedEncodingError():
             return "the reply was cut off"
+        case requests.exceptions.ContentDecodingError():
+            return "the server sends something other than the file"
         case requests.exceptions.SSLError():
             return "the secure connection failed"
         case requests.ReadTimeout():
