@@ -19,7 +19,7 @@ from tests.tiny import ROOT, command
 from uqjax.core.settings import Training
 from uqjax.layers import Residual
 from uqjax.methods import MCSD, SubEnsemble
-from uqjax.runs.config import FORMAT_VERSION
+from uqjax.runs.config import FORMAT_VERSION, raise_format_version
 from uqjax.runs.results import stored_results
 from uqjax.training import defaults
 
@@ -102,6 +102,16 @@ def test_an_unfinished_run_ends_as_it_would_have(workdir, new_defaults, tmp_path
     assert_samples_as_stored(copy)
     expected = read_history(copy / "expected.jsonl")
     assert read_history(copy / "history.jsonl") == [pytest.approx(r, rel=1e-3) for r in expected]
+
+
+@pytest.mark.parametrize("name", ["mcsd", "init"])
+def test_a_run_that_is_migrated_in_place_stays_the_same(name, tmp_path):
+    run = shutil.copytree(STORED / "v1" / name, tmp_path / "run")
+    before = uqjax.load(run).spec
+    raise_format_version(run)
+    assert json.loads((run / "config.json").read_text())["format_version"] == FORMAT_VERSION
+    assert (uqjax.load(run).spec, uqjax.load(run).spec.settings) == (before, before.settings)
+    assert_samples_as_stored(run)
 
 
 def test_a_stored_regression_applies_its_stored_decisions(tmp_path):

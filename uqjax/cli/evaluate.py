@@ -14,6 +14,7 @@ from uqjax.evaluation.predictions import holds_saved_samples, write_predictions
 from uqjax.evaluation.text import results_as_text
 from uqjax.machine import hosts
 from uqjax.methods import MCSD
+from uqjax.runs.config import raise_format_version
 from uqjax.runs.directory import load
 from uqjax.runs.results import evaluate_model, files_of
 from uqjax.sampling.samplers import SamplerName
@@ -28,6 +29,12 @@ def add_scoring_flags(group: Any, *, of_run: bool = False) -> None:
     text = "such as test[:2000]; one for all OOD sets, or one for each"
     group.add_argument("--ood_split", action="append", metavar="NAME", help=text)
     add_sampling_flags(group, of_run=of_run)
+    add_mirror_flag(group)
+
+
+def add_mirror_flag(group: Any) -> None:
+    text = "every second sample sees the image mirrored; for photographs, not digits or text"
+    group.add_argument("--mirror", help=text, **flag_tools.parsing(bool))
 
 
 def add_sampling_flags(group: Any, *, of_run: bool = False) -> None:
@@ -84,6 +91,9 @@ def _evaluate(flags: dict[str, Any]) -> None:
     results["workdir"] = str(workdir)
     if "decisions" in results and hosts.is_leader():
         sampling = {name: results.get(name) for name in SAMPLING} | {"seed": seed}
+        if results["mirror"]:
+            raise_format_version(workdir)
+            sampling["mirror"] = True
         write_json(workdir / DECISIONS, sampling | results["decisions"])
     print(
         to_json(results) if as_json else results_as_text(results, ensemble.noise.name_when_off),

@@ -55,11 +55,11 @@ def add_fields(group: Any, owner: type, only: Sequence[str] | None = None, note:
                 note
             )
             group.add_argument(
-                f"--{field.name}", help=text.replace("%", "%%"), **_parsing(hints[field.name])
+                f"--{field.name}", help=text.replace("%", "%%"), **parsing(hints[field.name])
             )
 
 
-def _parsing(hint: Any) -> dict[str, Any]:
+def parsing(hint: Any) -> dict[str, Any]:
     """Returns the arguments that make argparse read a value of this type."""
     kinds, choices = kinds_of(hint), choices_of(hint)
     if choices:
@@ -69,7 +69,7 @@ def _parsing(hint: Any) -> dict[str, Any]:
     if hint is Any:
         return {"metavar": "DATA"}
     if get_origin(kinds[0]) is tuple:
-        return _parsing(get_args(kinds[0])[0]) | {"nargs": "+"}
+        return parsing(get_args(kinds[0])[0]) | {"nargs": "+"}
     if int in kinds and str in kinds:
         return {"type": lambda text: int(text) if text.isdecimal() else text, "metavar": "K"}
     kind = float if float in kinds else next(kind for kind in kinds if kind in _METAVARS)

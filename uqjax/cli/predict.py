@@ -7,7 +7,7 @@ import logging
 from collections.abc import Sequence
 
 from uqjax.cli import flags as flag_tools
-from uqjax.cli.evaluate import add_sampling_flags
+from uqjax.cli.evaluate import add_mirror_flag, add_sampling_flags
 from uqjax.core.provenance import key_of
 from uqjax.data.reading import Reading
 from uqjax.errors import InputError
@@ -33,6 +33,7 @@ def run(argv: Sequence[str]) -> None:
     flag_tools.add_fields(parser, TextFormat)
     flag_tools.add_overwrite(parser)
     add_sampling_flags(parser, of_run=True)
+    add_mirror_flag(parser)
     flags = parser.parse(argv)
     workdir, output, as_json = flags.pop("workdir"), flags.pop("output"), flags.pop("json", False)
     ensemble, overwrite = load(workdir), flags.pop("overwrite", False)

@@ -20,8 +20,8 @@ from uqjax.options import check_range, from_settings
 from uqjax.runs.directory import fresh_workdir, runs_in
 from uqjax.runs.fit import prepare, train
 from uqjax.runs.journal import Saving
-from uqjax.runs.results import labelled, store_results
-from uqjax.sampling.sample import count_samples
+from uqjax.runs.results import labelled, store_results, validation_of
+from uqjax.sampling.sample import check_mirror, count_samples
 from uqjax.storage.files import to_json
 from uqjax.training.job import Job
 
@@ -65,7 +65,8 @@ def _train_and_print(flags: dict[str, Any]) -> None:
         if job.data.test is None:
             log.info("Finished, with no test split to score.")
             return labelled({}, job.spec, job.data.name, run)
-        options: Any = {"key": job.key, "ood": ood, "num_samples": flags.get("num_samples")}
+        options: Any = {name: flags[name] for name in ("num_samples", "mirror") if name in flags}
+        options |= {"key": job.key, "ood": ood, "validation": validation_of(job.data, job.spec)}
         predictions, results = predict_and_score(ensemble, job.data.test, **options)
         store_results(run, predictions, results := labelled(results, job.spec, job.data.name, run))
         return results
@@ -95,7 +96,9 @@ def _checked_ood(job: Job, flags: dict[str, Any]) -> OodSets:
     method, reading = job.spec.method, job.data.reading
     if reading.test_fraction:
         job.data.require_test()
-    count_samples(method.num_members, method.sampling_noise().is_random, flags.get("num_samples"))
+    check_mirror(job.spec, mirror := flags.get("mirror", False))
+    is_random = method.sampling_noise().is_random
+    count_samples(method.num_members, is_random, flags.get("num_samples"), mirror)
     sets = load_ood_sets(flags.get("ood"), flags.get("ood_split"), job.spec.scaling, reading)
     for inputs in sets.values():
         check_decodes(inputs)

@@ -36,7 +36,7 @@ _FORMS = {
         ),
     ),
 }
-_EVALUATION = ("ood", "ood_split", "num_samples", "test_split", "target", "data_dir")
+_EVALUATION = ("ood", "ood_split", "num_samples", "mirror", "test_split", "target", "data_dir")
 
 
 def compare(
@@ -65,8 +65,8 @@ def compare(
         progress: Whether to show progress on stderr.
 
     Keyword Args:
-        ood: As in `evaluate`, and so are `ood_split`, `num_samples`, `test_split`, `target` and
-            `data_dir`.
+        ood: As in `evaluate`, and so are `ood_split`, `num_samples`, `mirror`, `test_split`,
+            `target` and `data_dir`.
     """
     check_keywords(options, _EVALUATION, ScoreFormat)
     given = {n: v for n, v in (options | {"dataset": data, "key": key}).items() if v is not None}

@@ -104,6 +104,12 @@ def ood_sets(entry: Entry) -> list[Results]:
 
 def check_same_examples(entries: Sequence[Entry]) -> None:
     """Refuses to set figures side by side that come from different examples."""
+    if len({entry.results.get("mirror", False) for entry in entries if entry.spec}) > 1:
+        warnings.warn(
+            "Only some of the runs were scored with mirror, which gives them a second view of each "
+            "image. To compare like with like, set mirror to true or false here.",
+            stacklevel=2,
+        )
     # A file has no fingerprint of its inputs, so each entry is held against every other.
     for first, second in itertools.combinations(entries, 2):
         different = None

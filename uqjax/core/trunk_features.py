@@ -61,13 +61,14 @@ class CachedFeatures:
 
     An image is known by the pixels that the trunk sees. The trunk is known by its weights and by
     the text of its program, so other settings or a changed uqjax never find stale features.
+    With `mirror`, each row is a pair: the features of the image, and of its mirror image.
     """
 
-    def __init__(self, spec: Spec, trunk: Variables, inputs: Any) -> None:
+    def __init__(self, spec: Spec, trunk: Variables, inputs: Any, mirror: bool = False) -> None:
         mesh, shape = devices.data_mesh(), spec.scaling.shape
         self._inputs, self._batch_size = inputs, devices.examples_per_chunk(shape)
         self._trunk, self._program = trunk, compiled_trunk(spec.trunk, spec.scaling, mesh)
-        self._feature = spec.output_shape(spec.trunk)
+        self._feature, self._mirror = spec.output_shape(spec.trunk), mirror
         batch = jax.ShapeDtypeStruct((self._batch_size, *inputs.shape[1:]), inputs.dtype)
         identity = (
             self._program.lower(jax.eval_shape(lambda: trunk), batch).as_text(),
@@ -83,6 +84,11 @@ class CachedFeatures:
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         pixels = np.asarray(self._inputs[rows])
+        if self._mirror:
+            return np.stack([self._of(pixels), self._of(pixels[:, :, ::-1])], axis=1)
+        return self._of(pixels)
+
+    def _of(self, pixels: np.ndarray) -> np.ndarray:
         hashes = row_hashes(pixels).tolist()
         found = {each: self._cache.get(each) for each in hashes}
         missing = {each: row for row, each in enumerate(hashes) if found[each] is None}

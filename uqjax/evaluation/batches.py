@@ -49,8 +49,9 @@ def sample_batches(
     check_range("batch_size", batch_size, 1, whole=True)
     mesh = devices.data_mesh()
     ensemble = devices.replicate(ensemble, mesh)
-    if are_features := is_worth_caching(ensemble.spec, len(inputs)):
-        inputs = CachedFeatures(ensemble.spec, ensemble.trunk, inputs)
+    mirror = bool(options.get("mirror"))
+    if are_features := is_worth_caching(ensemble.spec, len(inputs) * (2 if mirror else 1)):
+        inputs = CachedFeatures(ensemble.spec, ensemble.trunk, inputs, mirror)
     function = functools.partial(batch_sampler(mesh, are_features, **options), ensemble, key)
     for samples in map_batches(function, inputs, batch_size, title):
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(samples)):

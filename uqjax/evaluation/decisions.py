@@ -64,6 +64,8 @@ def stored_fit(path: Path, asked: Mapping[str, Any]) -> tuple[dict[str, Any], di
     try:
         fitted = json.loads(path.read_bytes())
         sampling = {name: fitted.pop(name) for name in SAMPLING}
+        if path.name == DECISIONS:  # The entry is there only if it is true.
+            sampling["mirror"] = fitted.pop("mirror", False)
     except (ValueError, KeyError, AttributeError, TypeError) as error:
         raise InputError(f"{path} is damaged. Remove it, and fit it again.") from error
     if other := [name for name, value in sampling.items() if asked.get(name, value) != value]:

@@ -18,6 +18,7 @@ from uqjax.data.sources import DataLike
 from uqjax.data.splits import is_unsplit
 from uqjax.data.stored import Stored
 from uqjax.errors import InputError
+from uqjax.evaluation.baseline import against_baseline
 from uqjax.evaluation.batches import sample_in_batches
 from uqjax.evaluation.corruptions import is_corrupted, score_corruptions
 from uqjax.evaluation.decisions import Decisions
@@ -28,7 +29,7 @@ from uqjax.models.architecture import Architecture
 from uqjax.models.cost import count_flops, count_parameters
 from uqjax.models.noise import BranchNoise, Noise
 from uqjax.options import check_keywords, check_range, from_settings
-from uqjax.sampling.sample import as_key, count_samples, with_noise
+from uqjax.sampling.sample import as_key, check_mirror, count_distinct, count_samples, with_noise
 from uqjax.sampling.samplers import SamplerName
 from uqjax.storage.text import TextFormat
 
@@ -55,10 +56,12 @@ def evaluate(ensemble: Ensemble, data: DataLike, *, key: Array, **options: Any) 
         num_samples: As in `sample`.
         sampling_rate: As in `sample`.
         stratified: As in `sample`.
+        mirror: As in `sample`.
         sampler: As in `sample`.
         batch_size: How many examples go to the devices at once. It does not change the result.
         num_keys: Sample with this many keys in all, to report the spread over them.
-        validation: A pair `(inputs, targets)` to fit decisions on.
+        validation: A pair `(inputs, targets)` to fit decisions on. With it, the results have
+            `baseline`, which says whether the method beats one pass with a fitted temperature.
         progress: Whether to show progress on stderr.
     """
     check_keywords(options, predict_and_score, Decisions, TextFormat, ["progress"])
@@ -80,6 +83,7 @@ def predict_and_score(
     num_samples: int | None = None,
     sampling_rate: float | None = None,
     stratified: bool | None = None,
+    mirror: bool = False,
     sampler: SamplerName | None = None,
     batch_size: int | None = None,
     num_keys: int = 1,
@@ -94,9 +98,10 @@ def predict_and_score(
     if wanted and stratified is not None:
         raise InputError("Decisions hold for the model's own masks, so leave out stratified.")
     check_range("num_keys", num_keys, 1, whole=True)
-    num_samples = count_samples(members, noise.is_random, num_samples)
+    check_mirror(ensemble.spec, mirror)
+    num_samples = count_samples(members, noise.is_random, num_samples, mirror)
     draw_from = functools.partial(
-        sample_in_batches, key=key, sampler=sampler, batch_size=batch_size
+        sample_in_batches, key=key, sampler=sampler, batch_size=batch_size, mirror=mirror
     )
     draw = functools.partial(draw_from, ensemble, num_samples=num_samples)
 
@@ -112,7 +117,9 @@ def predict_and_score(
     if isinstance(data, Stored) and is_corrupted(data, reading):
         if wanted or ood is not None or num_keys > 1:
             raise InputError("ood, num_keys and decisions need one split, like test_split=fog_3.")
-        return None, {"num_samples": num_samples} | score_corruptions(ensemble, data, reading, draw)
+        return None, {"num_samples": num_samples, "mirror": bool(mirror)} | score_corruptions(
+            ensemble, data, reading, draw
+        )
 
     inputs, targets = _labelled(ensemble, data, reading, "the test inputs")
     held_out = validation and _labelled(ensemble, validation, Reading(), "the validation inputs")
@@ -138,10 +145,10 @@ def predict_and_score(
     if num_samples > 1 and (members > 1 or noise.is_random):
         _warn_if_all_equal(predictions.samples)
     results = score_predictions(predictions, wanted, members)
-    results |= {"num_members": members, "overlap": overlap}
+    results |= {"num_members": members, "mirror": bool(mirror), "overlap": overlap}
     results["test_sha256"] = fingerprint((inputs, targets))
     if isinstance(ensemble.spec.architecture, Architecture):
-        results["cost"] = cost(ensemble, num_samples)
+        results["cost"] = cost(ensemble, num_samples, mirror)
     if ood_sets:
         scores = [results["ood"], *(score_ood(task, predictions.samples, s) for s in ood_samples)]
         for figures, each in zip(scores, ood_sets.values(), strict=True):
@@ -151,9 +158,18 @@ def predict_and_score(
         results["sampling_rate"] = rate
     if isinstance(noise, BranchNoise):
         results["stratified"] = noise.stratified
+    plain = predictions
     if noise.is_random:
-        plain = draw_from(ensemble.replace(noise=Noise()), inputs, noise.name_when_off)
-        results["noise_free"] = summarise(task, plain, targets)
+        draw_plain = functools.partial(draw_from, ensemble.replace(noise=Noise()))
+        plain = Predictions(
+            task,
+            draw_plain(inputs, noise.name_when_off),
+            targets,
+            validation=held_out and (draw_plain(held_out.inputs, "validating"), held_out.targets),
+        )
+        results["noise_free"] = summarise(task, plain.samples, targets)
+    if held_out and (members > 1 or noise.is_random):
+        results["baseline"] = against_baseline(predictions, plain, results)
     if num_keys > 1:
         # From the top of the range, because samples take the keys folded with 0, 1, 2, ...
         keys = (jax.random.fold_in(key, 2**32 - i) for i in range(1, num_keys))
@@ -165,17 +181,18 @@ def predict_and_score(
     return predictions, results
 
 
-def cost(ensemble: Ensemble, num_samples: int) -> Results:
+def cost(ensemble: Ensemble, num_samples: int, mirror: bool = False) -> Results:
     """Counts the parameters, and the FLOPs for one example. Dropped blocks count too."""
     flops = count_flops(ensemble.network, ensemble.scaling.shape)
     trunk, head = (sum(flops[name] for name in part) for part in (ensemble.trunk, ensemble.heads))
-    passes = num_samples if ensemble.noise.is_random else ensemble.num_members
+    passes = count_distinct(ensemble, num_samples, mirror)
+    total = (2 if mirror else 1) * trunk + passes * head
     shared, own = count_parameters(ensemble.trunk), count_parameters(ensemble.heads)
     return {
         "trunk_flops": trunk,
         "head_flops": head,
-        "prediction_flops": trunk + passes * head,
-        "speedup_over_deep_ensemble": passes * (trunk + head) / (trunk + passes * head),
+        "prediction_flops": total,
+        "speedup_over_deep_ensemble": passes * (trunk + head) / total,
         "trunk_parameters": shared,
         "head_parameters": own // ensemble.num_members,
         "parameters": shared + own,

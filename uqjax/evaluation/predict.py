@@ -17,7 +17,7 @@ from uqjax.evaluation.decisions import DECISIONS, stored_fit
 from uqjax.machine.progress import showing_progress
 from uqjax.metrics import Gaussian
 from uqjax.options import check_keywords
-from uqjax.sampling.sample import as_key
+from uqjax.sampling.sample import as_key, check_mirror
 from uqjax.storage.buckets import as_path
 from uqjax.storage.text import TextFormat
 
@@ -45,12 +45,13 @@ def predict(ensemble: Ensemble, inputs: Any, *, key: Array, **options: Any) -> C
 
     Keyword Args:
         decisions: The entry `decisions` of `evaluate`'s results. They hold for the same `key`,
-            `num_samples` and `sampling_rate`. By default they are those stored in the model's
-            run, and `{}` leaves them out.
+            `num_samples`, `sampling_rate` and `mirror`. By default they are those stored in the
+            model's run, and `{}` leaves them out.
         split: Of a data set; by default all of a folder or table, and otherwise `test`.
         data_dir: Where data sets by name are.
         num_samples: As in `sample`.
         sampling_rate: As in `sample`.
+        mirror: As in `sample`.
         batch_size: As in `evaluate`.
         progress: Whether to show progress on stderr.
     """
@@ -87,9 +88,11 @@ def predict_in_pieces(
     data_dir: str | None = None,
     num_samples: int | None = None,
     sampling_rate: float | None = None,
+    mirror: bool = False,
     batch_size: int | None = None,
     **text_format: Any,
 ) -> Iterator[Columns]:
+    check_mirror(ensemble.spec, mirror)
     scaling, classes = ensemble.scaling, ensemble.classes
     reading = ensemble.spec.reading_of_new_data({"data_dir": data_dir} | text_format)
     part = load_unlabelled(inputs, scaling, reading, split, "all", "test", "ood")
@@ -105,6 +108,7 @@ def predict_in_pieces(
         batch_size=batch_size,
         num_samples=num_samples,
         sampling_rate=sampling_rate,
+        mirror=mirror,
     )
     done = 0
     for samples in _in_pieces(batches):

@@ -1,5 +1,6 @@
 """One model's results as text."""
 
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ def results_as_text(results: Results, name_when_off: str = "") -> str:
         parts += [_corruption_table(results, name) for name in ("error", "nll", "ece")]
     else:
         parts.append(_main_table(results, name_when_off))
+    if "baseline" in results:
+        parts.append(_baseline(results["baseline"]))
     if "ood" in results:
         parts.append(_ood_table(results.get("ood_sets", {"": results["ood"]})))
     parts += [_decision(name, entry) for name, entry in results.get("decisions", {}).items()]
@@ -44,6 +47,8 @@ def _title(results: Results) -> str:
     title.append(f"{results['num_examples']:,} test examples of {Path(results['dataset']).name}")
     if "sampling_rate" in results:
         title.append(f"sampling rate {results['sampling_rate']:g}")
+    if results.get("mirror"):
+        title.append("every second sample mirrored")
     return printable(", ".join(title))
 
 
@@ -63,6 +68,17 @@ def _main_table(results: Results, name_when_off: str) -> str:
         if name in results
     ]
     return table([["", *shown], *rows])
+
+
+def _baseline(entry: Results) -> str:
+    method, plain, gaps = entry["method"], entry["plain"], entry["difference"]
+    labels = {"mse": "squared error", "variance_scale": "variance scale"} | FIGURE_NAMES
+    rows = [["after scaling", "this method", entry["name"], "difference", "95% interval"]]
+    for name in method:
+        values = (method[name], plain[name], gaps.get(name), entry["intervals"].get(name))
+        between = (", ", ", ", "", " to ")
+        rows.append([labels.get(name, name), *map(_cell, [name] * 4, values, between)])
+    return f"{table(rows)}\n{textwrap.fill(entry['summary'], 100)}"
 
 
 def _corruption_table(results: Results, name: str) -> str:

@@ -78,6 +78,13 @@ def read_config(workdir: Path) -> Spec:
         ) from error
 
 
+def raise_format_version(workdir: Path) -> None:
+    """Migrates a run in place, before it gains something that its own version cannot hold."""
+    stored = json.loads((workdir / CONFIG).read_bytes())
+    if stored["format_version"] == 1:
+        write_json(workdir / CONFIG, _from_version_1(stored) | {"format_version": FORMAT_VERSION})
+
+
 def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
     if stored["method"]["name"] == "mcsd":
         stored["method"].setdefault("stratified", False)

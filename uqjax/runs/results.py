@@ -9,7 +9,8 @@ from typing import Any
 from uqjax.core.ensemble import Ensemble
 from uqjax.core.provenance import key_of
 from uqjax.core.spec import Spec
-from uqjax.data.dataset import load_dataset
+from uqjax.data.arrays import Split
+from uqjax.data.dataset import Dataset, load_dataset
 from uqjax.data.sources import GIVEN
 from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.evaluate import predict_and_score
@@ -18,6 +19,7 @@ from uqjax.evaluation.scoring import Results
 from uqjax.machine import hosts
 from uqjax.options import from_settings
 from uqjax.runs.rows import with_recovered_rows
+from uqjax.runs.tuning import warn_if_init_saw_validation
 from uqjax.storage.buckets import as_path
 from uqjax.storage.files import write_json
 from uqjax.training.run_data import dataset_of, is_own_data
@@ -58,6 +60,14 @@ def stored_results(workdir: Path) -> tuple[Predictions, Results] | None:
         return None
 
 
+def validation_of(data: Dataset, spec: Spec, is_asked_for: bool = False) -> Split | None:
+    """Returns the validation split, if it is asked for or the method has a baseline to beat."""
+    if not (is_asked_for or spec.method.num_members > 1 or spec.method.sampling_noise().is_random):
+        return None
+    warn_if_init_saw_validation(data, spec, "a temperature that is fitted on it is too low")
+    return data.validation
+
+
 def evaluate_model(
     ensemble: Ensemble, dataset: Any = None, *, validate: bool = False, **options: Any
 ) -> tuple[Predictions | None, Results]:
@@ -79,6 +89,6 @@ def evaluate_model(
             own, test=load_dataset(source, spec.task.name, reading, spec.scaling).test
         )
     test = own.require_test() if own and is_own else source
-    validation = own.validation if own and validate else None
+    validation = validation_of(own, spec, validate) if own else None
     predictions, results = predict_and_score(ensemble, test, validation=validation, **options)
     return predictions, labelled(results, spec, source, None)

@@ -17,13 +17,17 @@ from uqjax.storage.buckets import as_path
 def validation_split(data: Dataset, spec: Spec) -> Split:
     if data.validation is None:
         raise InputError("Tuning needs validation data, so train with validation_fraction above 0.")
+    warn_if_init_saw_validation(data, spec, "the search favours low rates")
+    return data.validation
+
+
+def warn_if_init_saw_validation(data: Dataset, spec: Spec, consequence: str) -> None:
     if data.held_out and _began_from_weights(spec):
         warnings.warn(
             "The validation data is part of the training split, and init may have trained on it. "
-            "Then the search favours low rates; give unseen data as validation_split.",
+            f"Then {consequence}; give unseen data as validation_split.",
             stacklevel=2,
         )
-    return data.validation
 
 
 def score_candidate(ensemble: Ensemble, split: Split, num_samples: int | None) -> Results:
@@ -35,11 +39,11 @@ def score_candidate(ensemble: Ensemble, split: Split, num_samples: int | None) -
 
 
 def _began_from_weights(spec: Spec) -> bool:
-    """Whether the chain of inits reaches a weights file, whose training rows nobody knows."""
+    """Whether the chain of inits reaches a weights file for these classes, with unknown rows."""
     seen = set()
     while (init := spec.provenance.init) and is_run(path := as_path(init.source)):
         if path in seen:
             return False
         seen.add(path)
         spec = read_config(path)
-    return init is not None
+    return init is not None and not spec.training.new_output

@@ -1,22 +1,25 @@
 """`uqjax.sample`."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from uqjax.core.ensemble import Ensemble
+from uqjax.core.spec import Spec
 from uqjax.errors import InputError
 from uqjax.machine.devices import compiler_options, examples_per_chunk
 from uqjax.machine.stacking import is_key, map_chunks
 from uqjax.options import check_range
 from uqjax.sampling.samplers import (
     SAMPLERS,
+    PassNoise,
     SamplerName,
     choose_chunk_size,
     choose_sampler,
@@ -38,6 +41,7 @@ def sample(
     sampler: SamplerName | None = None,
     batch_size: int | None = None,
     chunk_size: int | None = None,
+    mirror: bool = False,
 ) -> Any:
     """Draws predictions in one jitted program. It works under `jit`, `vmap` and `grad`.
 
@@ -59,11 +63,14 @@ def sample(
         batch_size: The most examples to hold activations for. The default suits the device.
         chunk_size: The most samples that `vmap` computes at once, but at least M. The default
             suits the device and the batch.
+        mirror: Whether every second sample of each member sees the images mirrored left to
+            right. S is then a multiple of 2 M. It suits photographs, and not digits or text.
 
     Returns:
         Logits `[S, N, C]`, or for regression `Gaussian(mean, variance)`, each `[S, N, D]`.
     """
     inputs = inputs if isinstance(inputs, Array) else np.asarray(inputs)
+    check_mirror(ensemble.spec, mirror)
     return sample_checked(
         ensemble,
         ensemble.scaling.check(inputs, "inputs"),
@@ -74,6 +81,7 @@ def sample(
         sampler=sampler,
         batch_size=batch_size,
         chunk_size=chunk_size,
+        mirror=mirror,
     )
 
 
@@ -89,8 +97,12 @@ def sample_checked(
     sampler: SamplerName | None = None,
     batch_size: int | None = None,
     chunk_size: int | None = None,
+    mirror: bool = False,
 ) -> Any:
-    """Does what `sample` does, for inputs that have been checked or that the trunk has run on."""
+    """Does what `sample` does, for inputs that have been checked or that the trunk has run on.
+
+    With `mirror`, features are `[N, 2, ...]`: those of each image, and of its mirror image.
+    """
     ensemble = with_noise(ensemble, sampling_rate, stratified)
     if batch_size is None:
         batch_size = examples_per_chunk(ensemble.scaling.shape)
@@ -105,7 +117,10 @@ def sample_checked(
     return _compiled(nested)(
         *arguments,
         are_features=are_features,
-        num_samples=count_samples(ensemble.num_members, ensemble.noise.is_random, num_samples),
+        num_samples=count_samples(
+            ensemble.num_members, ensemble.noise.is_random, num_samples, mirror
+        ),
+        mirror=bool(mirror),
         sampler=choose_sampler(ensemble, sampler, examples),
         batch_size=batch_size,
         chunk_size=chunk_size,
@@ -129,24 +144,60 @@ def as_key(key: Array) -> Array:
     return jax.random.wrap_key_data(key)
 
 
-def count_samples(num_members: int, is_random: bool, num_samples: int | None) -> int:
-    """Checks `num_samples`, or returns its default."""
-    if num_samples is None:
-        return num_members * (max(1, round(DEFAULT_NUM_SAMPLES / num_members)) if is_random else 1)
-    check_range("num_samples", num_samples, 1, MAX_NUM_SAMPLES + 1, whole=True)
-    if num_samples % num_members:
+def check_mirror(spec: Spec, mirror: bool) -> None:
+    """Refuses to mirror what is no image, and warns if the model has never seen a mirror image."""
+    if not mirror:
+        return
+    if len(spec.scaling.shape) != 3:
         raise InputError(
-            f"num_samples must be a multiple of the {num_members} members, so that each counts "
-            f"equally. Use {-(-num_samples // num_members) * num_members}, not {num_samples}."
+            f"mirror is for images, and this model takes inputs of shape {spec.scaling.shape}. "
+            "Leave it out."
+        )
+    training = spec.training
+    if training.epochs and not (training.flip or training.augment or spec.provenance.init):
+        warnings.warn(
+            "This model was trained without flips, so mirror may make it worse. Leave it out for "
+            "digits, text and whatever else changes its meaning in a mirror.",
+            stacklevel=3,
+        )
+
+
+def count_samples(
+    num_members: int, is_random: bool, num_samples: int | None, mirror: bool = False
+) -> int:
+    """Checks `num_samples`, or returns its default."""
+    least = num_members * (2 if mirror else 1)
+    if num_samples is None:
+        return least * (max(1, round(DEFAULT_NUM_SAMPLES / least)) if is_random else 1)
+    check_range("num_samples", num_samples, 1, MAX_NUM_SAMPLES + 1, whole=True)
+    if num_samples % least:
+        parts = f"{least} pairs of a member and a view" if mirror else f"{least} members"
+        raise InputError(
+            f"num_samples must be a multiple of the {parts}, so that each counts "
+            f"equally. Use {-(-num_samples // least) * least}, not {num_samples}."
         )
     return num_samples
+
+
+def count_distinct(ensemble: Ensemble, num_samples: int, mirror: bool) -> int:
+    """Counts the samples that are computed. Without noise, the others repeat those."""
+    if ensemble.noise.is_random:
+        return num_samples
+    return count_samples(ensemble.num_members, False, None, mirror)
 
 
 @functools.cache
 def _compiled(nested: bool) -> Callable[..., Any]:
     return jax.jit(
         _sample,
-        static_argnames=("are_features", "num_samples", "sampler", "batch_size", "chunk_size"),
+        static_argnames=(
+            "are_features",
+            "num_samples",
+            "mirror",
+            "sampler",
+            "batch_size",
+            "chunk_size",
+        ),
         compiler_options=None if nested else compiler_options(),
     )
 
@@ -158,17 +209,26 @@ def _sample(
     *,
     are_features: bool,
     num_samples: int,
+    mirror: bool,
     sampler: SamplerName,
     batch_size: int,
     chunk_size: int,
 ) -> Any:
-    distinct = num_samples if ensemble.noise.is_random else ensemble.num_members
+    distinct = count_distinct(ensemble, num_samples, mirror)
     draws = draw_passes(ensemble, key, distinct)
 
-    def sample_batch(x: Array) -> Array:
+    def sample_view(x: Array, draws: PassNoise) -> Array:
         if not are_features:
             x, _ = ensemble.trunk_network.apply(ensemble.trunk, ensemble.scaling(x))
-        outputs = SAMPLERS[sampler](ensemble, x, draws, chunk_size)
+        return SAMPLERS[sampler](ensemble, x, draws, chunk_size)
+
+    def sample_both_views(x: Array) -> Array:
+        views = x.swapaxes(0, 1) if are_features else jnp.stack([x, x[:, :, ::-1]])
+        by_view = jax.tree.map(lambda leaf: jnp.stack([leaf[0::2], leaf[1::2]]), draws)
+        return lax.map(lambda each: sample_view(*each), (views, by_view)).swapaxes(0, 1)
+
+    def sample_batch(x: Array) -> Array:
+        outputs = sample_both_views(x) if mirror else sample_view(x, draws)
         return outputs.reshape(distinct, len(x), -1).swapaxes(0, 1)
 
     outputs = map_chunks(sample_batch, inputs, batch_size).swapaxes(0, 1)

@@ -1,0 +1,86 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+from scipy import special
+from sklearn.metrics import log_loss
+
+import uqjax
+from tests import tiny
+from tests.tiny import KEY
+from uqjax import methods
+
+DATA = tiny.images(side=12, channels=3)
+X = DATA["x_test"]
+
+
+def by_hand(model, count):
+    """Takes each member's odd passes from the mirrored images, and its even ones as they are."""
+    plain, mirrored = (
+        uqjax.sample(model, x, key=KEY, num_samples=count) for x in (X, X[:, :, ::-1])
+    )
+    is_odd = np.arange(count) // model.num_members % 2 == 1
+    assert not np.allclose(plain, mirrored, atol=1e-3)
+    return np.where(is_odd[:, None, None], mirrored, plain)
+
+
+@pytest.mark.parametrize(
+    ("method", "sampler"),
+    [
+        (methods.Deterministic(), "loop"),
+        (methods.MCSD(drop_rate=0.5), "tree"),
+        (methods.MCDropout(num_members=2, head_depth=1), "vmap"),
+    ],
+)
+def test_every_second_pass_of_each_member_sees_the_mirror_image(method, sampler):
+    model = tiny.random_ensemble(method, "resnet8", DATA)
+    samples = uqjax.sample(model, X, key=KEY, num_samples=8, mirror=True, sampler=sampler)
+    np.testing.assert_allclose(samples, by_hand(model, 8), atol=1e-5)
+
+
+def test_cached_features_are_mirrored_too(tmp_path):
+    model = tiny.random_ensemble(methods.SubEnsemble(num_members=2, head_depth=0), "resnet8", DATA)
+    results = uqjax.evaluate(model, DATA, key=KEY, mirror=True, progress=False)
+    mean = special.softmax(np.float64(by_hand(model, 4)), axis=-1).mean(axis=0)
+    assert any((tmp_path / "cache").iterdir())
+    assert results["num_samples"] == 4
+    assert results["nll"] == pytest.approx(log_loss(DATA["y_test"], mean), abs=1e-5)
+
+
+def test_what_cannot_be_mirrored_is_refused():
+    table = tiny.random_ensemble(methods.Deterministic(), "mlp", tiny.blobs())
+    with pytest.raises(uqjax.InputError, match="mirror is for images"):
+        uqjax.sample(table, tiny.blobs()["x_test"], key=KEY, mirror=True)
+    grey = tiny.random_ensemble(methods.Deterministic(), "resnet8", tiny.images())
+    with (
+        pytest.warns(UserWarning, match="trained without flips"),
+        pytest.raises(uqjax.InputError, match="Use 4, not 3"),
+    ):
+        uqjax.sample(grey, tiny.images()["x_test"], key=KEY, mirror=True, num_samples=3)
+
+
+def test_decisions_hold_for_the_views_that_they_were_fitted_with(tmp_path):
+    data, run, output = tiny.saved(tmp_path / "d.npz", DATA), tmp_path / "run", tmp_path / "out.csv"
+    flags = {"method": "deterministic", "model": "resnet8", "epochs": 1, "workdir": run}
+    assert tiny.command("train", "--json", "--mirror", dataset=data, **flags).json["mirror"]
+    config = run / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"format_version": 1}))
+    fitted = tiny.command("evaluate", "--json", "--mirror", "--calibrate", workdir=run).json
+    assert json.loads((run / "decisions.json").read_text())["mirror"]
+    assert json.loads(config.read_text())["format_version"] == 2  # Older code cannot apply them.
+
+    assert tiny.command("predict", workdir=run, inputs=data, output=output).status == 0
+    logits = np.log(special.softmax(by_hand(uqjax.load(run), 2), axis=-1).mean(axis=0))
+    scaled = special.softmax(logits / fitted["decisions"]["scaling"]["fitted"]["temperature"], -1)
+    written = [float(row["confidence"]) for row in csv.DictReader(output.read_text().splitlines())]
+    np.testing.assert_allclose(written, scaled.max(axis=1), atol=1e-4)
+    other = tiny.command("predict", workdir=run, inputs=data, output=output, mirror="false")
+    assert "holds for mirror=True" in other.stderr
+
+    flags |= {"workdir": tmp_path / "unmirrored", "seed": 1}
+    assert tiny.command("train", dataset=data, **flags).status == 0
+    runs = str(run), str(flags["workdir"])
+    assert "Only some of the runs" in tiny.command("compare", *runs).stderr
+    rows = tiny.command("compare", *runs, "--json", "--mirror").json["rows"]
+    assert {row["num_samples"] for row in rows} == {2}
