@@ -100,7 +100,7 @@ def test_the_names_of_a_state_dict_of_transformers_5(tmp_path):
         for n, tensor in saved.items()
     }
     assert {f"vit.layers.0.attention.{x}_proj.bias" for x in "qkvo"} <= live.keys()
-    np.testing.assert_equal(_in_our_pieces(live), _in_our_pieces(VIT))
+    np.testing.assert_equal(_in_our_pieces(live), _in_our_pieces(saved))
 
 
 def hub_error(kind):

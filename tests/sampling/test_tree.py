@@ -12,13 +12,15 @@ from uqjax.models.network import Network
 from uqjax.sampling import tree
 
 
-@pytest.mark.parametrize("model", ["resnet20", "resnet110", "wrn16_2"])
-def test_agrees_with_the_masked_vmap(model):
+@pytest.mark.parametrize(
+    ("model", "damping"), [("resnet20", 0.3), ("resnet110", 0.3), ("wrn16_2", 1)]
+)
+def test_agrees_with_the_masked_vmap(model, damping):
     data = tiny.images(channels=3)
     ensemble = tiny.random_ensemble(uqjax.methods.MCSD(drop_rate=0.5), model, data)
     # Damped branches keep the logits of 54 random blocks on a trained network's scale.
     damped = jax.tree.map_with_path(
-        lambda path, x: 0.3 * x if "conv2" in jax.tree_util.keystr(path) else x, ensemble.heads
+        lambda path, x: damping * x if "conv2" in jax.tree_util.keystr(path) else x, ensemble.heads
     )
     walked, masked = (
         uqjax.sample(ensemble.replace(heads=damped), data["x_test"][:2], key=KEY, sampler=sampler)

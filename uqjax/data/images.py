@@ -103,7 +103,7 @@ def _resize(pixels: np.ndarray, layout: Layout, channels: slice) -> np.ndarray:
     """Rounds as torchvision and timm do, so that pretrained networks see the pixels they expect."""
     image, (height, width) = Image.fromarray(np.ascontiguousarray(pixels)), layout.shape[:2]
     columns, rows = _scaled_size(image.width, image.height, layout)
-    place = math.floor if layout.crop_mode == "center_floor" else round
+    place = math.floor if layout.crop_mode.endswith("_floor") else round
     # A side that is too short gets a border, of which the odd pixel comes last.
     left, top = (place(n / 2) if n >= 0 else -(-n // 2) for n in (columns - width, rows - height))
     resample = Image.Resampling[layout.interpolation.upper()]
@@ -121,7 +121,7 @@ def _resize(pixels: np.ndarray, layout: Layout, channels: slice) -> np.ndarray:
 
 def _scaled_size(width: int, height: int, layout: Layout) -> tuple[int, int]:
     rows, columns = (math.floor(side / layout.crop) for side in layout.shape[:2])
-    if layout.crop_mode == "squash":
+    if layout.crop_mode.startswith("squash"):
         return columns, rows
     if layout.crop_mode == "border":
         ratio = max(width / columns, height / rows)

@@ -15,9 +15,9 @@ class Layout:
 
     Attributes:
         crop: Images are scaled to cover `shape / crop`, and their centre is cut out.
-        crop_mode: How they are scaled. `center` keeps their proportions, and so does
-            `center_floor`, which rounds the crop's place down as transformers does. `squash`
-            does not. `border` fits the whole image in, and fills the rest with the colour `border`.
+        crop_mode: How they are scaled. `center` keeps their proportions, and `squash` does not.
+            With `_floor`, the crop's place is rounded down, as transformers does. `border` fits
+            the whole image in, and fills the rest with the colour `border`.
         interpolation: The name of a Pillow filter.
         crop_all: Whether a file that already has this shape is cropped, as in format version 1.
         bit_depth: How many bits the values of a 16-bit image file use, if they use fewer.
@@ -28,7 +28,7 @@ class Layout:
     shape: tuple[int, ...]
     _: dataclasses.KW_ONLY
     crop: float = 1.0
-    crop_mode: Literal["center", "center_floor", "squash", "border"] = "center"
+    crop_mode: Literal["center", "center_floor", "squash", "squash_floor", "border"] = "center"
     border: tuple[int, ...] | None = None
     interpolation: str = "bicubic"
     crop_all: bool = False

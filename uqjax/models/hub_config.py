@@ -174,7 +174,7 @@ def _transformers_scaling(settings: Mapping[str, Any], channels: int, name: str)
         settings["image_mean"] if normalises else 0,
         settings["image_std"] if normalises else 1,
         crop=crop,
-        crop_mode="center_floor" if keeps_shape else "squash",
+        crop_mode="center_floor" if keeps_shape else "squash_floor",
         interpolation=Image.Resampling(settings.get("resample", 2 if is_vit else 3)),
     )
 
