@@ -60,7 +60,9 @@ def _entries(
     return {
         "single": Entry("deterministic", training),
         **{
-            f"SE-{k}": ensemble("sub_ensemble", [*training, f"--head_depth={k}"])
+            f"SE-{k}": ensemble(
+                "sub_ensemble", [*training, f"--head_depth={k}", "--warm_heads=false"]
+            )
             for k in range(1, deepest + 1)
         },
         "deep ensemble": ensemble("deep_ensemble", training),

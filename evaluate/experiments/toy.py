@@ -21,8 +21,8 @@ from uqjax.machine.stacking import take
 SIZES = {"full": ((1, 5, 15), 100), "reduced": ((1, 5), 20)}
 _MODELS: dict[str, dict[str, Any]] = {
     "deep ensemble": {"method": "deep_ensemble"},
-    "SE-2": {"method": "sub_ensemble", "head_depth": 2},
-    "SE-1": {"method": "sub_ensemble", "head_depth": 1},
+    "SE-2": {"method": "sub_ensemble", "head_depth": 2, "warm_heads": False},
+    "SE-1": {"method": "sub_ensemble", "head_depth": 1, "warm_heads": False},
 }
 _COLUMNS = {
     "nll_inside": "NLL inside",

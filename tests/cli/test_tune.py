@@ -5,6 +5,7 @@ import uqjax
 from tests import tiny
 from tests.tiny import KEY, command, contents
 from uqjax.data.dataset import load_dataset
+from uqjax.runs.tuning import bracket
 
 RATES = ("--rates", "0.05", "0.9")
 VALIDATION = load_dataset(tiny.blobs()).hold_out(0.1).validation
@@ -59,3 +60,31 @@ def test_warns_if_init_trained_on_the_validation_rows(search, tmp_path):
     flags = {"init": search[0]["workdir"] / "drop_rate-0.05", "validation_fraction": 0.2}
     outcome = command("tune", method="mcdo", rates=0.05, epochs=0, workdir=tmp_path, **flags)
     assert "16 of the 32 validation rows" in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    ("optimum", "expected"),
+    [
+        (0.013, [0.00625, 0.0125, 0.025, 0.05, 0.1]),
+        (0.65, [0.05, 0.1, 0.2, 0.4, 0.7, 0.85]),
+        (1e-9, [0.00156, 0.00313, 0.00625, 0.0125, 0.025, 0.05, 0.1]),
+    ],
+)
+def test_a_search_goes_on_until_the_best_is_inside_or_the_range_ends(optimum, expected):
+    tried = []
+    bracket(lambda rate: (tried.append(rate) or abs(np.log(rate / optimum)),), [0.05, 0.1])
+    assert sorted(tried) == expected
+
+
+def test_without_rates_the_best_by_scaled_nll_is_bracketed_or_flagged(search):
+    workdir = search[0]["workdir"] / "drop_rate-0.9"
+    outcome = command("tune", "--json", workdir=workdir, num_samples=8)
+    results, rates = outcome.json, [trial["sampling_rate"] for trial in outcome.json["trials"]]
+    best = min(results["trials"], key=lambda trial: trial["scaled_nll"])
+    assert results["sampling_rate"] == best["sampling_rate"]
+    assert results["bracketed"] == (rates[0] < best["sampling_rate"] < rates[-1])
+    assert results["bracketed"] != ("at the edge" in outcome.stderr)
+    options = {"sampling_rate": best["sampling_rate"], "num_samples": 8, "validation": VALIDATION}
+    scaled = uqjax.evaluate(uqjax.load(workdir), VALIDATION, key=KEY, **options)["baseline"]
+    assert best["scaled_nll"] == pytest.approx(scaled["method"]["nll"], abs=1e-5)
+    assert best["temperature"] == pytest.approx(scaled["method"]["temperature"])

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from uqjax.cli import flags as flag_tools
 from uqjax.cli.cluster import add_cluster_flags, in_cluster
 from uqjax.core.provenance import key_of
+from uqjax.core.settings import Training
 from uqjax.data.reading import Reading
 from uqjax.errors import InputError
 from uqjax.evaluation.decisions import DECISIONS, SAMPLING, Decisions
@@ -67,7 +68,8 @@ def run(argv: Sequence[str]) -> None:
     add("--save_samples", type=flag_tools.path, metavar="FILE", help="an .npz for `uqjax score`")
     flag_tools.add_overwrite(parser)
     description = "Fitted on the run's validation split, and stored with the run."
-    flag_tools.add_fields(parser.add_argument_group("decisions", description), Decisions)
+    flag_tools.add_fields(group := parser.add_argument_group("decisions", description), Decisions)
+    flag_tools.add_fields(group, Training, only=("folds",))
     add_cluster_flags(parser)
     flags = parser.parse(argv)
     with in_cluster(flags):
@@ -91,8 +93,9 @@ def _evaluate(flags: dict[str, Any]) -> None:
     results["workdir"] = str(workdir)
     if "decisions" in results and hosts.is_leader():
         sampling = {name: results.get(name) for name in SAMPLING} | {"seed": seed}
-        if results["mirror"]:
+        if results["mirror"] or flags.get("scale_samples"):
             raise_format_version(workdir)
+        if results["mirror"]:
             sampling["mirror"] = True
         write_json(workdir / DECISIONS, sampling | results["decisions"])
     print(

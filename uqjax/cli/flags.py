@@ -54,9 +54,10 @@ def add_fields(group: Any, owner: type, only: Sequence[str] | None = None, note:
             text = field.metadata.get("help", f"by default {field.default}") + f" [{note}]" * bool(
                 note
             )
-            group.add_argument(
-                f"--{field.name}", help=text.replace("%", "%%"), **parsing(hints[field.name])
-            )
+            reading = parsing(hints[field.name])
+            if field.metadata.get("may_be_bare"):
+                reading |= {"nargs": "?", "const": True}
+            group.add_argument(f"--{field.name}", help=text.replace("%", "%%"), **reading)
 
 
 def parsing(hint: Any) -> dict[str, Any]:

@@ -32,7 +32,10 @@ def add_job_flags(parser: flag_tools.Parser, argv: Sequence[str] = ()) -> None:
         f"{', '.join([*BUILTIN, *NAMES])}, a TFDS name, a folder, or an .npz, CSV or Parquet file"
     )
     add("--dataset", metavar="DATA", help=f"{text}; by default {DATASET}, or that of an --init run")
-    text = "defaults for verification: faces fine-tunes, and paper_faces is the paper's ResNet-152"
+    text = (
+        "a named set of defaults: strong_cifar trains longer, with cutout and ema; for "
+        "verification, faces fine-tunes and paper_faces is the paper's ResNet-152"
+    )
     add("--recipe", choices=list(PRESETS), help=text)
     add("--task", choices=get_args(TaskName), help="where the targets do not tell")
     add("--seed", type=flag_tools.seed, metavar="N", help="by default 0")

@@ -34,6 +34,8 @@ def run(argv: Sequence[str]) -> None:
     flag_tools.add_overwrite(parser)
     add_sampling_flags(parser, of_run=True)
     add_mirror_flag(parser)
+    text = "false leaves out the columns max_logit, knn and mahalanobis, which take a further pass"
+    add("--feature_scores", help=text, **flag_tools.parsing(bool))
     flags = parser.parse(argv)
     workdir, output, as_json = flags.pop("workdir"), flags.pop("output"), flags.pop("json", False)
     ensemble, overwrite = load(workdir), flags.pop("overwrite", False)

@@ -34,6 +34,7 @@ class Provenance:
         rows: The hashes of its `validation` rows, and of the `training` rows of it and of the
             runs behind it. It is empty where they are not known.
         workdir: The run directory, if there is one. It is not stored, because a run may move.
+        known_features: The `features` and `labels` of training examples, with `feature_scores`.
     """
 
     seed: int
@@ -45,6 +46,7 @@ class Provenance:
     history: tuple[dict[str, Any], ...] = ()
     rows: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     workdir: str | None = None
+    known_features: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
 # What is left of a provenance after a trip through `jit`.

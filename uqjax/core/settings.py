@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import math
 from typing import Literal
 
 import optax
@@ -9,7 +10,13 @@ import optax
 from uqjax.data.reading import Reading
 from uqjax.errors import InputError
 from uqjax.models.architecture import Architecture
-from uqjax.options import Custom, check_options, names_of, option, values_of
+from uqjax.options import Custom, T, check_options, names_of, option, values_of
+
+
+def _strength(off: T, help: str, below: float = math.inf) -> T:
+    """Makes an option that is off at 0. As a bare flag, or as True, it takes its usual value."""
+    metadata = {"help": help, "range": (0, below), "may_be_bare": True}
+    return dataclasses.field(default=off, metadata=metadata)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,6 +43,18 @@ class Training:
     )
     shift: int = option(0, "move each training image by up to this many pixels", low=0)
     flip: bool = option(False, "mirror half of the training images")
+    cutout: int = _strength(
+        0, "blank a square of this side in each training image; without a value, half of its side"
+    )
+    mixup: float = _strength(
+        0.0, "blend pairs of training examples, by shares from Beta(X, X); without a value, 0.2"
+    )
+    ema: float = _strength(
+        0.0, "end with a moving average of the weights, of this decay; without a value, 0.999", 1
+    )
+    keep_best: bool = option(
+        False, "end with each member's weights from the epoch of its lowest validation NLL"
+    )
     validation_fraction: float = option(
         0.1,
         "the share of the training data to hold out, unless the data has such a split",
@@ -47,11 +66,29 @@ class Training:
         "give every member the layers of init and a new output layer; a trunk stays frozen; "
         "by default if a weights file has another number of classes",
     )
+    warm_heads: bool = option(
+        False, "start new heads from the first member's trained head, and not from random weights"
+    )
+    head_dropout: float = option(
+        0.0, "in training, drop this share of the features that a trunk gives", low=0, below=1
+    )
     heads_together: bool | None = option(
         None, "train members at once, under vmap; only the one that trains a trunk goes first"
     )
     spread_members: bool = option(
         False, "train members at once, each on a device of its own, in place of dividing batches"
+    )
+    feature_scores: bool = option(
+        False,
+        "store features of up to 10,000 training examples, for the OOD scores knn and "
+        "mahalanobis; by default true for classification",
+    )
+    folds: int = option(
+        0,
+        "fit decisions by cross-validation with this many folds, and not on the validation split; "
+        "by default 5 if that has under 100 rows and training is quick",
+        low=0,
+        below=101,
     )
     loss: Custom | None = option(
         None, "a function from a batch's predictions and targets to the loss of each example"

@@ -20,6 +20,8 @@ from uqjax.data.stored import EncodedImages, Stored, split_named
 from uqjax.errors import InputError
 
 _SPLITS = ("train", "validation", "test")
+# What is fitted on fewer validation rows than this is mostly noise.
+FEW_ROWS = 100
 
 
 @dataclasses.dataclass(frozen=True)

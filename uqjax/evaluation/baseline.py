@@ -4,19 +4,21 @@ A fitted temperature costs nothing at prediction, so a method that does not beat
 its samples. Both sides are scaled on the same validation rows, and see the same views.
 """
 
-import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from uqjax import calibration
+from uqjax.data.dataset import FEW_ROWS
 from uqjax.evaluation.predictions import Predictions
 from uqjax.evaluation.scoring import Results, by_example, mean_interval
+from uqjax.evaluation.temperatures import fit_scales, scaled, scaled_nll
 from uqjax.machine.stacking import take
 
-# With fewer validation rows or mistakes than these, a fitted scale is mostly noise.
-_FEW_ROWS, _FEW_MISTAKES = 100, 10
+# With fewer validation mistakes than these, a fitted temperature is mostly noise.
+_FEW_MISTAKES = 10
+# `scale_samples` is recommended if it lowers the validation NLL by this share.
+_WORTH_MENTION = 0.01
 
 
 class _Scaled(NamedTuple):
@@ -27,7 +29,9 @@ class _Scaled(NamedTuple):
     doubt: str | None
 
 
-def against_baseline(method: Predictions, noise_free: Predictions, results: Results) -> Results:
+def against_baseline(
+    method: Predictions, noise_free: Predictions, results: Results, scale_samples: bool = False
+) -> Results:
     """Returns the entry `baseline`, given the other `results` and every member's plain samples."""
     assert noise_free.validation is not None
     members, views = results["num_members"], 2 if results["mirror"] else 1
@@ -37,7 +41,7 @@ def against_baseline(method: Predictions, noise_free: Predictions, results: Resu
         method.task, take(noise_free.samples, first), method.targets, None, validation
     )
 
-    ours, theirs = _scaled(method), _scaled(plain)
+    ours, theirs = _scaled(method, scale_samples), _scaled(plain, scale_samples)
     gaps = {name: values - theirs.losses[name] for name, values in ours.losses.items()}
     bounds = np.array(mean_interval(np.stack(list(gaps.values()), axis=1))).T.tolist()
     name = "the first member" if members > 1 else "one plain pass"
@@ -54,39 +58,38 @@ def against_baseline(method: Predictions, noise_free: Predictions, results: Resu
         entry["flops_ratio"] = cost["prediction_flops"] / (views * one_pass)
     low, high = entry["intervals"]["nll"]
     entry["verdict"] = "better" if high < 0 else "worse" if low > 0 else "no clear difference"
-    return entry | {"summary": _summary(entry, ours.doubt or theirs.doubt)}
+    doubt = ours.doubt or theirs.doubt
+    advice = "" if doubt or scale_samples else _advice(method, ours.fitted)
+    return entry | {"summary": _summary(entry, doubt) + advice}
 
 
-def _scaled(predictions: Predictions) -> _Scaled:
-    task: Any = predictions.task
-    test = task.average(predictions.samples)
+def _scaled(predictions: Predictions, scale_samples: bool) -> _Scaled:
     assert predictions.validation is not None
-    held_out, targets = task.average(predictions.validation[0]), predictions.validation[1]
+    task, (samples, targets) = predictions.task, predictions.validation
     rows = f"{len(targets):,} validation examples"
-    doubt = f"the scales rest on only {rows}" if len(targets) < _FEW_ROWS else None
-    if task.classes is None:
-        scale = np.asarray(calibration.fit_variance_scale(held_out, targets))
-        fitted = {"variance_scale": scale.tolist()}
-        test = test._replace(variance=test.variance * scale[None])
-    else:
-        temperature, mistakes = _temperature(held_out, targets)
-        fitted = {"temperature": temperature}
-        test = calibration.apply_temperature(test, temperature, from_logits=True)
+    doubt = f"the scales rest on only {rows}" if len(targets) < FEW_ROWS else None
+    if task.classes is not None:
+        mistakes = (np.argmax(task.average(samples), axis=1) != targets).sum()
         if not mistakes:
             doubt = f"no temperature can be fitted without a mistake among the {rows}"
         elif mistakes < _FEW_MISTAKES:
             doubt = f"a temperature rests on only {mistakes} wrong of the {rows}"
-    losses = by_example(task, jax.tree.map(lambda leaf: leaf[None], test), predictions.targets)
+    fitted = fit_scales(task, samples, targets, scale_samples)
+    test = jax.tree.map(lambda leaf: leaf[None], scaled(task, predictions.samples, fitted))
+    losses = by_example(task, test, predictions.targets)
     return _Scaled(fitted, {n: losses[n] for n in ("nll", "error", "mse") if n in losses}, doubt)
 
 
-def _temperature(logits: Any, labels: np.ndarray) -> tuple[float, int]:
-    """Fits a temperature and counts the mistakes. With none, the best would be 0, so it is 1."""
-    if not (mistakes := int((np.argmax(logits, axis=1) != labels).sum())):
-        return 1.0, 0
-    # For a model that is no better than chance, the bound is the right answer.
-    with warnings.catch_warnings(action="ignore"):
-        return float(calibration.fit_temperature(logits, labels, from_logits=True)), mistakes
+def _advice(predictions: Predictions, fitted: Results) -> str:
+    """Says so if the validation data prefers to scale each sample before they are averaged."""
+    task, validation = predictions.task, predictions.validation
+    if task.classes is None or validation is None:
+        return ""
+    with_it = scaled_nll(task, *validation, fit_scales(task, *validation, scale_samples=True))
+    gain = 1 - with_it / scaled_nll(task, *validation, fitted)
+    if gain < _WORTH_MENTION:
+        return ""
+    return f" With --calibrate --scale_samples, its validation NLL is {gain:.0%} lower."
 
 
 def _means(values: dict[str, np.ndarray]) -> Results:

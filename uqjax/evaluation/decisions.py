@@ -11,8 +11,10 @@ import numpy as np
 
 from uqjax import calibration, metrics
 from uqjax.core.tasks import Task
+from uqjax.data.dataset import FEW_ROWS
 from uqjax.errors import InputError
 from uqjax.evaluation.predictions import Predictions
+from uqjax.evaluation.temperatures import fit_scales
 from uqjax.machine.stacking import take
 from uqjax.options import check_options, option
 
@@ -22,8 +24,6 @@ _Scored = tuple[Any, np.ndarray]
 DECISIONS = "decisions.json"
 # What is fitted holds only for predictions that are sampled in the same way.
 SAMPLING = ("num_samples", "sampling_rate", "seed")
-# Below this many rows, a decision comes with a warning of how loosely it holds.
-_FEW_ROWS = 100
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,6 +31,9 @@ class Decisions:
     """Which decisions to fit."""
 
     calibrate: bool = option(False, "scale the temperature, or in regression the variance")
+    scale_samples: bool = option(
+        False, "with calibrate, also fit a temperature for the samples before they are averaged"
+    )
     coverage: float | None = option(
         None, "fit conformal sets or intervals that hold the truth this often", low=0.01, below=1
     )
@@ -41,6 +44,8 @@ class Decisions:
 
     def __post_init__(self) -> None:
         check_options(self)
+        if self.scale_samples and not self.calibrate:
+            raise InputError("scale_samples needs calibrate.")
         if self.conformal_score != "lac" and self.coverage is None:
             raise InputError("conformal_score needs a coverage, such as 0.9.")
 
@@ -51,10 +56,12 @@ class Decisions:
         if self and not has_validation:
             raise InputError(
                 "Decisions are fitted on validation data, never on test data, and there is none. "
-                "Give validation, or train with a validation_fraction above 0."
+                "Give validation, or train with a validation_fraction above 0 or with folds."
             )
         if task.classes is None and (self.target_risk is not None or self.conformal_score != "lac"):
             raise InputError("target_risk and conformal_score are for classification.")
+        if self.scale_samples and not getattr(task, "from_logits", False):
+            raise InputError("scale_samples is for the logits of a classifier, so leave it out.")
 
 
 def stored_fit(path: Path, asked: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -79,16 +86,29 @@ def decide(predictions: Predictions, wanted: Decisions) -> dict[str, Any]:
     """Returns each decision's `fitted` parameters and `test` figures. Scaling comes first."""
     task = predictions.task
     assert predictions.validation is not None, "Decisions.check comes first"
-    test = task.average(predictions.samples), predictions.targets
-    for_scaling = for_rest = task.average(predictions.validation[0]), predictions.validation[1]
+    (samples, targets), softening = predictions.validation, {}
+    scaling_rows = other_rows = np.arange(len(targets))
     if wanted.calibrate and wanted.coverage is not None:
         # Rows that fitted the scale are not exchangeable with test rows, so each gets half.
-        halves = np.array_split(np.random.RandomState(0).permutation(len(for_rest[1])), 2)
-        for_scaling, for_rest = (take(for_rest, rows) for rows in halves)
-    _warn_if_few(wanted, len(for_scaling[1]), len(for_rest[1]))
+        order = np.random.RandomState(0).permutation(len(targets))
+        scaling_rows, other_rows = np.array_split(order, 2)
+    _warn_if_few(wanted, len(scaling_rows), len(other_rows))
+    test_samples = predictions.samples
+    if wanted.scale_samples:
+        fitted = fit_scales(task, samples[:, scaling_rows], targets[scaling_rows], True)
+        softening = {"sample_temperature": (temperature := fitted["sample_temperature"])}
+        samples, test_samples = samples / temperature, test_samples / temperature
+    test, held_out = (
+        (task.average(test_samples), predictions.targets),
+        (task.average(samples), targets),
+    )
+    for_scaling, for_rest = take(held_out, scaling_rows), take(held_out, other_rows)
     if task.classes is None:
         return _for_values(wanted, for_scaling, for_rest, test)
-    return _for_classes(wanted, task.from_logits, for_scaling, for_rest, test)
+    decisions = _for_classes(wanted, task.from_logits, for_scaling, for_rest, test)
+    if softening:
+        decisions["scaling"]["fitted"] |= softening
+    return decisions
 
 
 def _warn_if_few(wanted: Decisions, for_scaling: int, count: int) -> None:
@@ -96,7 +116,7 @@ def _warn_if_few(wanted: Decisions, for_scaling: int, count: int) -> None:
     from scipy import stats
 
     def warn(rows: int, name: str, interval: str) -> None:
-        if 0 < rows < _FEW_ROWS:
+        if 0 < rows < FEW_ROWS:
             message = f"The {name} is fitted on only {rows} rows, so {interval}. Use more rows."
             warnings.warn(message, stacklevel=3)
 

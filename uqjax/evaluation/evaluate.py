@@ -1,8 +1,9 @@
 """Scores an ensemble on labelled data, and on inputs unlike it."""
 
+import dataclasses
 import functools
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -19,11 +20,12 @@ from uqjax.data.splits import is_unsplit
 from uqjax.data.stored import Stored
 from uqjax.errors import InputError
 from uqjax.evaluation.baseline import against_baseline
-from uqjax.evaluation.batches import sample_in_batches
+from uqjax.evaluation.batches import joined, sample_in_batches
 from uqjax.evaluation.corruptions import is_corrupted, score_corruptions
 from uqjax.evaluation.decisions import Decisions
+from uqjax.evaluation.feature_scores import FeatureScores
 from uqjax.evaluation.predictions import Predictions
-from uqjax.evaluation.scoring import Results, score_ood, score_predictions, summarise
+from uqjax.evaluation.scoring import Results, ood_aurocs, score_ood, score_predictions, summarise
 from uqjax.machine.progress import showing_progress
 from uqjax.models.architecture import Architecture
 from uqjax.models.cost import count_flops, count_parameters
@@ -34,6 +36,20 @@ from uqjax.sampling.samplers import SamplerName
 from uqjax.storage.text import TextFormat
 
 
+class Fold(NamedTuple):
+    """A model, and validation examples that it has not been trained on."""
+
+    model: Ensemble
+    unseen: Split
+
+
+@dataclasses.dataclass(frozen=True)
+class Folds:
+    """Stands for validation data, as the models of a cross-validation and their held-out rows."""
+
+    each: tuple[Fold, ...]
+
+
 def evaluate(ensemble: Ensemble, data: DataLike, *, key: Array, **options: Any) -> Results:
     """Scores every example exactly once, and returns the figures of `uqjax evaluate --json`.
 
@@ -42,8 +58,8 @@ def evaluate(ensemble: Ensemble, data: DataLike, *, key: Array, **options: Any) 
         data: A pair `(inputs, targets)`, or a name, path or dict whose test split is used,
             or a DataFrame.
         key: The PRNG key of the noise. All inputs meet the same sampled networks.
-        **options: The keywords below, and the decisions `calibrate`, `coverage`,
-            `conformal_score` and `target_risk`, which need `validation`.
+        **options: The keywords below, and the decisions `calibrate`, `scale_samples`,
+            `coverage`, `conformal_score` and `target_risk`, which need `validation`.
 
     Keyword Args:
         ood: Unfamiliar inputs: an array, a name, a path or a dict. Or a list of several such sets.
@@ -87,7 +103,7 @@ def predict_and_score(
     sampler: SamplerName | None = None,
     batch_size: int | None = None,
     num_keys: int = 1,
-    validation: tuple[Any, Any] | None = None,
+    validation: tuple[Any, Any] | Folds | None = None,
     **options: Any,
 ) -> tuple[Predictions | None, Results]:
     """Samples and scores. A set of corruptions is scored by split, and has no predictions."""
@@ -122,12 +138,20 @@ def predict_and_score(
         )
 
     inputs, targets = _labelled(ensemble, data, reading, "the test inputs")
-    held_out = validation and _labelled(ensemble, validation, Reading(), "the validation inputs")
-    ood_sets = load_ood_sets(ood, ood_split, ensemble.scaling, reading)
     rows = ensemble.spec.provenance.rows | {"test": row_hashes(inputs)}
-    overlap = count_overlap(
-        rows | ({"validation": row_hashes(held_out.inputs)} if held_out else {})
-    )
+    folds = validation.each if isinstance(validation, Folds) else ()
+    if validation and not isinstance(validation, Folds):
+        held_out = _labelled(ensemble, validation, Reading(), "the validation inputs")
+        folds, rows["validation"] = (Fold(ensemble, held_out),), row_hashes(held_out.inputs)
+
+    def validate(noise: Noise, **options: Any) -> tuple[Any, np.ndarray] | None:
+        drawn = [
+            draw_from(m.replace(noise=noise), x, "validating", **options) for m, (x, _) in folds
+        ]
+        return (joined(drawn), np.concatenate([y for _, (_, y) in folds])) if folds else None
+
+    ood_sets = load_ood_sets(ood, ood_split, ensemble.scaling, reading)
+    overlap = count_overlap(rows)
     if "training" not in rows and isinstance(data, Stored) and is_unsplit(data) and not test_split:
         warnings.warn(
             f"Scoring all of {data.name}. If the model was trained on it, test_split=test with "
@@ -140,7 +164,7 @@ def predict_and_score(
         draw(inputs, "sampling"),
         targets,
         next(ood_samples, None),
-        (draw(held_out.inputs, "validating"), held_out.targets) if held_out else None,
+        validate(noise, num_samples=num_samples),
     )
     if num_samples > 1 and (members > 1 or noise.is_random):
         _warn_if_all_equal(predictions.samples)
@@ -153,6 +177,13 @@ def predict_and_score(
         scores = [results["ood"], *(score_ood(task, predictions.samples, s) for s in ood_samples)]
         for figures, each in zip(scores, ood_sets.values(), strict=True):
             figures["sha256"] = fingerprint([each])
+        if known := ensemble.spec.provenance.known_features:
+            distances = functools.partial(
+                FeatureScores.fit(**known).of_inputs, ensemble, mirror=mirror, batch_size=batch_size
+            )
+            familiar = distances(inputs)
+            for figures, each in zip(scores, ood_sets.values(), strict=True):
+                figures |= ood_aurocs(familiar, distances(each))
         results["ood_sets"] = dict(zip(ood_sets, scores, strict=True))
     if (rate := getattr(noise, "rate", None)) is not None:
         results["sampling_rate"] = rate
@@ -160,16 +191,13 @@ def predict_and_score(
         results["stratified"] = noise.stratified
     plain = predictions
     if noise.is_random:
-        draw_plain = functools.partial(draw_from, ensemble.replace(noise=Noise()))
-        plain = Predictions(
-            task,
-            draw_plain(inputs, noise.name_when_off),
-            targets,
-            validation=held_out and (draw_plain(held_out.inputs, "validating"), held_out.targets),
-        )
+        samples = draw_from(ensemble.replace(noise=Noise()), inputs, noise.name_when_off)
+        plain = Predictions(task, samples, targets, validation=validate(Noise()))
         results["noise_free"] = summarise(task, plain.samples, targets)
-    if held_out and (members > 1 or noise.is_random):
-        results["baseline"] = against_baseline(predictions, plain, results)
+    if isinstance(validation, Folds):
+        results["folds"] = len(folds)
+    if folds and (members > 1 or noise.is_random):
+        results["baseline"] = against_baseline(predictions, plain, results, wanted.scale_samples)
     if num_keys > 1:
         # From the top of the range, because samples take the keys folded with 0, 1, 2, ...
         keys = (jax.random.fold_in(key, 2**32 - i) for i in range(1, num_keys))

@@ -23,12 +23,17 @@ def features(
     In a network of your own, the output layer is the last dense layer that is called. `inputs`
     are those of `predict`, and the options are as in `evaluate`.
     """
-    first = WithoutOutput(ensemble.trunk, take(ensemble.heads, slice(1)), ensemble.spec, Noise())
+    first = without_output(ensemble)
     with showing_progress(progress):
         reading = ensemble.spec.reading_of_new_data({})
         inputs = load_unlabelled(inputs, ensemble.scaling, reading, None, "all", "test").inputs
         key = jax.random.key(0)
         return sample_in_batches(first, inputs, "features", key=key, batch_size=batch_size)[0]
+
+
+def without_output(ensemble: Ensemble) -> Ensemble:
+    """Returns the first member without noise, as an ensemble whose samples are its features."""
+    return WithoutOutput(ensemble.trunk, take(ensemble.heads, slice(1)), ensemble.spec, Noise())
 
 
 class WithoutOutput(Ensemble):

@@ -55,7 +55,7 @@ def _classes_by_example(task: Classification, samples: Array, labels: Array) -> 
 
 
 def _ood_scores_of_classes(task: Classification, samples: Array) -> dict[str, Array]:
-    names = ("confidence", "energy") if task.from_logits else ("confidence",)
+    names = ("confidence", "energy", "max_logit") if task.from_logits else ("confidence",)
     return {n: metrics.ood_score(samples, score=n, from_logits=task.from_logits) for n in names}  # type: ignore[arg-type]
 
 

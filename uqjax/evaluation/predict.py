@@ -11,9 +11,12 @@ from jax import Array
 from uqjax import calibration, metrics
 from uqjax.core.ensemble import Ensemble
 from uqjax.core.provenance import key_of, seed_of
+from uqjax.core.tasks import Classification
 from uqjax.data.examples import load_unlabelled
 from uqjax.evaluation.batches import joined, sample_batches
 from uqjax.evaluation.decisions import DECISIONS, stored_fit
+from uqjax.evaluation.feature_scores import FeatureScores
+from uqjax.evaluation.temperatures import scaled
 from uqjax.machine.progress import showing_progress
 from uqjax.metrics import Gaussian
 from uqjax.options import check_keywords
@@ -26,6 +29,7 @@ SET_SEPARATOR = "|"
 # The header of a file of these columns.
 HEADER = (
     r"name,(class,confidence,total,aleatoric,epistemic(,set,set_size)?(,abstain)?"
+    r"(,max_logit,knn,mahalanobis)?"
     r"|(,?(mean|std|aleatoric_std|epistemic_std|low|high)(_\d+)?){6,})\r?\n"
 )
 
@@ -52,6 +56,8 @@ def predict(ensemble: Ensemble, inputs: Any, *, key: Array, **options: Any) -> C
         num_samples: As in `sample`.
         sampling_rate: As in `sample`.
         mirror: As in `sample`.
+        feature_scores: False leaves out `max_logit`, `knn` and `mahalanobis`, and the further
+            pass that they take.
         batch_size: As in `evaluate`.
         progress: Whether to show progress on stderr.
     """
@@ -89,6 +95,7 @@ def predict_in_pieces(
     num_samples: int | None = None,
     sampling_rate: float | None = None,
     mirror: bool = False,
+    feature_scores: bool = True,
     batch_size: int | None = None,
     **text_format: Any,
 ) -> Iterator[Columns]:
@@ -99,6 +106,11 @@ def predict_in_pieces(
     names = getattr(getattr(part.inputs, "source", None), "names", range(len(part.inputs)))
     names = names if part.names is None else part.names
     fitted = {name: entry["fitted"] for name, entry in (decisions or {}).items()}
+
+    distances = {}
+    if feature_scores and (known := ensemble.spec.provenance.known_features):
+        options: Any = {"mirror": mirror, "batch_size": batch_size}
+        distances = FeatureScores.fit(**known).of_inputs(ensemble, part.inputs, **options)
 
     batches = sample_batches(
         ensemble,
@@ -114,6 +126,9 @@ def predict_in_pieces(
     for samples in _in_pieces(batches):
         columns = _of_classes(samples, classes, fitted) if classes else _of_values(samples, fitted)
         count = jax.tree.leaves(samples)[0].shape[1]
+        if distances:
+            columns["max_logit"] = samples.max(axis=2).mean(axis=0)
+            columns |= {name: scores[done : done + count] for name, scores in distances.items()}
         yield {"name": np.array(names[done : done + count], str)} | columns
         done += count
 
@@ -133,8 +148,7 @@ def _in_pieces(batches: Iterator[Any]) -> Iterator[Any]:
 def _of_classes(samples: Any, classes: tuple[str, ...], fitted: dict[str, Any]) -> Columns:
     logits = metrics.log_mean_probs(samples, from_logits=True)
     if "scaling" in fitted:
-        temperature = fitted["scaling"]["temperature"]
-        logits = calibration.apply_temperature(logits, temperature, from_logits=True)
+        logits = scaled(Classification(classes), samples, fitted["scaling"])
     confidence, names = jnp.exp(jax.nn.log_softmax(logits).max(axis=1)), np.array(classes)
     columns = {
         "class": names[logits.argmax(axis=1)],

@@ -82,6 +82,13 @@ def score_ood(task: Task, samples: Any, ood: Any) -> Results:
     return {"num_examples": count, "auroc": auroc} | _floats(_ood(samples, ood, task=task))
 
 
+def ood_aurocs(familiar: Results, unfamiliar: Results) -> Results:
+    """Computes the AUROC of each named score, which is higher for unfamiliar inputs."""
+    return {
+        f"auroc_{n}": float(metrics.auroc(*_pooled(s, unfamiliar[n]))) for n, s in familiar.items()
+    }
+
+
 def by_example(task: Task, samples: Any, targets: np.ndarray) -> dict[str, np.ndarray]:
     return jax.device_get(_by_example(samples, targets, task=task))
 

@@ -11,6 +11,9 @@ _OOD_NAMES = {
     "auroc_mutual_information": "AUROC by mutual information",
     "auroc_confidence": "AUROC by confidence",
     "auroc_energy": "AUROC by energy",
+    "auroc_max_logit": "AUROC by largest logit",
+    "auroc_knn": "AUROC by nearest neighbours",
+    "auroc_mahalanobis": "AUROC by relative Mahalanobis distance",
     "auroc_aleatoric_variance": "AUROC by aleatoric variance",
     "auroc_epistemic_variance": "AUROC by epistemic variance",
     "average_precision": "average precision",
@@ -73,6 +76,7 @@ def _main_table(results: Results, name_when_off: str) -> str:
 def _baseline(entry: Results) -> str:
     method, plain, gaps = entry["method"], entry["plain"], entry["difference"]
     labels = {"mse": "squared error", "variance_scale": "variance scale"} | FIGURE_NAMES
+    labels["sample_temperature"] = "sample temperature"
     rows = [["after scaling", "this method", entry["name"], "difference", "95% interval"]]
     for name in method:
         values = (method[name], plain[name], gaps.get(name), entry["intervals"].get(name))

@@ -23,6 +23,7 @@ _COMMAND_WORDS = {
     *("workdir", "seeds", "ood", "ood_split", "num_samples", "json", "help", "tpu", "name"),
     *("search", "rates", "criterion", "checkpoint_seconds", "tensorboard", "distributed"),
     *("coordinator", "num_processes", "process_id", "network", "data", "progress", "overwrite"),
+    *("mirror", "scale_samples"),
 }
 
 _methods: dict[str, type[Method]] = {}

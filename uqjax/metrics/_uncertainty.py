@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from uqjax.metrics._checks import checked
 from uqjax.metrics._inputs import Distribution, as_float, count_rows, read_samples, read_unlabelled
 
-OODScore = Literal["entropy", "mutual_information", "confidence", "energy"]
+OODScore = Literal["entropy", "mutual_information", "confidence", "energy", "max_logit"]
 
 
 @checked
@@ -148,8 +148,8 @@ def ood_score(
     """A score that is higher for unfamiliar inputs: `[S, N, C]` to `[N]`.
 
     `score` is `"entropy"` (the predictive one), `"mutual_information"`, `"confidence"`, which is
-    `1 - max_c mean_s p_sc`, or `"energy"`, which is `-mean_s logsumexp_c logit_sc`. Energy needs
-    raw logits: of log-probabilities it is always 0.
+    `1 - max_c mean_s p_sc`, `"energy"`, which is `-mean_s logsumexp_c logit_sc`, or `"max_logit"`,
+    which is `-mean_s max_c logit_sc`. The last two need raw logits, and not log-probabilities.
 
     The samples are on `sample_axis`, whatever the shape. With None there is one sample, so
     `[batch, position, C]` gives `[batch, position]`.
@@ -168,12 +168,13 @@ def ood_score(
     if score == "confidence":
         return jnp.where(mask, _average(distribution).doubt, 0)
     if not from_logits:
-        raise ValueError("The energy score needs logits, with from_logits=True.")
+        raise ValueError(f"The {score} score needs logits, with from_logits=True.")
     logits = as_float(samples)
     logits = jnp.where(jnp.broadcast_to(mask[..., None], logits.shape), logits, 0)
     if logits.shape[-1] == 1:
         logits = jnp.concatenate([jnp.zeros_like(logits), logits], axis=-1)
-    return jnp.where(mask, -jax.nn.logsumexp(logits, axis=-1).mean(axis=0), 0)
+    strongest = jax.nn.logsumexp(logits, axis=-1) if score == "energy" else logits.max(axis=-1)
+    return jnp.where(mask, -strongest.mean(axis=0), 0)
 
 
 @checked

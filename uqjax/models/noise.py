@@ -102,18 +102,25 @@ class DropNoise(Noise):
 
 @dataclasses.dataclass(frozen=True)
 class BranchNoise(DropNoise):
-    """Stochastic depth: block l of L loses its branch with probability rate * l / L."""
+    """Stochastic depth: block l of L loses its branch with probability rate * l / L.
+
+    With `shares`, one for each block, that probability is rate * shares[l - 1].
+    """
 
     name_when_off = "full depth"
 
     scale_decay: bool = False
     stratified: bool = False  # Over the passes of `sample`; see `uqjax.sampling.masks`.
+    shares: tuple[float, ...] | None = None
 
     def stratify(self, stratified: bool) -> Self:
         return dataclasses.replace(self, stratified=bool(stratified))
 
     def keep_prob(self, depth: Array) -> Array:
-        return 1 - self.rate * depth
+        if self.shares is None:
+            return 1 - self.rate * depth
+        block = jnp.round(depth * len(self.shares)).astype(jnp.int32) - 1
+        return 1 - self.rate * jnp.array(self.shares, jnp.float32)[block]
 
     def gate(self, key: Array, depth: Array, batch_size: int) -> Array:
         return scaled_mask(key, self.keep_prob(depth), (batch_size,) if self.per_example else ())

@@ -24,6 +24,7 @@ from uqjax.models.own import ON_A_TRUNK, OwnArchitecture
 from uqjax.runs import checkpoints
 from uqjax.runs.config import is_run, read_config, write_config
 from uqjax.runs.journal import read_history, write_history
+from uqjax.runs.known_features import with_stored_features, write_features
 from uqjax.runs.rows import with_stored_rows, write_rows
 from uqjax.storage import buckets
 from uqjax.storage.files import PARTIAL, write_text
@@ -52,7 +53,13 @@ def load_with(workdir: Path, own: OwnArchitecture | None) -> Ensemble:
             f"The run in {workdir} has not finished. Repeat its train command or its call of fit, "
             "with this workdir, to resume it."
         )
-    return checkpoints.load_model(workdir, spec.with_provenance(history=read_history(workdir)))
+    return load_finished(workdir, spec)
+
+
+def load_finished(workdir: Path, spec: Spec) -> Ensemble:
+    """Reads the model of a finished run, with what its training left beside it."""
+    spec = with_stored_features(spec, workdir).with_provenance(history=read_history(workdir))
+    return checkpoints.load_model(workdir, spec)
 
 
 def with_modules(spec: Spec, own: OwnArchitecture | None) -> Spec:
@@ -95,6 +102,7 @@ def save(ensemble: Ensemble, workdir: str | os.PathLike[str]) -> None:
                 raise InputError(f"{path} holds an unfinished run. Choose a new or empty workdir.")
             else:
                 write_history(path, ensemble.history)
+                write_features(path, ensemble.spec)
                 source = ensemble.spec.provenance.workdir
                 if source and (fitted := buckets.as_path(source) / DECISIONS).exists():
                     write_text(path / DECISIONS, fitted.read_text())

@@ -16,6 +16,7 @@ from uqjax.core.provenance import IN_MEMORY, OWN_TRUNK
 from uqjax.data.arrays import TaskName
 from uqjax.data.sources import DataLike
 from uqjax.errors import InputError
+from uqjax.evaluation.feature_scores import known_features
 from uqjax.machine import hosts
 from uqjax.machine.console import tell
 from uqjax.machine.progress import is_shown, showing_progress
@@ -28,8 +29,9 @@ from uqjax.models.weights import is_model_folder, open_weights
 from uqjax.options import from_settings, names_of, values_of
 from uqjax.runs import checkpoints
 from uqjax.runs.config import is_run, read_config
-from uqjax.runs.directory import claimed, load_with, with_modules
-from uqjax.runs.journal import Journal, Saving, read_history
+from uqjax.runs.directory import claimed, load_finished, load_with, with_modules
+from uqjax.runs.journal import Journal, Saving
+from uqjax.runs.known_features import write_features
 from uqjax.runs.rows import with_recovered_rows, with_stored_rows
 from uqjax.sampling.sample import as_key
 from uqjax.storage import buckets
@@ -153,7 +155,7 @@ def train(job: Job, workdir: Path | None, saving: Saving) -> Ensemble:
         state = loop.initial_state(job)
         for state in loop.train(job, state):  # noqa: B007, B020
             pass
-        return loop.finish(job, state)
+        return _finish(job, state)
     job = dataclasses.replace(job, spec=job.spec.with_provenance(workdir=buckets.absolute(workdir)))
     with contextlib.ExitStack() as held:
         locks = []
@@ -174,9 +176,7 @@ def train(job: Job, workdir: Path | None, saving: Saving) -> Ensemble:
                 warnings.warn(
                     f"{workdir} has finished, so your code does not run again.", stacklevel=2
                 )
-            return checkpoints.load_model(
-                workdir, job.spec.with_provenance(history=read_history(workdir))
-            )
+            return load_finished(workdir, job.spec)
         if missing := [
             name for name, code in job.spec.training.custom.items() if code.value is None
         ]:
@@ -186,14 +186,23 @@ def train(job: Job, workdir: Path | None, saving: Saving) -> Ensemble:
             )
         state = _first_state(job, workdir, steps)
         journal = Journal(workdir, state, saving, *locks) if locks else None
-        ensemble = loop.finish(job, _train_until_stopped(job, state, journal))
+        ensemble = _finish(job, _train_until_stopped(job, state, journal))
 
         def save() -> None:
             locks[0]()
+            write_features(workdir, ensemble.spec)
             checkpoints.save_model(workdir, ensemble)
 
         hosts.from_leader(save)
         return ensemble
+
+
+def _finish(job: Job, state: loop.State) -> Ensemble:
+    ensemble = loop.finish(job, state)
+    if not job.spec.training.feature_scores:
+        return ensemble
+    known = known_features(ensemble, job.data.train)
+    return ensemble.replace(spec=ensemble.spec.with_provenance(known_features=known))
 
 
 def _first_state(job: Job, workdir: Path, steps: list[int]) -> loop.State:

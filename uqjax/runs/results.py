@@ -18,6 +18,7 @@ from uqjax.evaluation.predictions import Predictions, read_predictions, write_pr
 from uqjax.evaluation.scoring import Results
 from uqjax.machine import hosts
 from uqjax.options import from_settings
+from uqjax.runs.folds import train_folds
 from uqjax.runs.rows import with_recovered_rows
 from uqjax.runs.tuning import warn_if_init_saw_validation
 from uqjax.storage.buckets import as_path
@@ -69,11 +70,21 @@ def validation_of(data: Dataset, spec: Spec, is_asked_for: bool = False) -> Spli
 
 
 def evaluate_model(
-    ensemble: Ensemble, dataset: Any = None, *, validate: bool = False, **options: Any
+    ensemble: Ensemble,
+    dataset: Any = None,
+    *,
+    validate: bool = False,
+    folds: int | None = None,
+    **options: Any,
 ) -> tuple[Predictions | None, Results]:
-    """Scores a model on `dataset`, or on its own test split. Decisions use its validation split."""
+    """Scores a model on `dataset`, or on its own test split.
+
+    Decisions use its validation split, or the `folds` of a cross-validation.
+    """
     spec, own = ensemble.spec, None
-    provenance, validate = spec.provenance, validate or bool(from_settings(Decisions, options))
+    provenance, wanted = spec.provenance, from_settings(Decisions, options)
+    folds = (spec.training.folds if wanted else 0) if folds is None else folds
+    validate = validate or bool(wanted or folds)
     options = {
         n: getattr(provenance.reading, n) for n in ("data_dir", "target", "test_fraction")
     } | options
@@ -89,6 +100,9 @@ def evaluate_model(
             own, test=load_dataset(source, spec.task.name, reading, spec.scaling).test
         )
     test = own.require_test() if own and is_own else source
-    validation = validation_of(own, spec, validate) if own else None
+    validation: Any = validation_of(own, spec, validate) if own else None
+    if folds:
+        wanted.check(spec.task, has_validation=True)  # Before the work, and not after it.
+        validation = train_folds(spec, folds, dataset if is_own else None, options["data_dir"])
     predictions, results = predict_and_score(ensemble, test, validation=validation, **options)
     return predictions, labelled(results, spec, source, None)

@@ -1,6 +1,7 @@
-"""Scores the candidates of a search. It sees validation data alone."""
+"""Chooses and scores the candidates of a search. It sees validation data alone."""
 
 import warnings
+from collections.abc import Callable, Iterable
 
 from uqjax.core.ensemble import Ensemble
 from uqjax.core.provenance import key_of
@@ -10,8 +11,11 @@ from uqjax.data.dataset import Dataset
 from uqjax.errors import InputError
 from uqjax.evaluation.batches import sample_in_batches
 from uqjax.evaluation.scoring import Results, summarise
+from uqjax.evaluation.temperatures import fit_scales, scaled_nll
 from uqjax.runs.config import is_run, read_config
 from uqjax.storage.buckets import as_path
+
+_LEAST_RATE, _GREATEST_RATE = 1e-3, 0.95
 
 
 def validation_split(data: Dataset, spec: Spec) -> Split:
@@ -30,12 +34,34 @@ def warn_if_init_saw_validation(data: Dataset, spec: Spec, consequence: str) -> 
         )
 
 
-def score_candidate(ensemble: Ensemble, split: Split, num_samples: int | None) -> Results:
+def score_candidate(
+    ensemble: Ensemble, split: Split, num_samples: int | None, mirror: bool, scale_samples: bool
+) -> Results:
     """Scores with the run's own seed, so that all candidates get the same random numbers."""
     inputs = ensemble.scaling.accept(split.inputs, "the validation inputs")
-    key = key_of(ensemble.spec.provenance.seed)
-    samples = sample_in_batches(ensemble, inputs, "validating", key=key, num_samples=num_samples)
-    return {"num_examples": len(inputs)} | summarise(ensemble.task, samples, split.targets)
+    task, key = ensemble.task, key_of(ensemble.spec.provenance.seed)
+    samples = sample_in_batches(
+        ensemble, inputs, "validating", key=key, num_samples=num_samples, mirror=mirror
+    )
+    fitted = fit_scales(task, samples, split.targets, scale_samples)
+    fitted["scaled_nll"] = scaled_nll(task, samples, split.targets, fitted)
+    return {"num_examples": len(inputs)} | summarise(task, samples, split.targets) | fitted
+
+
+def bracket(loss: Callable[[float], tuple[float, ...]], rates: Iterable[float]) -> None:
+    """Tries `rates`, and then more beyond the best until it has a worse one on each side.
+
+    It gives up at the ends of the useful range, and where a further rate changes nothing.
+    """
+    losses = {rate: loss(rate) for rate in rates}
+    while True:
+        low, high = min(losses), max(losses)
+        best = min(losses, key=lambda rate: (losses[rate], rate in (low, high)))
+        further = {high: min(2 * high, (1 + high) / 2), low: low / 2}.get(best, 0)
+        if not _LEAST_RATE <= further <= _GREATEST_RATE:
+            return
+        further = float(f"{further:.3g}")
+        losses[further] = loss(further)
 
 
 def _began_from_weights(spec: Spec) -> bool:

@@ -45,8 +45,10 @@ def _stratified(network: Network, noise: BranchNoise, key: Array, passes: int) -
 
     blocks = network.num_blocks
     points = qmc.Sobol(blocks, scramble=False, bits=_BITS).random_base2((passes - 1).bit_length())
-    # The first dimensions are the most even, and the last blocks drop the most.
-    digits = (points[:passes, ::-1] * 2**_BITS).astype(np.uint32)
+    # The first dimensions are the most even, so they go to the blocks that drop the most.
+    shares = noise.shares[-blocks:] if noise.shares else range(blocks)
+    dimensions = np.argsort(np.argsort(np.negative(shares), kind="stable"))
+    digits = (points[:passes, dimensions] * 2**_BITS).astype(np.uint32)
     shift = jax.random.bits(key, (blocks,), jnp.uint32) >> (32 - _BITS)
     uniform = (digits ^ shift).astype(jnp.float32) / 2**_BITS
 

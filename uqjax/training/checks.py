@@ -101,8 +101,19 @@ def check_class_order(data: Dataset, weights: str) -> None:
 def check_training(spec: Spec, data: Dataset, *, all_trained: bool) -> None:
     training, shape = spec.training, data.layout.shape
     size, available, count = training.batch_size, len(data.train.inputs), len(devices.all_devices())
-    if len(shape) != 3 and (training.shift or training.flip):
-        raise InputError("shift and flip are for images, so leave them out for a table.")
+    if len(shape) != 3 and (training.shift or training.flip or training.cutout):
+        raise InputError("shift, flip and cutout are for images, so leave them out for a table.")
+    if len(shape) == 3 and training.cutout > max(shape[:2]):
+        raise InputError(f"cutout must be at most the images' side, {max(shape[:2])} pixels.")
+    if training.mixup and data.classes is None:
+        raise InputError("mixup is for classification. Blended targets would distort the variance.")
+    if training.feature_scores and data.classes is None:
+        raise InputError("feature_scores is for classification, so leave it out.")
+    if training.folds == 1:
+        raise InputError("folds must be at least 2, or 0 to use the validation split.")
+    if training.keep_best and data.validation is None:
+        raise InputError("keep_best needs validation data, so set validation_fraction above 0.")
+    _check_heads(spec, all_trained=all_trained)
     if len(shape) == 3 and training.shift >= min(shape[:2]):
         raise InputError(f"shift must be below the images' side, {min(shape[:2])} pixels.")
     if training.epochs == 0 and not all_trained:
@@ -120,6 +131,21 @@ def check_training(spec: Spec, data: Dataset, *, all_trained: bool) -> None:
         )
     if size == 1 and any(layer.get("batch_stats") for layer in spec.variable_shapes().values()):
         raise InputError("This model has BatchNorm, which needs a batch_size of at least 2.")
+
+
+def _check_heads(spec: Spec, *, all_trained: bool) -> None:
+    training = spec.training
+    for name in ("warm_heads", "head_dropout"):
+        if getattr(training, name) and not spec.trunk.stages:
+            raise InputError(
+                f"{name} is for heads on a trunk. Use sub_ensemble, or set head_depth."
+            )
+    is_first_new = (training.new_output or spec.has_own_trunk) and not spec.kept_members
+    if training.warm_heads and (all_trained or is_first_new or spec.method.num_members == 1):
+        raise InputError(
+            "warm_heads starts further heads from a first one that is trained before them. Here "
+            "all heads start alike, so leave it out."
+        )
 
 
 def check_same_data(stored: Spec, data: Dataset) -> None:

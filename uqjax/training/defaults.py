@@ -1,21 +1,22 @@
 """The default settings: the presets, and what suits each kind of data and model."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from uqjax.core.ensemble import Ensemble
 from uqjax.core.settings import Training
 from uqjax.core.spec import Spec
-from uqjax.data.dataset import Dataset
+from uqjax.data.dataset import FEW_ROWS, Dataset
 from uqjax.data.lazy import spread_rows
 from uqjax.errors import InputError
 from uqjax.machine import devices
 from uqjax.methods.base import Method
 from uqjax.models.architecture import Architecture, default_shortcut, family_of
 from uqjax.models.family import Family
-from uqjax.models.network import OUTPUT
+from uqjax.models.network import HIDDEN, OUTPUT
 from uqjax.models.weights import Weights
-from uqjax.options import values_of
+from uqjax.options import check_range, names_of, values_of
 
 Settings = Mapping[str, Any]
 
@@ -26,12 +27,13 @@ _PAPER_RESNET = {"model": "resnet152", "shortcut": "type_a", "image_size": (224,
 PRESETS: dict[str, dict[str, Any]] = {
     "faces": _FACES | {"optimizer": "adam", "learning_rate": 1e-3, "epochs": 20, "shift": 8},
     "paper_faces": _FACES | _PAPER_RESNET | {"epochs": 30, "learning_rate": 0.025},
+    "strong_cifar": {"epochs": 200, "weight_decay": 5e-4, "shift": 4, "flip": True}
+    | {"cutout": True, "ema": True},
 }
 
 _ADAM_RATE, _SGD_RATE = 1e-3, 0.1
 _BY_DATASET: dict[str, dict[str, Any]] = {
     "digits": {"batch_size": 64, "shift": 1, "weight_decay": 5e-4},
-    "diabetes": {"epochs": 15},
     "toy": {"epochs": 100, "weight_decay": 0.0},
     "cifar100": {"weight_decay": 5e-4},
     "svhn": {"epochs": 30, "shift": 2, "flip": False},
@@ -41,6 +43,11 @@ _BY_DATASET: dict[str, dict[str, Any]] = {
 _NO_AUGMENTATION = {"shift": 0, "flip": False}
 # Without augmentation, the trunk's features are computed once.
 _ON_FROZEN_TRUNK = {"epochs": 30, "optimizer": "adam", "batch_size": 64} | _NO_AUGMENTATION
+_HEAD_DROPOUT = 0.3
+_FOLDS = 5
+# A small table trains for this many steps. It overfits on the way, so its best epoch is kept.
+_LEAST_STEPS, _MOST_EPOCHS = 3000, 500
+_ON_SMALL_TABLE = {"keep_best": True, "weight_decay": 1e-3, "learning_rate": 5e-3}
 # The 6n+2 ResNets keep the full resolution for long, which is slow from this side on.
 _LARGE_SIDE = 96
 
@@ -70,15 +77,17 @@ def model_for(
     return {"shortcut": default_shortcut(model) if isinstance(model, str) else None} | found
 
 
-def training_for(data: Dataset, spec: Spec, chosen: Settings, *, all_trained: bool) -> Settings:
+def training_for(data: Dataset, spec: Spec, chosen: Settings, *, num_trained: int) -> Settings:
     """Returns the training defaults that go with the settings `chosen` so far.
 
-    `all_trained` says whether every member starts from a trained one.
+    `num_trained` counts the members that start from a trained one.
     """
+    all_trained = num_trained == spec.method.num_members
     shape, new_output = data.layout.shape, chosen.get("new_output")
     frozen = spec.has_own_trunk or (new_output and bool(spec.trunk.stages))
     fine_tunes = all_trained or (new_output and not frozen)
     defaults: dict[str, Any] = {"batch_size": Training.batch_size}
+    defaults["feature_scores"] = data.classes is not None
     is_built_in = isinstance(spec.architecture, Architecture)
     family = family_of(spec.architecture.model) if is_built_in else Family
     if family.optimizer == "adam" or data.classes is None:
@@ -89,8 +98,13 @@ def training_for(data: Dataset, spec: Spec, chosen: Settings, *, all_trained: bo
     defaults |= _BY_DATASET.get(data.name, {})
     if frozen:
         defaults |= _ON_FROZEN_TRUNK
+        if is_built_in and spec.head.stages[0].name == HIDDEN:
+            defaults["head_dropout"] = _HEAD_DROPOUT
     elif fine_tunes:
         defaults |= {"epochs": 10} | ({"batch_size": 32} if new_output else {})
+    elif spec.trunk.stages and spec.method.num_members > 1 and len(shape) == 3 and data.classes:
+        # On a table, fresh heads are quick to train, and their wider spread gives a lower NLL.
+        defaults["warm_heads"] = True
     if all_trained and not spec.method.fine_tunes:
         defaults["epochs"] = 0
 
@@ -100,11 +114,44 @@ def training_for(data: Dataset, spec: Spec, chosen: Settings, *, all_trained: bo
     defaults |= _NO_AUGMENTATION if chosen.get("augment") else {}
     rate = _ADAM_RATE if optimizer == "adam" else _SGD_RATE
     count = len(devices.all_devices())
-    return defaults | {
+    defaults |= {
         "learning_rate": round(rate * (family.fine_tuning_factor if fine_tunes else 1), 9),
         "batch_size": max(min(defaults["batch_size"], len(data.train.inputs)) // count, 1) * count,
         "heads_together": _is_faster_together(spec),
     }
+    if is_built_in and optimizer == "adam" and not (fine_tunes or frozen):
+        defaults |= _for_small_table(data, {**defaults, **chosen}, has_epochs="epochs" in chosen)
+    is_quick = "keep_best" in defaults or (frozen and spec.head.stages[0].name in (HIDDEN, OUTPUT))
+    has_code = not (is_built_in and isinstance(optimizer, str)) or any(
+        callable(value) for name, value in chosen.items() if name in names_of(Training)
+    )
+    if is_quick and not (num_trained or has_code) and _needs_folds(data, {**defaults, **chosen}):
+        defaults["folds"] = _FOLDS
+    return defaults
+
+
+def usual_strengths(data: Dataset, chosen: Settings) -> Settings:
+    """Returns the usual values of the options that were only switched on, or off."""
+    usual = {"cutout": max(min(data.layout.shape[:2]) // 2, 1), "mixup": 0.2, "ema": 0.999}
+    return {n: chosen[n] * value for n, value in usual.items() if isinstance(chosen.get(n), bool)}
+
+
+def _for_small_table(data: Dataset, settings: Settings, *, has_epochs: bool) -> Settings:
+    """Returns longer training for a table whose usual epochs would be too few steps."""
+    if has_epochs or data.train.inputs.ndim != 2 or not data.validation or data.name in _BY_DATASET:
+        return {}
+    check_range("batch_size", settings["batch_size"], 1, whole=True)
+    epochs = math.ceil(_LEAST_STEPS / max(len(data.train.inputs) // settings["batch_size"], 1))
+    return (
+        _ON_SMALL_TABLE | {"epochs": min(epochs, _MOST_EPOCHS)} if epochs > Training.epochs else {}
+    )
+
+
+def _needs_folds(data: Dataset, settings: Settings) -> bool:
+    """Whether too few rows were held out to calibrate on, and there are enough to divide."""
+    if not (data.held_out and data.validation) or len(data.validation.inputs) >= FEW_ROWS:
+        return False
+    return bool(len(data.train.inputs) >= 2 * settings["batch_size"] >= 2 * _FOLDS)
 
 
 def _has_colour(data: Dataset) -> bool:

@@ -97,7 +97,8 @@ def make_feeds(job: Job, trainer: Trainer, trunk: Variables) -> list[Feed]:
 def can_cache(job: Job) -> bool:
     """Whether a frozen trunk's features can be computed once, for all heads and epochs."""
     spec, training = job.spec, job.spec.training
-    if not spec.trunk.stages or training.shift or training.flip or training.augment:
+    changes = training.shift, training.flip, training.cutout, training.mixup, training.augment
+    if not spec.trunk.stages or any(changes):
         return False
     feature = spec.output_shape(spec.trunk)
     examples = sum(len(split.inputs) for split in (job.data.train, job.data.validation) if split)

@@ -44,7 +44,15 @@ def settings_from(source: Spec, method: type, chosen: Settings) -> Settings:
             {"sampling_rate": None} if "drop_rate" in chosen else {}
         )
         if chosen.get("num_members", 0) > source.method.num_members and training.epochs:
-            not_repeated = ("heads_together", "new_output", *training.custom)
+            not_repeated = (
+                "heads_together",
+                "new_output",
+                "folds",
+                "feature_scores",
+                *training.custom,
+            )
+            if source.method.num_members == 1:  # It had no further heads to decide about.
+                not_repeated += ("warm_heads",)
             found |= {n: v for n, v in values_of(training).items() if n not in not_repeated}
             for name in training.custom.keys() - chosen.keys() - {"callback"}:
                 warnings.warn(

@@ -124,8 +124,8 @@ def _train_phase(
     learners = trainer.start(ensemble.trunk, ensemble.heads, members)
     learners = devices.replicate(_restored(learners, state.learners), trainer.mesh)
 
-    def ensemble_now() -> Ensemble:
-        trunk, heads = trainer.finish(ensemble.trunk, ensemble.heads, members, learners.variables)
+    def ensemble_of(learned: Variables) -> Ensemble:
+        trunk, heads = trainer.finish(ensemble.trunk, ensemble.heads, members, learned)
         return ensemble.replace(trunk=trunk, heads=heads)
 
     step, stride = state.step % job.steps_per_phase, 1
@@ -147,15 +147,17 @@ def _train_phase(
         )
         if step % job.steps_per_epoch == 0:
             for feed in feeds[1:]:
-                scores = jax.device_get(feed.validate(trainer, learners.variables, ensemble.trunk))
+                scores = jax.device_get(feed.validate(trainer, learners.current, ensemble.trunk))
+                if job.spec.training.keep_best:
+                    learners = trainer.keep_if_best(learners, scores["nll"])
                 figures |= {f"validation_{name}": values for name, values in scores.items()}
             history += (rows := _history_rows(job, phase, epoch, figures))
             if job.spec.training.callback and _callback_stops(
-                job, rows, State(step, ensemble_now(), (), history)
+                job, rows, State(step, ensemble_of(learners.current), (), history)
             ):
                 step = job.steps_per_phase
         if step == job.steps_per_phase:
-            state = State(first_step + step, ensemble_now(), (), history)
+            state = State(first_step + step, ensemble_of(learners.result), (), history)
         else:
             state = State(first_step + step, ensemble, _storable(learners), history)
         yield state, epoch, float(figures["loss"].mean())

@@ -10,11 +10,11 @@ from jax import Array
 
 from uqjax.core.settings import Training
 from uqjax.core.spec import Spec
-from uqjax.data.augment import augment
+from uqjax.data.augment import augment, cut_out, mix_up, partners
 from uqjax.errors import InputError
 from uqjax.machine import fast_paths
 from uqjax.models.modules import Mode
-from uqjax.models.noise import Variables
+from uqjax.models.noise import Variables, scaled_mask
 
 
 class Learners(NamedTuple):
@@ -23,6 +23,27 @@ class Learners(NamedTuple):
     variables: Variables
     optimizer: Any
     epoch_loss: Array  # Summed over the epoch's steps so far.
+    average: Variables | None = None  # The moving average of `variables`, with `ema`.
+    best: tuple[Array, Variables] | None = None  # A validation NLL and its weights, with keep_best.
+
+    @property
+    def current(self) -> Variables:
+        """The variables to validate."""
+        return self.variables if self.average is None else self.average
+
+    @property
+    def result(self) -> Variables:
+        """The variables to end with."""
+        return self.current if self.best is None else self.best[1]
+
+
+class _Batch(NamedTuple):
+    """Augmented examples. With mixup, `shares` says how much of each input is its own."""
+
+    inputs: Array
+    targets: Array
+    shares: Array | None
+    dropout_key: Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,16 +87,16 @@ class Objective:
         index: Array,
         cpu_gradient: bool,
     ) -> Learners:
-        (x, targets), method, head = batch, self.spec.method, self.spec.head
+        method, head = self.spec.method, self.spec.head
         step_key = jax.random.fold_in(jax.random.split(key)[1], index)
         augment_key, noise_key = jax.random.split(step_key)
-        x = self._augmented(augment_key, x)
+        batch = self._augmented(augment_key, *batch)
         mode = Mode(
             True, key=noise_key, cpu_gradient=cpu_gradient, unroll=fast_paths.is_on("unroll")
         )
 
         def objective(params: Variables) -> tuple[Array, tuple[Array, Variables]]:
-            return self._objective(_with_params(learner.variables, params), trunk, x, targets, mode)
+            return self._objective(_with_params(learner.variables, params), trunk, batch, mode)
 
         params = params_of(learner.variables)
         gradients, (loss, variables) = jax.grad(objective, has_aux=True)(params)
@@ -87,34 +108,58 @@ class Objective:
                 method.after_step(head.to_flax(variables), index, num_steps)
             )
         so_far = jnp.where(index % self.steps_per_epoch == 0, 0, learner.epoch_loss)
-        return Learners(variables, state, so_far + loss)
+        average = learner.average and self._averaged(learner.average, variables, index)
+        return Learners(variables, state, so_far + loss, average, learner.best)
 
     def features(self, variables: Variables, x: Array, mode: Mode) -> tuple[Array, Variables]:
         return (
             (x, {}) if self.cached else self.spec.trunk.apply(variables, self.spec.scaling(x), mode)
         )
 
-    def _augmented(self, key: Array, x: Array) -> Array:
-        x = augment(key, x, shift=self.training.shift, flip=self.training.flip)
-        if self.training.augment is None:
-            return x
-        changed = self.training.augment.value(jax.random.fold_in(key, 1), x.astype(jnp.float32))
-        if getattr(changed, "shape", None) != x.shape:
-            raise InputError(
-                f"augment(key, inputs) must return inputs of the same shape, {x.shape}."
-            )
-        return changed
+    def _averaged(self, average: Variables, variables: Variables, index: Array) -> Variables:
+        """Moves the average of the weights and BatchNorm statistics. The rest is only copied."""
+        # The decay starts low, so that a short run forgets its random first weights.
+        decay = jnp.minimum(self.training.ema, (1 + index) / (10 + index))
+
+        def moved(path: Any, old: Array, new: Array) -> Array:
+            if path[1].key not in ("params", "batch_stats"):
+                return new
+            return (decay * old + (1 - decay) * new).astype(new.dtype)
+
+        return jax.tree.map_with_path(moved, average, variables)
+
+    def _augmented(self, key: Array, x: Array, targets: Array) -> _Batch:
+        training, shares = self.training, None
+        own_key, cutout_key, mixup_key, dropout_key = (
+            jax.random.fold_in(key, stream) for stream in range(1, 5)
+        )
+        x = augment(key, x, shift=training.shift, flip=training.flip)
+        if training.augment:
+            shape, x = x.shape, training.augment.value(own_key, x.astype(jnp.float32))
+            if getattr(x, "shape", None) != shape:
+                raise InputError(
+                    f"augment(key, inputs) must return inputs of the same shape, {shape}."
+                )
+        if training.cutout:
+            mean_colour = jnp.array(self.spec.scaling.mean) * self.spec.scaling.divisor
+            x = cut_out(cutout_key, x, training.cutout, mean_colour)
+        if training.mixup:
+            x, shares = mix_up(mixup_key, x, training.mixup)
+        return _Batch(x, targets, shares, dropout_key)
 
     def _objective(
-        self, variables: Variables, trunk: Variables, x: Array, targets: Array, mode: Mode
+        self, variables: Variables, trunk: Variables, batch: _Batch, mode: Mode
     ) -> tuple[Array, tuple[Array, Variables]]:
         """Returns the loss with its penalties, then the plain loss and the updated variables."""
         method, head, noise = self.spec.method, self.spec.head, self.spec.method.training_noise()
         features, new_trunk = self.features(
-            trunk | variables, x, mode if self.trains_trunk else Mode()
+            trunk | variables, batch.inputs, mode if self.trains_trunk else Mode()
         )
+        if rate := self.training.head_dropout:
+            mask = scaled_mask(batch.dropout_key, 1 - rate, features.shape)
+            features *= mask.astype(features.dtype)
         outputs, updated = head.apply(variables, features, dataclasses.replace(mode, noise=noise))
-        loss, norm = self._loss(outputs, targets), head.squared_norm(variables, noise)
+        loss, norm = self._loss(outputs, batch), head.squared_norm(variables, noise)
         if self.trains_trunk:
             norm += self.spec.trunk.squared_norm(variables, mode.noise)
             updated |= new_trunk
@@ -123,14 +168,19 @@ class Objective:
             total += method.penalty(head.to_flax(variables))
         return total, (loss, updated)
 
-    def _loss(self, outputs: Array, targets: Array) -> Array:
+    def _loss(self, outputs: Array, batch: _Batch) -> Array:
+        if batch.shares is None:
+            return self._losses(outputs, batch.targets).mean()
+        own, other = (self._losses(outputs, y) for y in (batch.targets, partners(batch.targets)))
+        return (batch.shares * own + (1 - batch.shares) * other).mean()
+
+    def _losses(self, outputs: Array, targets: Array) -> Array:
         task, own, weights = self.spec.task, self.training.loss, self.training.class_weight
         losses = jnp.asarray((own.value if own else task.loss)(*task.for_loss(outputs, targets)))
-        if weights is None:
-            return losses.mean()
-        if losses.shape != targets.shape:
-            raise InputError("With class_weight, loss must return one value for each example.")
-        return (jnp.array(weights)[targets] * losses).mean()
+        if (weights or self.training.mixup) and losses.shape != targets.shape:
+            setting = "class_weight" if weights else "mixup"
+            raise InputError(f"With {setting}, loss must return one value for each example.")
+        return losses if weights is None else jnp.array(weights)[targets] * losses
 
 
 def params_of(variables: Variables) -> Variables:

@@ -22,6 +22,7 @@ from uqjax.models.own import OwnArchitecture
 from uqjax.models.weights import Weights
 from uqjax.options import check_range, from_settings, names_of
 from uqjax.training import checks, defaults, inheritance
+from uqjax.training.block_rates import with_block_rates
 from uqjax.training.defaults import Settings
 from uqjax.training.inheritance import Init
 from uqjax.training.job import Job
@@ -42,6 +43,8 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
             "head_depth"
         }
         given = {n: v for n, v in given.items() if v is not None or n not in filled_in}
+        if given.get("block_rates") == "measured" and resumed.settings.get("block_rates"):
+            given = {**given, "block_rates": resumed.settings["block_rates"]}  # As measured then.
     stored = _stored_settings(resumed, given) if resumed else {}
     settings: Any = ChainMap(dict(given), stored, defaults.PRESETS.get(given.get("recipe", ""), {}))
     if isinstance(init, Ensemble):
@@ -56,10 +59,12 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
     if isinstance(spec.architecture, Architecture):
         data = data.map_inputs(spec.scaling.accept)
     inherited, body = inheritance.starting_weights(init, spec, data, settings["new_output"])
+    spec = with_block_rates(spec, inherited, data, settings, is_new=not resumed)
 
     # Members that are there are fine-tuned, unless the point is to add more.
     all_trained = len(inherited) == method.num_members
-    settings.maps.append(defaults.training_for(data, spec, settings, all_trained=all_trained))
+    settings.maps.append(defaults.training_for(data, spec, settings, num_trained=len(inherited)))
+    settings.update(defaults.usual_strengths(data, settings))
     settings["class_weight"] = class_weights(settings.get("class_weight"), data)
     key = settings["key"] if "key" in settings else key_of(settings.get("seed", 0))
     provenance = Provenance(

@@ -39,8 +39,27 @@ class Trainer(Objective):
     @_jit_method
     def start(self, trunk: Variables, heads: Variables, members: Array) -> Learners:
         variables = take(heads, members) | (stack([trunk]) if self.trains_trunk else {})
+        if self.training.warm_heads and not self.trains_trunk:
+            # What a method gathered while the first head trained must not count for the others.
+            variables = stack([self.spec.with_extra_variables(take(heads, 0))] * len(members))
         optimizer = jax.vmap(self.optimizer.init)(params_of(variables))
-        return Learners(variables, optimizer, jnp.zeros(len(members), jnp.float32))
+        zeros = jnp.zeros(len(members), jnp.float32)
+        average = variables if self.training.ema else None
+        best = (zeros + jnp.inf, variables) if self.training.keep_best else None
+        return Learners(variables, optimizer, zeros, average, best)
+
+    @_jit_method
+    def keep_if_best(self, learners: Learners, nll: Array) -> Learners:
+        """Remembers each member's variables, unless an earlier epoch had a lower validation NLL."""
+
+        def better(best: Any, now: Any) -> Any:
+            # A NaN compares as false, so until there is a finite NLL the latest weights count.
+            is_better = (now[0] < best[0]) | jnp.isinf(best[0])
+            now = jnp.nan_to_num(now[0], nan=jnp.inf, posinf=jnp.inf), now[1]
+            return jax.tree.map(functools.partial(jnp.where, is_better), now, best)
+
+        best = jax.vmap(better)(learners.best, (nll, learners.current))
+        return learners._replace(best=self._on_every_device(best))
 
     @_jit_method
     def finish(

@@ -1,0 +1,99 @@
+"""A temperature for each sample, and calibration by cross-validation."""
+
+import json
+
+import numpy as np
+import pytest
+from scipy import optimize, special
+
+import uqjax
+from tests import tiny
+from tests.tiny import KEY, command
+from uqjax import InputError
+from uqjax.core.rows import row_hashes
+from uqjax.data.dataset import load_dataset
+from uqjax.runs import folds
+
+
+def calibrated(samples, sample_temperature, temperature):
+    mean = special.softmax(np.float64(samples) / sample_temperature, axis=-1).mean(axis=0)
+    return special.softmax(np.log(mean) / temperature, axis=-1)
+
+
+def nll(probs, labels):
+    return -np.log(probs[np.arange(len(labels)), labels]).mean()
+
+
+def test_both_temperatures_are_the_best_on_validation_rows():
+    random = np.random.default_rng(0)
+    labels = random.integers(0, 4, 1200)
+    logits = np.float32(5 * (np.eye(4)[labels] + random.normal(size=(6, 1200, 4))))
+    data = {"logits": logits[:, 600:], "labels": labels[600:]}
+    data |= {"val_logits": logits[:, :600], "val_labels": labels[:600]}
+
+    def best(first):
+        return optimize.minimize_scalar(
+            lambda t: nll(calibrated(logits[:, :600], first, t), labels[:600]), bounds=(0.01, 10)
+        )
+
+    first = min((1, 2, 4, 8, 16), key=lambda t: best(t).fun)
+    entry = uqjax.score(data, calibrate=True, scale_samples=True)["decisions"]["scaling"]
+    expected = {"sample_temperature": first, "temperature": best(first).x}
+    assert entry["fitted"] == pytest.approx(expected, rel=1e-3)
+    on_test = nll(calibrated(logits[:, 600:], *expected.values()), labels[600:])
+    assert entry["test"]["nll"] == pytest.approx(on_test, rel=1e-3)
+    assert on_test < 0.9 * uqjax.score(data, calibrate=True)["decisions"]["scaling"]["test"]["nll"]
+
+
+def test_predict_applies_both_temperatures():
+    data = tiny.blobs()
+    model = tiny.random_ensemble(uqjax.methods.DeepEnsemble(), "mlp", data)
+    decisions = {"scaling": {"fitted": {"sample_temperature": 4.0, "temperature": 0.1}}}
+    columns = uqjax.predict(model, data["x_test"], key=KEY, decisions=decisions)
+    expected = calibrated(uqjax.sample(model, data["x_test"], key=KEY), 4, 0.1).max(axis=1)
+    np.testing.assert_allclose(columns["confidence"], expected, atol=1e-5)
+
+
+def test_scale_samples_needs_calibrate_and_logits():
+    data = {"probs": [[0.9, 0.1]], "labels": [0], "val_probs": [[0.9, 0.1]], "val_labels": [0]}
+    with pytest.raises(InputError, match="needs calibrate"):
+        uqjax.score(data, scale_samples=True)
+    with pytest.raises(InputError, match="logits of a classifier"):
+        uqjax.score(data, scale_samples=True, calibrate=True)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("folds")
+    flags = {"method": "deterministic", "model": "mlp", "epochs": 3, "validation_fraction": 0}
+    dataset = tiny.saved(folder / "lines.npz", tiny.lines())
+    assert command("train", workdir=folder / "run", dataset=dataset, folds=3, **flags).status == 0
+    return folder / "run"
+
+
+def test_each_row_is_predicted_by_a_model_that_never_saw_it(run, monkeypatch):
+    trained, train = [], folds.train
+    monkeypatch.setattr(folds, "train", lambda job, *a: trained.append(job) or train(job, *a))
+    each = folds.train_folds(uqjax.load(run).spec, 3, None, None).each
+    for job, fold in zip(trained, each, strict=True):
+        assert len(job.data.train.inputs) == 106
+        assert not set(row_hashes(job.data.train.inputs)) & set(row_hashes(fold.unseen.inputs))
+    held = np.concatenate([fold.unseen.inputs for fold in each])
+    assert sorted(row_hashes(held)) == sorted(row_hashes(load_dataset(tiny.lines()).train.inputs))
+
+    samples = (uqjax.sample(fold.model, fold.unseen.inputs, key=KEY) for fold in each)
+    squares = [
+        (f.unseen.targets - m[0]) ** 2 / v[0] for f, (m, v) in zip(each, samples, strict=True)
+    ]
+    results = command("evaluate", "--json", "--calibrate", workdir=run).json
+    stored = json.loads((run / "decisions.json").read_text())["scaling"]
+    assert (results["folds"], stored["num_examples"]) == (3, 160)
+    expected = np.concatenate(squares).mean(axis=0)
+    np.testing.assert_allclose(stored["fitted"]["variance_scale"], expected, rtol=1e-4)
+
+
+def test_folds_that_cannot_work_are_refused(run, tmp_path):
+    assert "there is none" in command("evaluate", "--calibrate", workdir=run, folds=0).message
+    assert "too few for 90 folds" in command("evaluate", workdir=run, folds=90).message
+    assert command("train", method="det", init=run, epochs=0, workdir=tmp_path).status == 0
+    assert "init may have" in command("evaluate", workdir=tmp_path, folds=2).message
