@@ -1,4 +1,4 @@
-"""Every method on the same data: quality against measured cost, before and after scaling."""
+"""Every method as its paper has it: quality against measured cost, before and after scaling."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -40,7 +40,12 @@ def _entries(
         training = [*training, "--epochs=10"]  # New heads get the budget of the fine-tuning.
     first = [*training, f"--init={init}"] if init else training
     # New heads start from scratch, so they do not take the lower rate of fine-tuning.
-    heads = ["--head_depth=1", *(["--learning_rate=0.1"] if init else []), *training]
+    heads = [
+        "--head_depth=1",
+        "--warm_heads=false",
+        *["--learning_rate=0.1"] * bool(init),
+        *training,
+    ]
     dropping = partial(
         Entry, flags=first, num_samples=samples, drop_rates=rates, sampling_factors=_FACTORS
     )

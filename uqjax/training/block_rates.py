@@ -1,6 +1,7 @@
 """Gives each block of a trained network a drop rate that suits how much it is needed."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,8 @@ from uqjax.methods.mcsd import MCSD
 from uqjax.models.architecture import Architecture
 from uqjax.models.noise import Variables
 from uqjax.sampling.damage import block_damage
+
+log = logging.getLogger(__name__)
 
 _EXAMPLES = 512
 # By default, a pass is expected to lie this many nats from the full-depth prediction.
@@ -51,6 +54,7 @@ def with_block_rates(
         )
     inputs = (data.validation or data.train).inputs
     some = np.asarray(inputs[spread_rows(len(inputs), _EXAMPLES)])
+    log.info("Measuring the damage of dropping each block, on %d examples.", len(some))
     # The leader measures for all, because hosts might round differently.
     damage = hosts.from_leader(lambda: block_damage(spec, inherited[0], some).tolist())
     shares, rate = rates_for(np.array(damage))

@@ -1,0 +1,90 @@
+"""How well each score of a finished run tells unfamiliar inputs, beside its calibrated entropy."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+import uqjax
+from evaluate import hardware
+from evaluate.experiments.report import write_report
+from uqjax import metrics
+from uqjax.core.provenance import key_of
+from uqjax.data.examples import load_ood_sets
+from uqjax.evaluation.batches import sample_in_batches
+from uqjax.evaluation.feature_scores import FeatureScores
+from uqjax.evaluation.temperatures import fit_scales, scaled
+from uqjax.training.run_data import dataset_of
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        "python -m evaluate.experiments.ood_scores", description=__doc__
+    )
+    add = parser.add_argument
+    add("--workdir", type=Path, required=True, help="a classifier's run, with validation data")
+    add("--ood", action="append", required=True, help="unfamiliar inputs; may be repeated")
+    add("--ood_split", action="append", help="one for all sets, or one for each")
+    add("--output", type=Path, required=True, help="for the table and JSON")
+    flags = parser.parse_args(argv)
+    model = uqjax.load(flags.workdir)
+    data = dataset_of(model.spec)
+    if not (model.spec.provenance.known_features and data.validation):
+        parser.error("The run needs feature_scores and a validation split.")
+    sets = load_ood_sets(flags.ood, flags.ood_split, model.scaling, data.reading)
+
+    results: list[dict[str, Any]] = []
+    for mirror in (False, True):
+        samples = sample_in_batches(
+            model, data.validation.inputs, "validating", key=key_of(0), mirror=mirror
+        )
+        fitted = fit_scales(model.task, samples, data.validation.targets, scale_samples=False)
+        familiar = _scores(model, data.require_test().inputs, fitted, mirror)
+        for name, inputs in sets.items():
+            figures = _aurocs(familiar, _scores(model, inputs, fitted, mirror))
+            results += ({"ood": Path(name).name, "mirror": mirror} | each for each in figures)
+    rows = [["OOD set", "Views", "Score", "AUROC", "Less that of entropy"]]
+    for row in results:
+        gain = "{:+.3f} ({:+.3f} to {:+.3f})".format(*row["gain"])
+        rows.append([row["ood"], str(1 + row["mirror"]), row["score"], f"{row['auroc']:.3f}", gain])
+    settings = {"ood": flags.ood, "ood_split": flags.ood_split, "hardware": hardware.describe()}
+    write_report(flags.output, {"settings": settings, "rows": results}, [rows], {})
+
+
+def _scores(model: uqjax.Ensemble, inputs: Any, fitted: Any, mirror: bool) -> dict[str, Any]:
+    samples = sample_in_batches(model, inputs, "sampling", key=key_of(0), mirror=mirror)
+    calibrated = scaled(model.task, samples, fitted)[None]
+    distances = FeatureScores.fit(**model.spec.provenance.known_features)
+    return {
+        "entropy": metrics.predictive_entropy(calibrated, from_logits=True),
+        "max_logit": metrics.ood_score(samples, score="max_logit", from_logits=True),
+    } | distances.of_inputs(model, inputs, mirror=mirror)
+
+
+def _aurocs(familiar: dict[str, Any], unfamiliar: dict[str, Any]) -> list[dict[str, Any]]:
+    pooled = {name: jnp.concatenate([familiar[name], unfamiliar[name]]) for name in familiar}
+    is_ood = np.arange(len(pooled["entropy"])) >= len(familiar["entropy"])
+    return [
+        {"score": name, "auroc": float(metrics.auroc(scores, is_ood))}
+        | {
+            "gain": list(
+                map(
+                    float,
+                    metrics.bootstrap(_gain, scores, pooled["entropy"], is_ood, key=key_of(0)),
+                )
+            )
+        }
+        for name, scores in pooled.items()
+    ]
+
+
+def _gain(scores: Array, entropy: Array, is_ood: Array) -> Array:
+    return metrics.auroc(scores, is_ood) - metrics.auroc(entropy, is_ood)
+
+
+if __name__ == "__main__":
+    main()

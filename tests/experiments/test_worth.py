@@ -1,0 +1,69 @@
+"""The experiments that set the methods beside a calibrated plain network, at a tiny size."""
+
+import json
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.metrics import roc_auc_score
+
+import uqjax
+from evaluate.experiments import against_one_pass, ood_scores, uci
+from tests import tiny
+from tests.tiny import KEY, command
+
+
+def results_in(folder):
+    return json.loads((folder / "results.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder, data = tmp_path_factory.mktemp("worth"), tiny.images()
+    data["y_test"] = np.where(np.arange(19) % 4, data["y_test"], (data["y_test"] + 1) % 3)
+    flags = {"dataset": tiny.saved(folder / "images.npz", data), "validation_split": "test[:9]"}
+    flags |= {"test_split": "[9:]", "flip": True}
+    assert (
+        command(
+            "train", method="det", model="mlp", epochs=3, workdir=folder / "run", **flags
+        ).status
+        == 0
+    )
+    return folder / "run", [f"--{name}={value}" for name, value in flags.items()]
+
+
+def test_the_ratio_is_that_of_the_calibrated_evaluations(trained, tmp_path):
+    run, flags = trained
+    only = "--only", "as published", "sub-ensemble"
+    flags = [*flags, f"--init={run}", f"--workdir={tmp_path}", "--epochs=1", "--views=one"]
+    against_one_pass.main([*flags, *only])
+    row = results_in(tmp_path)["rows"][1]
+    entry = command("evaluate", "--json", workdir=tmp_path / "sub-ensemble/run").json["baseline"]
+    assert (row["model"], row["baseline"]) == ("sub-ensemble", "as published")
+    expected = entry["method"]["nll"] / entry["plain"]["nll"]
+    assert row["over_equal_views"][0] == pytest.approx(expected, rel=1e-4)
+
+
+def test_ood_scores_are_those_of_predict(trained, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 255, (10, 8, 8, 1), np.uint8)
+    np.save(path := tmp_path / "noise.npy", noise)
+    ood_scores.main([f"--workdir={trained[0]}", f"--ood={path}", f"--output={tmp_path}"])
+    rows = {row["score"]: row for row in results_in(tmp_path)["rows"] if not row["mirror"]}
+    inputs = np.concatenate([tiny.images()["x_test"][9:], noise])
+    expected = roc_auc_score(
+        np.arange(20) >= 10, uqjax.predict(uqjax.load(trained[0]), inputs, key=KEY)["knn"]
+    )
+    assert rows["knn"]["auroc"] == pytest.approx(expected)
+    assert rows["knn"]["gain"][0] == pytest.approx(expected - rows["entropy"]["auroc"], abs=1e-6)
+
+
+def test_a_later_split_scores_near_the_truth_in_the_tables_units(tmp_path):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(400, 2))
+    y, rows = 1000 + 50 * (x[:, 0] + 0.5 * random.normal(size=400)), np.arange(80).reshape(2, 40)
+    np.savez(table := tmp_path / "lines.npz", x=x, y=y, test_rows=rows)
+    uci.main([str(table), "--epochs=10", f"--workdir={tmp_path}"])
+    figures, test = results_in(tmp_path)["tables"]["lines"][1], rows[1]
+    errors = y[test] - 1000 - 50 * x[test, 0]  # Those of the true line.
+    assert figures["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=0.2)
+    assert figures["nll"] == pytest.approx(-stats.norm.logpdf(errors, scale=25).mean(), abs=0.2)
