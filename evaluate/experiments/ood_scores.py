@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _scores(model: uqjax.Ensemble, inputs: Any, fitted: Any, mirror: bool) -> dict[str, Any]:
     samples = sample_in_batches(model, inputs, "sampling", key=key_of(0), mirror=mirror)
     calibrated = scaled(model.task, samples, fitted)[None]
-    distances = FeatureScores.fit(**model.spec.provenance.known_features)
+    distances = FeatureScores(**model.spec.provenance.known_features)
     return {
         "entropy": metrics.predictive_entropy(calibrated, from_logits=True),
         "max_logit": metrics.ood_score(samples, score="max_logit", from_logits=True),

@@ -94,6 +94,10 @@ def test_each_row_is_predicted_by_a_model_that_never_saw_it(run, monkeypatch):
 
 def test_folds_that_cannot_work_are_refused(run, tmp_path):
     assert "there is none" in command("evaluate", "--calibrate", workdir=run, folds=0).message
-    assert "too few for 90 folds" in command("evaluate", workdir=run, folds=90).message
+    assert (
+        "too few for 90 folds" in command("evaluate", "--calibrate", workdir=run, folds=90).message
+    )
     assert command("train", method="det", init=run, epochs=0, workdir=tmp_path).status == 0
-    assert "init may have" in command("evaluate", workdir=tmp_path, folds=2).message
+    assert "init may have" in command("evaluate", "--calibrate", workdir=tmp_path, folds=2).message
+    assert "init may have" in command("train", method="det", init=run, folds=2).message
+    assert "such as --calibrate" in command("evaluate", workdir=run, folds=2).message

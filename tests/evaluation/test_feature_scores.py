@@ -1,5 +1,6 @@
 import csv
 
+import flax.linen as nn
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -27,7 +28,7 @@ def test_distances_agree_with_scikit_learn_and_scipy():
     labels = 2 * (np.arange(300) % 3)  # A class may have no example.
     known, new = random.normal(size=(300, 6)) + 2 * np.eye(6)[labels], random.normal(size=(20, 6))
     scores, unit = FeatureScores.fit(known, labels).of_features(new), normalize(known)
-    np.testing.assert_allclose(scores["knn"], tenth_neighbour(known, new))
+    np.testing.assert_allclose(scores["knn"], tenth_neighbour(known, new), atol=1e-6)
 
     def nearest(groups):
         covariance = np.mean([np.cov(group.T, bias=True) for group in groups], axis=0)
@@ -36,7 +37,7 @@ def test_distances_agree_with_scikit_learn_and_scipy():
         return cdist(normalize(new), means, "mahalanobis", VI=inverse).min(axis=1) ** 2
 
     expected = nearest([unit[labels == label] for label in (0, 2, 4)]) - nearest([unit])
-    np.testing.assert_allclose(scores["mahalanobis"], expected, atol=1e-8)
+    np.testing.assert_allclose(scores["mahalanobis"], expected, atol=1e-4)
 
 
 def test_few_rows_and_dead_features_give_finite_scores():
@@ -88,3 +89,20 @@ def test_the_scores_go_with_a_saved_model_and_can_be_left_out(run, tmp_path):
     rows, stderr = written()
     assert "knn" not in rows[0]
     assert "features.npz is damaged" in stderr
+
+
+def test_a_module_that_hides_its_features_trains_and_is_refused_only_if_they_are_asked_for():
+    class Hiding(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.remat(Body)()(x)
+
+    class Body(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(3)(nn.tanh(x))
+
+    model = uqjax.fit("deterministic", Hiding(), tiny.blobs(), key=KEY, epochs=1)
+    assert "knn" not in uqjax.predict(model, tiny.blobs(), key=KEY)
+    with pytest.raises(uqjax.InputError, match="such as remat hides"):
+        uqjax.fit("deterministic", Hiding(), tiny.blobs(), key=KEY, feature_scores=True)

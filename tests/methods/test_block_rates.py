@@ -105,3 +105,17 @@ def test_a_given_rate_keeps_the_linear_rule_unless_asked(trained):
 def test_bad_block_rates_are_refused(block_rates, message):
     with pytest.raises(InputError, match=message):
         tiny.job(methods.MCSD(block_rates=block_rates), "resmlp", DATA)
+
+
+def test_seeds_with_rates_of_their_own_share_a_row(tmp_path):
+    flags = {"dataset": tiny.saved(tmp_path / "blobs.npz", DATA), "learning_rate": 0.03}
+    tiny.command("train", method="det", seeds=2, epochs=2, workdir=tmp_path / "plain", **flags)
+    runs = [tmp_path / f"mcsd{seed}" for seed in (0, 1)]
+    for seed, run in enumerate(runs):
+        tiny.command(
+            "train", init=tmp_path / f"plain/seed-{seed}", seed=seed, epochs=0, workdir=run
+        )
+    assert len({uqjax.load(run).noise.shares for run in runs}) == 2
+    text = tiny.command("compare", *map(str, runs)).stdout
+    assert "±" in text
+    assert "block_rates" not in text

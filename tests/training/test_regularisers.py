@@ -1,5 +1,6 @@
 """Cutout, mixup, averaged weights, the best epoch, and how heads start and train."""
 
+import dataclasses
 import functools
 
 import chex
@@ -148,9 +149,26 @@ def test_warm_heads_start_from_the_trained_first_head(together):
     assert np.corrcoef(kernels).min() > 0.8
 
 
-def test_heads_are_warm_by_default_for_images_alone():
-    for data, is_warm in ((tiny.images(), True), (DATA, False)):
-        assert tiny.job(methods.SubEnsemble(), "mlp", data).spec.training.warm_heads == is_warm
+def test_heads_are_warm_by_default_for_enough_batches_of_images():
+    for data, size, is_warm in (
+        (tiny.images(), 8, True),
+        (tiny.images(), 9, False),
+        (DATA, 8, False),
+    ):
+        job = tiny.job(methods.SubEnsemble(), "mlp", data, batch_size=size)
+        assert job.spec.training.warm_heads == is_warm
+
+
+def test_a_method_that_gathers_weights_keeps_its_last_epoch():
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Gathering(methods.Method):
+        name = "gathering"
+
+        def after_step(self, variables, step, num_steps):
+            return variables
+
+    assert tiny.job(methods.Deterministic(), "mlp", DATA).spec.training.keep_best
+    assert not tiny.job(Gathering(), "mlp", DATA).spec.training.keep_best
 
 
 def test_head_dropout_zeroes_and_rescales_features_in_training_alone():

@@ -26,7 +26,7 @@ from uqjax.runs.directory import fresh_workdir, load, runs_in
 from uqjax.runs.fit import prepare, train
 from uqjax.runs.journal import Saving
 from uqjax.runs.rows import with_recovered_rows
-from uqjax.runs.tuning import bracket, score_candidate, validation_split
+from uqjax.runs.tuning import best_of, bracket, score_candidate, validation_split
 from uqjax.sampling.sample import check_mirror, count_samples, with_noise
 from uqjax.storage.files import to_json, write_json
 from uqjax.storage.formatting import FIGURE_NAMES, figure, table
@@ -69,7 +69,7 @@ def run(argv: Sequence[str]) -> None:
         loss(value)
     if "rates" not in flags:
         bracket(loss, search.first_values)
-    chosen = min(sorted(scores), key=loss)
+    chosen = best_of({value: loss(value) for value in scores})
     if not (is_bracketed := min(scores) < chosen < max(scores)) and len(scores) > 1:
         message = f"The best {search.name}, {chosen:g}, is at the edge of those that were tried."
         warnings.warn(message, stacklevel=1)

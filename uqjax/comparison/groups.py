@@ -40,6 +40,7 @@ def group_by_settings(entries: Sequence[Entry]) -> Groups:
 def _identity(spec: Spec, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
     settings = {name: value for name, value in spec.settings.items() if name not in _IGNORED}
     settings |= dict.fromkeys(spec.training.custom, "custom")
+    settings |= dict.fromkeys(spec.provenance.measured, "measured")  # They vary with the seed.
     moments = {name: _short_hash(settings.pop(name)) for name in ("input_mean", "input_std")}
     init = spec.provenance.init
     path = init and as_path(init.source)

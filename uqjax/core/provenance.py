@@ -34,7 +34,8 @@ class Provenance:
         rows: The hashes of its `validation` rows, and of the `training` rows of it and of the
             runs behind it. It is empty where they are not known.
         workdir: The run directory, if there is one. It is not stored, because a run may move.
-        known_features: The `features` and `labels` of training examples, with `feature_scores`.
+        measured: The settings whose values were measured on `init`, and not chosen.
+        known_features: With `feature_scores`, the arrays that were fitted for those scores.
     """
 
     seed: int
@@ -46,6 +47,7 @@ class Provenance:
     history: tuple[dict[str, Any], ...] = ()
     rows: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     workdir: str | None = None
+    measured: tuple[str, ...] = ()
     known_features: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
 

@@ -81,7 +81,7 @@ class Training:
     feature_scores: bool = option(
         False,
         "store features of up to 10,000 training examples, for the OOD scores knn and "
-        "mahalanobis; by default true for classification",
+        "mahalanobis; by default true for a built-in classifier",
     )
     folds: int = option(
         0,

@@ -179,7 +179,7 @@ def predict_and_score(
             figures["sha256"] = fingerprint([each])
         if known := ensemble.spec.provenance.known_features:
             distances = functools.partial(
-                FeatureScores.fit(**known).of_inputs, ensemble, mirror=mirror, batch_size=batch_size
+                FeatureScores(**known).of_inputs, ensemble, mirror=mirror, batch_size=batch_size
             )
             familiar = distances(inputs)
             for figures, each in zip(scores, ood_sets.values(), strict=True):

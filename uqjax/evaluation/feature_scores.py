@@ -1,7 +1,6 @@
 """Scores how far an input's features lie from those of the training data."""
 
-import dataclasses
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -19,59 +18,59 @@ _RIDGE = 1e-3
 
 
 def known_features(ensemble: Ensemble, train: Split) -> dict[str, np.ndarray]:
-    """Computes the `features` and `labels` that stand for the training data."""
+    """Fits `FeatureScores` on the training data, and returns its arrays by name."""
     rows = spread_rows(len(train.inputs), _MOST_KNOWN)
     batches = _feature_batches(ensemble, subset(train.inputs, rows))
-    return {"features": np.concatenate([b[0] for b in batches]), "labels": train.targets[rows]}
+    features = np.concatenate([batch[0] for batch in batches])
+    return FeatureScores.fit(features, train.targets[rows])._asdict()
 
 
-@dataclasses.dataclass(frozen=True)
-class FeatureScores:
-    """Two distances from the known features, all scaled to unit length. Higher is less familiar.
+class FeatureScores(NamedTuple):
+    """Two distances from the training features, all of unit length. Higher is less familiar.
 
     `knn` is the distance to the tenth nearest (Sun et al., 2022). `mahalanobis` is the squared
     Mahalanobis distance to the nearest class, less that to all of them together (Ren et al., 2021).
+    A whitening is the matrix that turns a Mahalanobis distance into a plain one.
     """
 
-    known: np.ndarray
-    by_class: "_Gaussians"
-    overall: "_Gaussians"
+    features: np.ndarray
+    class_means: np.ndarray
+    class_whitening: np.ndarray
+    overall_mean: np.ndarray
+    overall_whitening: np.ndarray
 
     @classmethod
-    def fit(cls, features: np.ndarray, labels: np.ndarray) -> "FeatureScores":
+    def fit(cls, features: np.ndarray, labels: np.ndarray) -> Self:
         known = _unit_length(features)
-        return cls(known, _Gaussians(known, labels), _Gaussians(known, np.zeros_like(labels)))
+        arrays = known, *_gaussians(known, labels), *_gaussians(known, np.zeros_like(labels))
+        return cls._make(array.astype(np.float32) for array in arrays)
 
     def of_features(self, features: np.ndarray) -> dict[str, np.ndarray]:
-        x, place = _unit_length(features), min(_NEIGHBOUR, len(self.known)) - 1
-        squares = np.partition(_squared_distances(x, self.known), place, axis=1)[:, place]
-        return {
-            "knn": np.sqrt(squares),
-            "mahalanobis": self.by_class.to_nearest(x) - self.overall.to_nearest(x),
-        }
+        x, place = _unit_length(features), min(_NEIGHBOUR, len(self.features)) - 1
+        squares = np.partition(_squared_distances(x, self.features), place, axis=1)[:, place]
+        to_class = _squared_distances(x @ self.class_whitening, self.class_means).min(axis=1)
+        to_all = _squared_distances(x @ self.overall_whitening, self.overall_mean)[:, 0]
+        return {"knn": np.sqrt(squares), "mahalanobis": to_class - to_all}
 
     def of_inputs(self, ensemble: Ensemble, inputs: Any, **options: Any) -> dict[str, np.ndarray]:
         """Scores raw inputs. With `mirror`, a score is the mean over both views."""
+        # Near neighbours differ in the last digits of float32, so distances are in float64.
+        score = FeatureScores._make(array.astype(np.float64) for array in self).of_features
         batches = [
-            jax.tree.map(lambda *views: np.mean(views, axis=0), *map(self.of_features, batch))
+            jax.tree.map(lambda *views: np.mean(views, axis=0), *map(score, batch))
             for batch in _feature_batches(ensemble, inputs, **options)
         ]
         return jax.tree.map(lambda *parts: np.concatenate(parts, dtype=np.float32), *batches)
 
 
-class _Gaussians:
-    """One Gaussian for each label, with a covariance that they share."""
-
-    def __init__(self, features: np.ndarray, labels: np.ndarray) -> None:
-        present, index = np.unique(labels, return_inverse=True)
-        means = np.stack([features[labels == label].mean(axis=0) for label in present])
-        centred = features - means[index]
-        variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
-        self._whitening = axes / np.sqrt(variances.clip(0) + _RIDGE * variances.mean() + 1e-12)
-        self._means = means @ self._whitening
-
-    def to_nearest(self, x: np.ndarray) -> np.ndarray:
-        return _squared_distances(x @ self._whitening, self._means).min(axis=1)
+def _gaussians(features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fits one Gaussian for each label. Returns their whitened means and their shared whitening."""
+    present, index = np.unique(labels, return_inverse=True)
+    means = np.stack([features[labels == label].mean(axis=0) for label in present])
+    centred = features - means[index]
+    variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
+    whitening = axes / np.sqrt(variances.clip(0) + _RIDGE * variances.mean() + 1e-12)
+    return means @ whitening, whitening
 
 
 def _feature_batches(ensemble: Ensemble, inputs: Any, **options: Any) -> Any:

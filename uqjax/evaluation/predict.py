@@ -110,7 +110,7 @@ def predict_in_pieces(
     distances = {}
     if feature_scores and (known := ensemble.spec.provenance.known_features):
         options: Any = {"mirror": mirror, "batch_size": batch_size}
-        distances = FeatureScores.fit(**known).of_inputs(ensemble, part.inputs, **options)
+        distances = FeatureScores(**known).of_inputs(ensemble, part.inputs, **options)
 
     batches = sample_batches(
         ensemble,

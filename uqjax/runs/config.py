@@ -49,6 +49,7 @@ def write_config(workdir: Path, spec: Spec) -> None:
         "init": provenance.init and values_of(provenance.init),
         "earlier_classes": provenance.earlier_classes,
         "preset": provenance.preset,
+        "measured": provenance.measured,
         "versions": {package: _version(package) for package in _PACKAGES},
     }
     write_json(workdir / CONFIG, config)
@@ -108,6 +109,7 @@ def _parse(stored: dict[str, Any], workdir: Path) -> Spec:
         reading=Reading(**stored["reading"]),
         earlier_classes=stored["earlier_classes"],
         preset=stored["preset"],
+        measured=stored.get("measured", ()),
         workdir=absolute(workdir),
     )
     return Spec(

@@ -14,6 +14,7 @@ from uqjax.options import check_range
 from uqjax.runs.fit import prepare, train
 from uqjax.runs.journal import Saving
 from uqjax.storage.buckets import as_path
+from uqjax.training.checks import check_folds
 
 log = logging.getLogger(__name__)
 
@@ -21,17 +22,11 @@ log = logging.getLogger(__name__)
 def train_folds(spec: Spec, count: int, dataset: object, data_dir: str | None) -> Folds:
     """Trains a run's job `count` times more, each time without one share of its training rows."""
     check_range("folds", count, 2, 101, whole=True)
-    if spec.training.custom or spec.provenance.workdir is None:
-        raise InputError(
-            "folds repeats the run's training, which needs your own code. Set it to 0."
-        )
+    assert spec.provenance.workdir, "Only a stored run can be trained again"
     places = {"dataset": dataset, "data_dir": data_dir}
     given = {name: place for name, place in places.items() if place is not None}
     job = prepare(given, as_path(spec.provenance.workdir))
-    if job.inherited:
-        raise InputError(
-            "folds needs rows that no member has seen, and init may have. Set it to 0."
-        )
+    check_folds(job.spec, has_trained_members=bool(job.inherited))
     total, training = len(job.data.train.inputs), job.spec.training
     if count > total // 2:
         raise InputError(f"{total} training rows are too few for {count} folds.")
@@ -41,7 +36,7 @@ def train_folds(spec: Spec, count: int, dataset: object, data_dir: str | None) -
     if size < training.batch_size:
         raise InputError(
             f"A fold has {size} training rows, fewer than the batch_size of {training.batch_size}. "
-            "Use more folds, or set it to 0."
+            "Use more folds, or set folds to 0."
         )
     spec = dataclasses.replace(
         job.spec, training=dataclasses.replace(training, feature_scores=False)

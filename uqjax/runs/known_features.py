@@ -8,6 +8,7 @@ import numpy as np
 from uqjax.core.spec import Spec
 from uqjax.data.npz import read_npz
 from uqjax.errors import InputError
+from uqjax.evaluation.feature_scores import FeatureScores
 from uqjax.storage.files import replacing
 
 _FEATURES = "features.npz"
@@ -23,8 +24,8 @@ def with_stored_features(spec: Spec, workdir: Path) -> Spec:
     if not (path := workdir / _FEATURES).exists():
         return spec
     try:
-        stored = read_npz(path, ("features", "labels"))
-        return spec.with_provenance(known_features={n: stored[n] for n in ("features", "labels")})
+        stored = read_npz(path, FeatureScores._fields)
+        return spec.with_provenance(known_features={n: stored[n] for n in FeatureScores._fields})
     except (InputError, KeyError):
         warnings.warn(f"{path} is damaged, so there are no scores from features.", stacklevel=2)
         return spec

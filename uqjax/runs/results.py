@@ -12,6 +12,7 @@ from uqjax.core.spec import Spec
 from uqjax.data.arrays import Split
 from uqjax.data.dataset import Dataset, load_dataset
 from uqjax.data.sources import GIVEN
+from uqjax.errors import InputError
 from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.evaluate import predict_and_score
 from uqjax.evaluation.predictions import Predictions, read_predictions, write_predictions
@@ -83,8 +84,10 @@ def evaluate_model(
     """
     spec, own = ensemble.spec, None
     provenance, wanted = spec.provenance, from_settings(Decisions, options)
-    folds = (spec.training.folds if wanted else 0) if folds is None else folds
-    validate = validate or bool(wanted or folds)
+    if folds and not wanted:
+        raise InputError("folds is for fitting decisions, so add one, such as --calibrate.")
+    folds = spec.training.folds if folds is None and wanted else folds
+    validate = validate or bool(wanted)
     options = {
         n: getattr(provenance.reading, n) for n in ("data_dir", "target", "test_fraction")
     } | options

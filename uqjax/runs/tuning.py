@@ -1,7 +1,7 @@
 """Chooses and scores the candidates of a search. It sees validation data alone."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from uqjax.core.ensemble import Ensemble
 from uqjax.core.provenance import key_of
@@ -48,6 +48,12 @@ def score_candidate(
     return {"num_examples": len(inputs)} | summarise(task, samples, split.targets) | fitted
 
 
+def best_of(losses: Mapping[float, tuple[float, ...]]) -> float:
+    """Returns the value with the least loss. Among equals, one inside the range comes first."""
+    edges = min(losses), max(losses)
+    return min(sorted(losses), key=lambda value: (losses[value], value in edges))
+
+
 def bracket(loss: Callable[[float], tuple[float, ...]], rates: Iterable[float]) -> None:
     """Tries `rates`, and then more beyond the best until it has a worse one on each side.
 
@@ -55,8 +61,7 @@ def bracket(loss: Callable[[float], tuple[float, ...]], rates: Iterable[float]) 
     """
     losses = {rate: loss(rate) for rate in rates}
     while True:
-        low, high = min(losses), max(losses)
-        best = min(losses, key=lambda rate: (losses[rate], rate in (low, high)))
+        low, high, best = min(losses), max(losses), best_of(losses)
         further = {high: min(2 * high, (1 + high) / 2), low: low / 2}.get(best, 0)
         if not _LEAST_RATE <= further <= _GREATEST_RATE:
             return

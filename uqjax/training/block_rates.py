@@ -66,7 +66,11 @@ def with_block_rates(
         drop_rate=rate if chosen.get("drop_rate") is None else method.drop_rate,
         sampling_rate=chosen.get("sampling_rate"),
     )
-    return dataclasses.replace(spec, method=method.adapt({}, spec.network.num_blocks))
+    measured = ["block_rates"]
+    if chosen.get("drop_rate") is None:
+        measured += ["drop_rate", *["sampling_rate"] * (chosen.get("sampling_rate") is None)]
+    spec = dataclasses.replace(spec, method=method.adapt({}, spec.network.num_blocks))
+    return spec.with_provenance(measured=tuple(measured))
 
 
 def rates_for(damage: np.ndarray) -> tuple[tuple[float, ...], float]:

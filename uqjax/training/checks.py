@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax
+
 from uqjax.core.settings import GENERAL_SETTINGS
 from uqjax.core.spec import Spec
 from uqjax.data.dataset import Dataset
@@ -109,6 +111,16 @@ def check_training(spec: Spec, data: Dataset, *, all_trained: bool) -> None:
         raise InputError("mixup is for classification. Blended targets would distort the variance.")
     if training.feature_scores and data.classes is None:
         raise InputError("feature_scores is for classification, so leave it out.")
+    if training.feature_scores and not isinstance(spec.architecture, Architecture):
+        try:
+            spec.output_shape(spec.network.without_output())
+        except jax.errors.UnexpectedTracerError as error:
+            raise InputError(
+                "feature_scores needs the input of your last dense layer, which a transformation "
+                "such as remat hides. Call that layer outside it, or leave out feature_scores."
+            ) from error
+    if training.folds:
+        check_folds(spec, has_trained_members=all_trained or bool(spec.kept_members))
     if training.folds == 1:
         raise InputError("folds must be at least 2, or 0 to use the validation split.")
     if training.keep_best and data.validation is None:
@@ -131,6 +143,17 @@ def check_training(spec: Spec, data: Dataset, *, all_trained: bool) -> None:
         )
     if size == 1 and any(layer.get("batch_stats") for layer in spec.variable_shapes().values()):
         raise InputError("This model has BatchNorm, which needs a batch_size of at least 2.")
+
+
+def check_folds(spec: Spec, *, has_trained_members: bool) -> None:
+    """Refuses cross-validation for a run that `uqjax evaluate` could not train again honestly."""
+    if spec.training.custom or not isinstance(spec.architecture, Architecture):
+        raise InputError("Cross-validation cannot repeat your own code. Set folds to 0.")
+    if has_trained_members:
+        raise InputError(
+            "Cross-validation needs rows that no member has seen, and init may have seen all. "
+            "Set folds to 0."
+        )
 
 
 def _check_heads(spec: Spec, *, all_trained: bool) -> None:

@@ -45,6 +45,7 @@ _NO_AUGMENTATION = {"shift": 0, "flip": False}
 _ON_FROZEN_TRUNK = {"epochs": 30, "optimizer": "adam", "batch_size": 64} | _NO_AUGMENTATION
 _HEAD_DROPOUT = 0.3
 _FOLDS = 5
+_LEAST_BATCHES = 8
 # A small table trains for this many steps. It overfits on the way, so its best epoch is kept.
 _LEAST_STEPS, _MOST_EPOCHS = 3000, 500
 _ON_SMALL_TABLE = {"keep_best": True, "weight_decay": 1e-3, "learning_rate": 5e-3}
@@ -87,8 +88,9 @@ def training_for(data: Dataset, spec: Spec, chosen: Settings, *, num_trained: in
     frozen = spec.has_own_trunk or (new_output and bool(spec.trunk.stages))
     fine_tunes = all_trained or (new_output and not frozen)
     defaults: dict[str, Any] = {"batch_size": Training.batch_size}
-    defaults["feature_scores"] = data.classes is not None
     is_built_in = isinstance(spec.architecture, Architecture)
+    # A user's own module may hide its features, or have too many of them to store.
+    defaults["feature_scores"] = is_built_in and data.classes is not None
     family = family_of(spec.architecture.model) if is_built_in else Family
     if family.optimizer == "adam" or data.classes is None:
         defaults |= {"optimizer": "adam", "batch_size": 32}
@@ -102,9 +104,6 @@ def training_for(data: Dataset, spec: Spec, chosen: Settings, *, num_trained: in
             defaults["head_dropout"] = _HEAD_DROPOUT
     elif fine_tunes:
         defaults |= {"epochs": 10} | ({"batch_size": 32} if new_output else {})
-    elif spec.trunk.stages and spec.method.num_members > 1 and len(shape) == 3 and data.classes:
-        # On a table, fresh heads are quick to train, and their wider spread gives a lower NLL.
-        defaults["warm_heads"] = True
     if all_trained and not spec.method.fine_tunes:
         defaults["epochs"] = 0
 
@@ -119,7 +118,18 @@ def training_for(data: Dataset, spec: Spec, chosen: Settings, *, num_trained: in
         "batch_size": max(min(defaults["batch_size"], len(data.train.inputs)) // count, 1) * count,
         "heads_together": _is_faster_together(spec),
     }
-    if is_built_in and optimizer == "adam" and not (fine_tunes or frozen):
+    from_scratch = not (fine_tunes or frozen)
+    if from_scratch and spec.trunk.stages and spec.method.num_members > 1:
+        defaults["warm_heads"] = _suits_warm_heads(
+            data, chosen.get("batch_size", defaults["batch_size"])
+        )
+    # Going back to the best epoch would undo what a method gathers in its later steps.
+    if (
+        is_built_in
+        and from_scratch
+        and optimizer == "adam"
+        and not spec.method.overrides("after_step")
+    ):
         defaults |= _for_small_table(data, {**defaults, **chosen}, has_epochs="epochs" in chosen)
     is_quick = "keep_best" in defaults or (frozen and spec.head.stages[0].name in (HIDDEN, OUTPUT))
     has_code = not (is_built_in and isinstance(optimizer, str)) or any(
@@ -145,6 +155,16 @@ def _for_small_table(data: Dataset, settings: Settings, *, has_epochs: bool) -> 
     return (
         _ON_SMALL_TABLE | {"epochs": min(epochs, _MOST_EPOCHS)} if epochs > Training.epochs else {}
     )
+
+
+def _suits_warm_heads(data: Dataset, batch_size: int) -> bool:
+    """Whether these are images to classify, in enough batches for data orders to part the heads.
+
+    On a table, fresh heads are quick to train, and their wider spread gives a lower NLL.
+    """
+    check_range("batch_size", batch_size, 1, whole=True)
+    inputs = data.train.inputs
+    return bool(inputs.ndim == 4 and data.classes and len(inputs) >= _LEAST_BATCHES * batch_size)
 
 
 def _needs_folds(data: Dataset, settings: Settings) -> bool:

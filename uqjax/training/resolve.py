@@ -74,6 +74,7 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
         reading=data.reading,
         earlier_classes=inheritance.earlier_classes(init, data),
         preset=settings.get("recipe", "none"),
+        measured=(resumed or spec).provenance.measured,
     )
     training, kept = from_settings(Training, settings), 0 if all_trained else len(inherited)
     spec = dataclasses.replace(spec, training=training, kept_members=kept, provenance=provenance)
