@@ -163,15 +163,19 @@ def _paired(figure: Any, ours: np.ndarray, theirs: np.ndarray) -> list[float]:
 
 
 def _table(rows: list[dict[str, Any]]) -> list[list[str]]:
-    titles = "Model", "Flags", "Error", "Scaled NLL", "Baseline", "Error less the baseline's"
+    titles = ["Model", "Flags", "Error", "Scaled NLL", "Error less the baseline's"]
     table = [[*titles, "NLL over the baseline's", "NLL over one pass's"]]
     for row in rows:
-        flags = " ".join(f"--{name}" for name in ("mirror", "scale_samples") if row[name])
-        cells = [row["model"], flags, f"{row['error']:.2%}", f"{row['nll']:.4f}", row["baseline"]]
-        cells.append("{:+.2%} ({:+.2%} to {:+.2%})".format(*row["error_difference"]))
-        ratios = row["over_equal_views"], row["over_one_pass"]
-        table.append(cells + ["{:.3f} ({:.3f} to {:.3f})".format(*ratio) for ratio in ratios])
-    return table
+        flags = " ".join(f"`--{name}`" for name in ("mirror", "scale_samples") if row[name])
+        error = "{:+.2%} ({:+.2%} to {:+.2%})".format(*row["error_difference"])
+        equal, single = (
+            "{:.3f} ({:.3f} to {:.3f})".format(*row[name])
+            for name in ("over_equal_views", "over_one_pass")
+        )
+        compared = ["", "the baseline"] if row["model"] == row["baseline"] else [error, equal]
+        figures = [f"{row['error']:.2%}", f"{row['nll']:.4f}", *compared, single * row["mirror"]]
+        table.append([row["model"], flags, *figures])
+    return table if any(row["mirror"] for row in rows) else [line[:-1] for line in table]
 
 
 if __name__ == "__main__":

@@ -47,12 +47,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         for name, inputs in sets.items():
             figures = _aurocs(familiar, _scores(model, inputs, fitted, mirror))
             results += ({"ood": Path(name).name, "mirror": mirror} | each for each in figures)
-    rows = [["OOD set", "Views", "Score", "AUROC", "Less that of entropy"]]
-    for row in results:
-        gain = "{:+.3f} ({:+.3f} to {:+.3f})".format(*row["gain"])
-        rows.append([row["ood"], str(1 + row["mirror"]), row["score"], f"{row['auroc']:.3f}", gain])
     settings = {"ood": flags.ood, "ood_split": flags.ood_split, "hardware": hardware.describe()}
-    write_report(flags.output, {"settings": settings, "rows": results}, [rows], {})
+    write_report(flags.output, {"settings": settings, "rows": results}, [_table(results)], {})
 
 
 def _scores(model: uqjax.Ensemble, inputs: Any, fitted: Any, mirror: bool) -> dict[str, Any]:
@@ -84,6 +80,16 @@ def _aurocs(familiar: dict[str, Any], unfamiliar: dict[str, Any]) -> list[dict[s
 
 def _gain(scores: Array, entropy: Array, is_ood: Array) -> Array:
     return metrics.auroc(scores, is_ood) - metrics.auroc(entropy, is_ood)
+
+
+def _table(results: list[dict[str, Any]]) -> list[list[str]]:
+    """Lays out each AUROC, with the interval of its difference from that of entropy."""
+    rows: dict[tuple[str, str], list[str]] = {}
+    for row in results:
+        gain = " ({:+.3f} to {:+.3f})".format(*row["gain"][1:]) * (row["score"] != "entropy")
+        place = row["score"], "`--mirror`" * row["mirror"]
+        rows.setdefault(place, list(place)).append(f"{row['auroc']:.3f}{gain}")
+    return [["Score", "Flags", *dict.fromkeys(row["ood"] for row in results)], *rows.values()]
 
 
 if __name__ == "__main__":
