@@ -124,6 +124,8 @@ def test_decisions_come_from_validation_and_are_stored(tmp_path):
         "score", str(flags["save_samples"]), "--json", "--calibrate", target_risk=0.05
     ).json
     del results["ood"]["sha256"], rescored["dataset"]
+    # These scores need the model, and not only its samples.
+    del results["ood"]["auroc_knn"], results["ood"]["auroc_mahalanobis"]
     assert rescored == {name: results[name] for name in rescored}
     text = command("evaluate", "--calibrate", coverage=0.9, conformal_score="aps", **flags).stdout
     assert "conformal, fitted on 40 validation examples" in text

@@ -15,9 +15,10 @@ from jax import Array
 
 from uqjax.errors import InputError
 from uqjax.machine.stacking import is_key, stack
+from uqjax.models.dense_inputs import DenseInputs
 from uqjax.models.layer import Layer
 from uqjax.models.modules import Mode
-from uqjax.models.network import OUTPUT, Network, Stage, pooled
+from uqjax.models.network import OUTPUT, Network, Stage
 from uqjax.models.noise import Variables
 
 OWN, ON_A_TRUNK = "own", " on a trunk"
@@ -157,11 +158,11 @@ class _Linen:
         return {"params": {}} | dict(self.module.init(key, x, **self._switches(mode)))
 
     def apply(self, variables: Variables, x: Array, mode: Mode, *, rngs: Any, mutable: Any) -> Any:
-        dense_inputs = [x]
+        dense_inputs = DenseInputs(x)
 
         def watch(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
             if isinstance(context.module, nn.Dense) and context.method_name == "__call__":
-                dense_inputs.extend(args[:1])
+                dense_inputs.see(args[0] if args else kwargs["inputs"])
             return call(*args, **kwargs)
 
         rngs = {}
@@ -171,7 +172,7 @@ class _Linen:
             outputs, updates = self.module.apply(
                 variables, x, rngs=rngs, mutable=mutable, **self._switches(mode)
             )
-        return pooled(dense_inputs[-1]) if self.gives_features else outputs, updates
+        return dense_inputs.features if self.gives_features else outputs, updates
 
     def _switches(self, mode: Mode) -> dict[str, Any]:
         names = inspect.signature(self.module.__call__).parameters

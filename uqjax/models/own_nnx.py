@@ -11,8 +11,8 @@ from typing import Any
 from flax import nnx
 from jax import Array, lax
 
+from uqjax.models.dense_inputs import DenseInputs
 from uqjax.models.modules import Mode
-from uqjax.models.network import pooled
 from uqjax.models.noise import Variables
 
 _NNX_STATE = {
@@ -52,19 +52,19 @@ class NNXAdapter:
             nnx.update(module, variables[name])
         (module.train if mode.batch_stats else module.eval)()
         takes_rngs = mode.batch_stats and "rngs" in inspect.signature(module.__call__).parameters
-        dense_inputs = _watch_dense_layers(module) if self.gives_features else []
+        dense_inputs = _watch_dense_layers(module, x) if self.gives_features else None
         outputs = module(x, rngs=rngs) if takes_rngs else module(x)
-        if self.gives_features:
-            outputs = pooled([x, *dense_inputs][-1])
+        if dense_inputs:
+            outputs = dense_inputs.features
         return outputs, {"batch_stats": _state(module, nnx.BatchStat)} if mutable else {}
 
 
-def _watch_dense_layers(module: nnx.Module) -> list[Array]:
-    """Returns a list to which each dense layer of `module` adds its input when it is called."""
-    seen: list[Array] = []
+def _watch_dense_layers(module: nnx.Module, x: Array) -> DenseInputs:
+    """Has each dense layer of `module` show its input when it is called."""
+    seen = DenseInputs(x)
 
     def multiply(inputs: Array, *arguments: Any, **options: Any) -> Array:
-        seen.append(inputs)
+        seen.see(inputs)
         return lax.dot_general(inputs, *arguments, **options)
 
     for _, child in nnx.iter_modules(module):

@@ -112,13 +112,7 @@ def check_training(spec: Spec, data: Dataset, *, all_trained: bool) -> None:
     if training.feature_scores and data.classes is None:
         raise InputError("feature_scores is for classification, so leave it out.")
     if training.feature_scores and not isinstance(spec.architecture, Architecture):
-        try:
-            spec.output_shape(spec.network.without_output())
-        except jax.errors.UnexpectedTracerError as error:
-            raise InputError(
-                "feature_scores needs the input of your last dense layer, which a transformation "
-                "such as remat hides. Call that layer outside it, or leave out feature_scores."
-            ) from error
+        spec.output_shape(spec.network.without_output())  # It refuses hidden features.
     if training.folds:
         check_folds(spec, has_trained_members=all_trained or bool(spec.kept_members))
     if training.folds == 1:

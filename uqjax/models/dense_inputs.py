@@ -1,0 +1,28 @@
+"""Finds the features of a user's module: what its last dense layer is called with."""
+
+from flax.core.tracers import current_trace
+from jax import Array
+
+from uqjax.errors import InputError
+from uqjax.models.network import pooled
+
+
+class DenseInputs:
+    """Remembers the last input of a dense layer, or else the module's own input."""
+
+    def __init__(self, x: Array) -> None:
+        self._last: Array | None = x
+        self._trace = current_trace()
+
+    def see(self, x: Array) -> None:
+        # A value from inside another transformation must not leave it.
+        self._last = x if current_trace() == self._trace else None
+
+    @property
+    def features(self) -> Array:
+        if self._last is None:
+            raise InputError(
+                "Features, feature_scores and laplace need the input of your last dense layer, "
+                "which a transformation such as remat hides. Call that layer outside it."
+            )
+        return pooled(self._last)
