@@ -5,7 +5,7 @@ import difflib
 import inspect
 import math
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -28,7 +28,14 @@ class Custom:
         return "custom"
 
 
-def option(default: T, help: str, *, low: float | None = None, below: float = math.inf) -> T:
+def option(
+    default: T,
+    help: str,
+    *,
+    low: float | None = None,
+    below: float = math.inf,
+    candidates: Sequence[float] = (),
+) -> T:
     """Makes a dataclass field with the help text of its flag, and a range that is checked.
 
     Args:
@@ -36,8 +43,10 @@ def option(default: T, help: str, *, low: float | None = None, below: float = ma
         help: What `--help` says about the option.
         low: The least value that is allowed. Without it, no range is checked.
         below: Every value must be less than this.
+        candidates: The values that `uqjax tune` starts from; by default rates from 0.05 to 0.5.
     """
-    return dataclasses.field(default=default, metadata={"help": help, "range": (low, below)})
+    metadata = {"help": help, "range": (low, below), "candidates": tuple(candidates)}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def values_of(settings: Any) -> dict[str, Any]:

@@ -21,6 +21,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--init", help="a ResNet's weights to fine-tune; this leaves out the deep ensemble")
     add("--num_members", type=count, help="M; by default 4, or 5 at full size")
     add("--num_samples", type=count, help="T, a multiple of M; by default 20, or 50 at full size")
+    text = "run these rows and the deterministic one; the output keeps the other rows that it has"
+    add("--only", nargs="+", metavar="ROW", help=text)
     flags, training = parser.parse(argv)
     size = SIZES[flags.size]
     members, samples = flags.num_members or size["members"], flags.num_samples or size["samples"]
@@ -28,9 +30,14 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error(f"--num_samples must be a multiple of the {members} members, not {samples}.")
 
     entries = _entries(training, flags.init, members, samples, size["drop_rates"])
+    if unknown := set(flags.only or ()) - entries.keys():
+        parser.error(f"There is no row {min(unknown)!r}. Use some of {list(entries)}.")
+    names = dict.fromkeys(["deterministic", *(flags.only or entries)])
     study = Study(flags.workdir, entries, flags.dataset, flags.ood, flags.ood_split)
-    outcomes = {name: [study.outcome(name, s) for s in range(flags.seeds)] for name in entries}
-    all_methods_report.write(flags.output, {"size": flags.size} | study.settings(), outcomes)
+    settings = {"size": flags.size} | study.settings()
+    earlier = all_methods_report.earlier_rows(flags.output, settings) if flags.only else None
+    outcomes = {name: [study.outcome(name, s) for s in range(flags.seeds)] for name in names}
+    all_methods_report.write(flags.output, settings, outcomes, earlier)
 
 
 def _entries(
@@ -57,6 +64,11 @@ def _entries(
         "SBN": Entry("sbn", num_samples=samples, base="deterministic"),
         "sub-ensemble": Entry("sub_ensemble", heads, members, base="deterministic"),
         "MCSD heads": Entry("mcsd", heads, members, samples, "MCSD", sampling_factors=_FACTORS),
+        "BatchEnsemble": Entry("batch_ensemble", [*first, f"--ensemble_size={max(members, 2)}"]),
+        "SWAG": Entry("swag", [*first, f"--num_draws={samples}"]),
+        # Their samples cost almost nothing, so they take the default number.
+        "Laplace": Entry("laplace", base="deterministic"),
+        "SNGP": Entry("sngp", first),
     }
     if not init:  # Members that start from the same weights are no deep ensemble.
         entries["deep ensemble"] = Entry("deep_ensemble", training, members, base="deterministic")

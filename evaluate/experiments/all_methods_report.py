@@ -1,9 +1,10 @@
 """Times each method's prediction, and sets its quality against that."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -22,14 +23,46 @@ from uqjax.training.run_data import dataset_of
 Figures = Mapping[str, Sequence[dict[str, Any]]]
 
 _TIMED_CHUNKS = 4
+_COLOURS = 7  # After so many methods, the marker changes too.
+
+
+class Earlier(NamedTuple):
+    """The rows of an earlier report: their figures, and their times in plain passes."""
+
+    figures: Figures
+    costs: Mapping[str, float]
+
+
+def earlier_rows(output: Path, settings: dict[str, Any]) -> Earlier:
+    """Reads the rows of the report in `output`. It refuses one that was made in another way."""
+    if not (path := output / "results.json").exists():
+        return Earlier({}, {})
+    stored, here = json.loads(path.read_bytes()), json.loads(json.dumps(settings))
+    # The deterministic entry holds the flags that all rows share.
+    there, here = (
+        s | {"entries": s["entries"]["deterministic"]} for s in (stored["settings"], here)
+    )
+    if changed := [name for name in here if there.get(name) != here[name]]:
+        raise SystemExit(f"{path} was made with other {changed[0]}. Choose another --output.")
+    return Earlier(stored["methods"], stored["timing"]["in_plain_passes"])
 
 
 def write(
-    output: Path, settings: dict[str, Any], outcomes: Mapping[str, Sequence[Outcome]]
+    output: Path,
+    settings: dict[str, Any],
+    outcomes: Mapping[str, Sequence[Outcome]],
+    earlier: Earlier | None = None,
 ) -> None:
-    figures = {name: [each.figures for each in seeds] for name, seeds in outcomes.items()}
-    costs = _milliseconds({name: seeds[0] for name, seeds in outcomes.items()})
-    timing = {"milliseconds_per_example": costs, "hardware": hardware.describe()}
+    figures, costs = map(dict, earlier or Earlier({}, {}))
+    figures |= {name: [each.figures for each in seeds] for name, seeds in outcomes.items()}
+    # A ratio to the plain pass that was timed with it holds from one run of this to the next.
+    times = _milliseconds({name: seeds[0] for name, seeds in outcomes.items()})
+    costs |= {name: time / times["deterministic"] for name, time in times.items()}
+    timing: dict[str, Any] = {
+        "in_plain_passes": costs,
+        "plain_milliseconds": times["deterministic"],
+    }
+    timing["hardware"] = hardware.describe()
     panels = [partial(_against_cost, figures, costs, metric) for metric in ("error", "nll", "ece")]
     write_report(
         output,
@@ -57,7 +90,7 @@ def _milliseconds(outcomes: Mapping[str, Outcome]) -> dict[str, float]:
 
 def _quality(figures: Figures, costs: Mapping[str, float]) -> Rows:
     columns = [n for n in ("error", "nll", "ece", "ood_auroc") if n in figures["deterministic"][0]]
-    rows = [["Method", "Samples", "ms an example", *map(FIGURE_NAMES.__getitem__, columns)]]
+    rows = [["Method", "Samples", "Time, in plain passes", *map(FIGURE_NAMES.__getitem__, columns)]]
     for name, seeds in figures.items():
         scores = (cell(column, seeds) for column in columns)
         rows.append([name, str(seeds[0]["num_samples"]), f"{costs[name]:.3g}", *scores])
@@ -72,14 +105,15 @@ def _scaled(figures: Figures) -> Rows:
 
 
 def _against_cost(figures: Figures, costs: Mapping[str, float], metric: str, ax: Any) -> None:
-    ax, dots = axes(ax, "milliseconds for one example", FIGURE_NAMES[metric]), {}
-    for name, seeds in figures.items():
+    ax, dots = axes(ax, "time, in plain passes", FIGURE_NAMES[metric]), {}
+    for number, (name, seeds) in enumerate(figures.items()):
+        marker = "os"[number // _COLOURS % 2]
         before = np.mean([each[metric] for each in seeds])
-        (dots[name],) = ax.plot(costs[name], before, "o", markersize=8)
+        (dots[name],) = ax.plot(costs[name], before, marker, markersize=8)
         if metric != "error":
             after = np.mean([each[f"scaled_{metric}"] for each in seeds])
             style = {"color": dots[name].get_color(), "markerfacecolor": "white", "markevery": [1]}
-            ax.plot([costs[name]] * 2, [before, after], "o-", linewidth=0.8, **style)
+            ax.plot([costs[name]] * 2, [before, after], f"{marker}-", linewidth=0.8, **style)
     ax.set_xscale("log")
     if metric == "error":
         legend(ax, dots)

@@ -26,7 +26,7 @@ class Entry:
 
     Attributes:
         flags: Of `uqjax train`.
-        num_samples: For tuning and scoring; by default one for each member.
+        num_samples: For tuning and scoring; by default the method's own number.
         base: The entry whose run this one starts from.
         drop_rates: Those to train with. The first seed chooses for all.
         sampling_factors: The sampling rates to try, as multiples of the drop rate.

@@ -1,4 +1,4 @@
-"""The default deep ensemble on the UCI regression tables, over their standard splits."""
+"""The methods at their defaults on the UCI regression tables, over the standard splits."""
 
 import argparse
 import dataclasses
@@ -18,19 +18,20 @@ from evaluate.experiments.flags import count
 from evaluate.experiments.report import write_report
 from uqjax import metrics
 from uqjax.data.dataset import Dataset, fingerprint, load_dataset
+from uqjax.evaluation.evaluate import cost
 from uqjax.evaluation.temperatures import fit_scales, scaled_nll
-from uqjax.machine.stacking import take
+from uqjax.methods.registry import all_methods
 from uqjax.runs.fit import prepare, train
 from uqjax.runs.journal import Saving
 from uqjax.storage.files import write_json
 
-# The NLL of the deep ensemble of Lakshminarayanan et al. (2017).
-PUBLISHED = {"concrete": 3.06, "energy": 1.38, "wine": 0.94, "yacht": 1.18}
+Splits = list[dict[str, float]]
+
+_PLAIN, _METHODS = "deterministic", ("laplace", "batch_ensemble", "swag", "sngp", "deep_ensemble")
 _COLUMNS = {
     "rmse": "RMSE",
     "nll": "NLL",
     "coverage_95": "Coverage of 95% intervals",
-    "gain": "Scaled NLL, less the first member's",
 }
 
 
@@ -38,39 +39,45 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m evaluate.experiments.uci", description=__doc__)
     add = parser.add_argument
     add("tables", type=Path, nargs="+", help=".npz files of x, y and test_rows [splits, rows]")
+    text = f"those to set beside the plain network; by default {' '.join(_METHODS)}"
+    add("--methods", nargs="+", choices=all_methods(), default=_METHODS, metavar="NAME", help=text)
     add("--splits", type=count, help="use only the first so many")
     add("--epochs", type=count, help="by default what uqjax chooses")
     add("--workdir", type=Path, default=Path("runs", "uci"), help="the same command again resumes")
     add("--output", type=Path, help="for the table and JSON; by default the workdir")
     flags = parser.parse_args(argv)
     flags.workdir.mkdir(parents=True, exist_ok=True)
-    results = {
-        table.stem: _all_splits(table, flags.splits, flags.epochs, flags.workdir)
-        for table in flags.tables
-    }
-    rows = [["Table", "Splits", *_COLUMNS.values(), "Published NLL"]]
-    for name, splits in results.items():
-        columns = ([split[column] for split in splits] for column in _COLUMNS)
-        cells = (f"{np.mean(values):.3f} ± {stats.sem(values):.3f}" for values in columns)
-        published = str(PUBLISHED.get(name, ""))
-        rows.append([name, str(len(splits)), *cells, published])
+    results: dict[str, dict[str, Splits]] = {table.stem: {} for table in flags.tables}
+    for method in dict.fromkeys([_PLAIN, *flags.methods]):
+        for table in flags.tables:
+            results[table.stem][method] = _all_splits(table, method, flags)
+    rows = [["Table", "Method", *_COLUMNS.values(), "Scaled NLL, less the plain one's", "FLOPs"]]
+    for name, methods in results.items():
+        rows += [[name, method, *_cells(each, methods[_PLAIN])] for method, each in methods.items()]
     settings = {"epochs": flags.epochs, "hardware": hardware.describe()}
     write_report(
         flags.output or flags.workdir, {"settings": settings, "tables": results}, [rows], {}
     )
 
 
-def _all_splits(table: Path, most: int | None, epochs: int | None, workdir: Path) -> list[Any]:
+def _cells(splits: Splits, plain: Splits) -> list[str]:
+    """Gives means and standard errors over the splits, and the FLOPs as a multiple of `plain`'s."""
+    columns = [[split[name] for split in splits] for name in _COLUMNS]
+    gaps = [ours["scaled_nll"] - its["scaled_nll"] for ours, its in zip(splits, plain, strict=True)]
+    *cells, gap = (f"{np.mean(each):.3f} ± {stats.sem(each):.3f}" for each in (*columns, gaps))
+    return [*cells, gap * (splits is not plain), f"{splits[0]['flops'] / plain[0]['flops']:.3g}"]
+
+
+def _all_splits(table: Path, method: str, flags: argparse.Namespace) -> Splits:
     with np.load(table) as arrays:
         x, y, test_rows = arrays["x"], arrays["y"].reshape(-1, 1), arrays["test_rows"]
-    name = f"{table.stem}-{fingerprint([x, y, test_rows])[:8]}-epochs-{epochs or 'default'}"
-    given = {"method": "deep_ensemble", "task": "regression"} | (
-        {"epochs": epochs} if epochs else {}
-    )
+    content, epochs = fingerprint([x, y, test_rows])[:8], flags.epochs
+    name = f"{table.stem}-{content}-{method}-epochs-{epochs or 'default'}"
+    given = {"method": method, "task": "regression"} | ({"epochs": epochs} if epochs else {})
     # Every split is standardised here, so the first one's job and programs serve for all.
     job, records = prepare(given | {"dataset": _standardised(x, y, test_rows[0])[0]}), []
-    for number, rows in enumerate(test_rows[:most]):
-        if not (record := workdir / f"{name}-split-{number}.json").exists():
+    for number, rows in enumerate(test_rows[: flags.splits]):
+        if not (record := flags.workdir / f"{name}-split-{number}.json").exists():
             arrays, unit = _standardised(x, y, rows)
             data = load_dataset(arrays, "regression").hold_out(
                 job.spec.training.validation_fraction
@@ -97,18 +104,15 @@ def _figures(model: uqjax.Ensemble, data: Dataset, unit: float) -> dict[str, flo
     assert data.validation is not None
     (x, y), (held_x, held_y), key = data.require_test(), data.validation, jax.random.key(0)
     test, held_out = (uqjax.sample(model, inputs, key=key) for inputs in (x, held_x))
-
-    def after_scaling(members: slice) -> float:
-        fitted = fit_scales(model.task, take(held_out, members), held_y, scale_samples=False)
-        return scaled_nll(model.task, take(test, members), y, fitted)
-
+    fitted = fit_scales(model.task, held_out, held_y, scale_samples=False)
     mixture = metrics.mixture_moments(test)
     bounds = metrics.prediction_interval(mixture, level=0.95)
     return {
         "rmse": float(metrics.rmse(mixture.mean, y)) * unit,
         "nll": float(metrics.gaussian_nll(mixture, y)) + math.log(unit),
         "coverage_95": float(metrics.interval_coverage(bounds, y)),
-        "gain": after_scaling(slice(None)) - after_scaling(slice(1)),
+        "scaled_nll": scaled_nll(model.task, test, y, fitted) + math.log(unit),
+        "flops": cost(model, len(test.mean))["prediction_flops"],
     }
 
 

@@ -56,9 +56,15 @@ def test_the_reports_of_real_runs(tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("w/*.png"))) == 7
 
     outcome = Study(tmp_path / "w", entries, "data.npz", "data.npz", None, "error", True).outcome
-    all_methods.all_methods_report.write(tmp_path, {}, {"deterministic": [outcome("SE-1", 0)]})
-    assert 0 < results(tmp_path)["timing"]["milliseconds_per_example"]["deterministic"] < 100
-    assert f"| {shared['temperature']:.2f} |" in (tmp_path / "table.md").read_text()
+    report_of, settings = all_methods.all_methods_report, {"entries": {"deterministic": {}}}
+    earlier = report_of.Earlier({"kept": [shared]}, {"kept": 7.5})
+    report_of.write(tmp_path, settings, {"deterministic": [outcome("SE-1", 0)]}, earlier)
+    assert 0 < results(tmp_path)["timing"]["plain_milliseconds"] < 100
+    table = (tmp_path / "table.md").read_text()
+    assert f"| {shared['temperature']:.2f} |" in table and "| kept | 2 | 7.5 |" in table
+    assert report_of.earlier_rows(tmp_path, settings).costs == {"kept": 7.5, "deterministic": 1}
+    with pytest.raises(SystemExit, match="made with other dataset"):
+        report_of.earlier_rows(tmp_path, settings | {"dataset": "other"})
 
 
 def test_rates_are_searched_on_the_first_seed_and_bases_come_first(tmp_path, monkeypatch):
@@ -86,9 +92,9 @@ def test_rates_are_searched_on_the_first_seed_and_bases_come_first(tmp_path, mon
     ]
 
 
-def test_all_seven_methods_are_compared_unless_they_start_from_weights():
+def test_all_eleven_methods_are_compared_unless_they_start_from_weights():
     entries = all_methods._entries([], None, 2, 4, [0.1])
-    assert len({entry.method for entry in entries.values()}) == 7
+    assert len({entry.method for entry in entries.values()}) == 11
     assert set(entries) - set(all_methods._entries([], "w", 2, 4, [0.1])) == {"deep ensemble"}
 
 

@@ -62,8 +62,10 @@ def test_a_later_split_scores_near_the_truth_in_the_tables_units(tmp_path):
     x = random.normal(size=(400, 2))
     y, rows = 1000 + 50 * (x[:, 0] + 0.5 * random.normal(size=400)), np.arange(80).reshape(2, 40)
     np.savez(table := tmp_path / "lines.npz", x=x, y=y, test_rows=rows)
-    uci.main([str(table), "--epochs=10", f"--workdir={tmp_path}"])
-    figures, test = results_in(tmp_path)["tables"]["lines"][1], rows[1]
+    uci.main([str(table), "--epochs=10", "--methods=deep_ensemble", f"--workdir={tmp_path}"])
+    figures, test = results_in(tmp_path)["tables"]["lines"]["deep_ensemble"][1], rows[1]
     errors = y[test] - 1000 - 50 * x[test, 0]  # Those of the true line.
     assert figures["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=0.2)
     assert figures["nll"] == pytest.approx(-stats.norm.logpdf(errors, scale=25).mean(), abs=0.2)
+    assert figures["scaled_nll"] == pytest.approx(figures["nll"], abs=0.2)
+    assert (tmp_path / "table.md").read_text().endswith("| 5 |\n")

@@ -19,6 +19,8 @@ def test_method(tmp_path, method, make_data):
     if method == "mc_dropconnect":
         # Its default rate, on every kernel, is far noisier than this data, and so underconfident.
         flags["drop_rate"] = 0.01
+    if method == "batch_ensemble":
+        flags["epochs"] = 160  # Each member learns from a quarter of each batch.
     results = command("train", "--json", **flags).json
     assert command("evaluate", "--json", workdir=workdir).json == results
 

@@ -6,8 +6,9 @@ from tests import tiny
 from tests.tiny import KEY
 from uqjax import methods
 from uqjax.machine.stacking import take
-from uqjax.methods import sbn
-from uqjax.methods.sbn import BatchNormNoise, draw_batches
+from uqjax.methods import forward
+from uqjax.methods.forward import draw_batches
+from uqjax.methods.sbn import BatchNormNoise
 from uqjax.training.loop import after_training
 
 
@@ -15,7 +16,7 @@ def test_fitted_moments_match_numpy(monkeypatch):
     data = tiny.blobs()
     ensemble = tiny.random_ensemble(methods.SBN(), "resmlp", data)
     batches = data["x_train"].reshape(10, 16, 4)
-    monkeypatch.setattr(sbn, "draw_batches", lambda *_: np.arange(160).reshape(10, 16))
+    monkeypatch.setattr(forward, "draw_batches", lambda *_: np.arange(160).reshape(10, 16))
     heads = after_training(ensemble, (data["x_train"], data["y_train"]), KEY).heads
 
     variables = jax.tree.map(lambda leaf: np.asarray(leaf, float), ensemble.member(0))
@@ -59,7 +60,7 @@ def test_draws_follow_the_fitted_normals():
 
 
 def test_batches_have_the_asked_size_and_no_repeats():
-    rows = draw_batches(KEY, 100, 32)
+    rows = draw_batches(KEY, 100, 32, 500)
     assert rows.shape == (500, 32)
     assert all(len(set(batch)) == 32 for batch in rows)
     assert set(rows.ravel()) == set(range(100))

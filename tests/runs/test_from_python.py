@@ -44,6 +44,8 @@ def test_fit_and_the_command_give_the_same_bits(method, tmp_path):
     dataset = tiny.saved(tmp_path / "data.npz", data)
     options = {"epochs": 2, "num_members": 2, "validation_fraction": 0.2, "optimizer": "sgd"}
     options["test_fraction"] = 0.0
+    if method == "swag":  # These few steps leave no room for the usual 20 iterates.
+        options |= {"num_iterates": 2, "num_draws": 2}
     command("train", method=method, dataset=dataset, seed=3, **options, workdir=tmp_path / "a")
     first = fit(method, None, data, key=jax.random.key(3), **options)
     assert_same(first, tmp_path / "a")

@@ -97,8 +97,7 @@ def _checked_ood(job: Job, flags: dict[str, Any]) -> OodSets:
     if reading.test_fraction:
         job.data.require_test()
     check_mirror(job.spec, mirror := flags.get("mirror", False))
-    is_random = method.sampling_noise().is_random
-    count_samples(method.num_members, is_random, flags.get("num_samples"), mirror)
+    count_samples(method.num_members, method.sampling_noise(), flags.get("num_samples"), mirror)
     sets = load_ood_sets(flags.get("ood"), flags.get("ood_split"), job.spec.scaling, reading)
     for inputs in sets.values():
         check_decodes(inputs)

@@ -6,6 +6,7 @@ the search goes on until the best rate has a worse one on each side.
 """
 
 import logging
+import math
 import shlex
 import warnings
 from collections.abc import Callable, Sequence
@@ -20,7 +21,8 @@ from uqjax.core.spec import Spec
 from uqjax.errors import InputError
 from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.scoring import Results
-from uqjax.methods.registry import method_named, searchable_values
+from uqjax.methods.registry import RATES, method_named, searchable_values
+from uqjax.models.noise import DropNoise
 from uqjax.runs.config import is_run
 from uqjax.runs.directory import fresh_workdir, load, runs_in
 from uqjax.runs.fit import prepare, train
@@ -35,7 +37,6 @@ from uqjax.training.run_data import dataset_of
 
 log = logging.getLogger(__name__)
 
-_RATES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5)
 _RESULTS = "tune.json"
 
 
@@ -68,7 +69,7 @@ def run(argv: Sequence[str]) -> None:
     for value in search.first_values:
         loss(value)
     if "rates" not in flags:
-        bracket(loss, search.first_values)
+        bracket(loss, search.first_values, search.below)
     chosen = best_of({value: loss(value) for value in scores})
     if not (is_bracketed := min(scores) < chosen < max(scores)) and len(scores) > 1:
         message = f"The best {search.name}, {chosen:g}, is at the edge of those that were tried."
@@ -96,6 +97,7 @@ class _Search(NamedTuple):
     first_values: list[float]
     score: Callable[[float], Results]
     run: Callable[[float], Path]
+    below: float
 
 
 def _sampling_rates(flags: dict[str, Any]) -> _Search:
@@ -106,7 +108,7 @@ def _sampling_rates(flags: dict[str, Any]) -> _Search:
             "To search an option of training, choose a new workdir."
         )
     spec = (ensemble := load(workdir)).spec
-    own = getattr(ensemble.noise, "rate", None) or _RATES[1]
+    own = getattr(ensemble.noise, "rate", None) or RATES[1]
     rates = sorted(set(flags.get("rates", (own / 2, own))))
     for rate in rates:  # A bad rate is refused before any work is done.
         with_noise(ensemble, rate)
@@ -117,16 +119,14 @@ def _sampling_rates(flags: dict[str, Any]) -> _Search:
     def score(rate: float) -> Results:
         return score_candidate(with_noise(ensemble, rate), split, *options)
 
-    return _Search("sampling_rate", rates, score, lambda rate: workdir)
+    below = 1 if isinstance(ensemble.noise, DropNoise) else math.inf
+    return _Search("sampling_rate", rates, score, lambda rate: workdir, below)
 
 
 def _train_each(flags: dict[str, Any]) -> _Search:
     given, workdir = job_settings(flags), flags.get("workdir")
-    kind, values = (
-        method_named(given.get("method", METHOD)),
-        sorted(set(flags.get("rates", _RATES))),
-    )
-    name, values = searchable_values(kind, flags.get("search"), values)
+    kind = method_named(given.get("method", METHOD))
+    name, values, below = searchable_values(kind, flags.get("search"), flags.get("rates"))
     if name in given:
         raise InputError(f"tune searches {name}, so give its candidates as --rates.")
     runs = runs_in(workdir, name, _RESULTS)
@@ -140,14 +140,14 @@ def _train_each(flags: dict[str, Any]) -> _Search:
             return score_candidate(train(job, runs[value], Saving()), split, *options)
 
     # Earlier trials stay in the search. They come first, so other settings are refused at once.
-    return _Search(name, [*runs, *values], score, runs.__getitem__)
+    return _Search(name, [*runs, *values], score, runs.__getitem__, below)
 
 
 def _sampling(spec: Spec, flags: dict[str, Any]) -> tuple[int | None, bool, bool]:
     """Checks and returns `num_samples`, `mirror` and `scale_samples`."""
     method, count, mirror = spec.method, flags.get("num_samples"), flags.get("mirror", False)
     check_mirror(spec, mirror)
-    count_samples(method.num_members, method.sampling_noise().is_random, count, mirror)
+    count_samples(method.num_members, method.sampling_noise(), count, mirror)
     wanted = Decisions(calibrate=True, scale_samples=flags.get("scale_samples", False))
     wanted.check(spec.task, has_validation=True)
     return count, mirror, wanted.scale_samples

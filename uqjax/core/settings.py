@@ -29,10 +29,11 @@ class Training:
         "sgd", "sgd has Nesterov momentum; from Python, also an optax optimiser"
     )
     learning_rate: float = option(0.1, "the peak of the schedule", low=0)
-    schedule: Literal["cosine", "one_cycle", "step", "constant"] | Custom = option(
+    schedule: Literal["cosine", "one_cycle", "step", "plateau", "constant"] | Custom = option(
         "cosine",
         "cosine warms up for 5% of training and one_cycle for 30%; step divides by 10 at 50% and "
-        "75%; from Python, also any function from the step to the learning rate",
+        "75%; plateau falls to half by 50% and stays there; from Python, also any function from "
+        "the step to the learning rate",
     )
     momentum: float = option(0.9, "of sgd, or Adam's first decay rate", low=0, below=1)
     weight_decay: float = option(1e-4, "L2 penalty on conv and dense kernels", low=0)
@@ -132,7 +133,10 @@ class Training:
         if self.schedule == "step":
             drops = {-(-num_steps // 2): 0.1, -(-3 * num_steps // 4): 0.1}
             return optax.piecewise_constant_schedule(peak, drops)
-        warmup = int(num_steps * {"cosine": 0.05, "one_cycle": 0.3}[self.schedule])
+        warmup = int(num_steps * (0.3 if self.schedule == "one_cycle" else 0.05))
+        if self.schedule == "plateau":
+            half = -(-num_steps // 2)
+            return optax.warmup_cosine_decay_schedule(peak / 25, peak, warmup, half, peak / 2)
         return optax.warmup_cosine_decay_schedule(peak / 25, peak, warmup, num_steps)
 
     def make_optimizer(self, num_steps: int) -> optax.GradientTransformationExtraArgs:

@@ -41,6 +41,9 @@ class Classification:
     def decode(self, outputs: Array) -> Array:
         return outputs
 
+    def standard(self, outputs: Array) -> Array:
+        return outputs
+
     def for_loss(self, outputs: Array, labels: Array) -> tuple[Array, Array]:
         """Returns the two arguments of a loss function: the logits and the labels."""
         return outputs, labels
@@ -97,13 +100,18 @@ class Regression:
 
     def decode(self, outputs: Array) -> Gaussian:
         offset, scale = self._units()
-        mean, variance = self._standard(outputs)
+        mean, variance = self.standard(outputs)
         return Gaussian(offset + scale * mean, scale**2 * variance)
+
+    def standard(self, outputs: Array) -> Gaussian:
+        """Returns the prediction in z-scores."""
+        mean, raw_variance = jnp.split(outputs, 2, axis=-1)
+        return Gaussian(mean, jax.nn.softplus(raw_variance) + _MIN_VARIANCE)
 
     def for_loss(self, outputs: Array, targets: Array) -> tuple[Gaussian, Array]:
         """Returns the two arguments of a loss function: a Gaussian and the targets, in z-scores."""
         offset, scale = self._units()
-        return self._standard(outputs), (targets - offset) / scale
+        return self.standard(outputs), (targets - offset) / scale
 
     def loss(self, predicted: Gaussian, targets: Array) -> Array:
         """The heteroscedastic Gaussian NLL of each target, less its constant."""
@@ -133,10 +141,6 @@ class Regression:
 
     def _units(self) -> tuple[Array, Array]:
         return jnp.array(self.target_mean, jnp.float32), jnp.array(self.target_std, jnp.float32)
-
-    def _standard(self, outputs: Array) -> Gaussian:
-        mean, raw_variance = jnp.split(outputs, 2, axis=-1)
-        return Gaussian(mean, jax.nn.softplus(raw_variance) + _MIN_VARIANCE)
 
 
 Task = Classification | Regression

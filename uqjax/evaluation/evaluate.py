@@ -29,6 +29,7 @@ from uqjax.evaluation.scoring import Results, ood_aurocs, score_ood, score_predi
 from uqjax.machine.progress import showing_progress
 from uqjax.models.architecture import Architecture
 from uqjax.models.cost import count_flops, count_parameters
+from uqjax.models.network import OUTPUT
 from uqjax.models.noise import BranchNoise, Noise
 from uqjax.options import check_keywords, check_range, from_settings
 from uqjax.sampling.sample import as_key, check_mirror, count_distinct, count_samples, with_noise
@@ -115,7 +116,7 @@ def predict_and_score(
         raise InputError("Decisions hold for the model's own masks, so leave out stratified.")
     check_range("num_keys", num_keys, 1, whole=True)
     check_mirror(ensemble.spec, mirror)
-    num_samples = count_samples(members, noise.is_random, num_samples, mirror)
+    num_samples = count_samples(members, noise, num_samples, mirror)
     draw_from = functools.partial(
         sample_in_batches, key=key, sampler=sampler, batch_size=batch_size, mirror=mirror
     )
@@ -214,7 +215,10 @@ def cost(ensemble: Ensemble, num_samples: int, mirror: bool = False) -> Results:
     flops = count_flops(ensemble.network, ensemble.scaling.shape)
     trunk, head = (sum(flops[name] for name in part) for part in (ensemble.trunk, ensemble.heads))
     passes = count_distinct(ensemble, num_samples, mirror)
-    total = (2 if mirror else 1) * trunk + passes * head
+    views = 2 if mirror else 1
+    total = views * trunk + passes * head
+    if ensemble.noise.output_only:
+        total -= (passes - views * ensemble.num_members) * (head - flops[OUTPUT])
     shared, own = count_parameters(ensemble.trunk), count_parameters(ensemble.heads)
     return {
         "trunk_flops": trunk,

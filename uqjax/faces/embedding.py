@@ -14,8 +14,9 @@ from uqjax.evaluation.batches import sample_batches
 from uqjax.evaluation.features import WithoutOutput
 from uqjax.faces.scoring import PairEmbeddings
 from uqjax.machine.progress import showing_progress
+from uqjax.models.noise import Noise
 from uqjax.options import values_of
-from uqjax.sampling.sample import as_key, count_samples
+from uqjax.sampling.sample import as_key, count_distinct, count_samples
 
 MAX_BYTES = 8 * 2**30
 
@@ -56,8 +57,12 @@ def draw_twice(
     ensemble: Ensemble, inputs: Any, num_samples: int | None, **options: Any
 ) -> PairEmbeddings:
     """Embeds each image once, with `num_samples` for each side of a pair."""
-    members, is_random = ensemble.num_members, ensemble.noise.is_random
-    count = 2 * count_samples(members, is_random, num_samples) if is_random else members
+    noise = Noise() if ensemble.noise.output_only else ensemble.noise
+    count = count_samples(ensemble.num_members, noise, num_samples)
+    if is_random := noise.distinct_passes is None:
+        members, count = ensemble.num_members, 2 * count
+    else:  # Like a member, each fixed network has a space of its own.
+        members = count = count_distinct(ensemble.replace(noise=noise), count, mirror=False)
     both = embed(ensemble, inputs, num_samples=count, **options)
     both = both.reshape(1 + is_random, -1, members, *both.shape[1:]).swapaxes(1, 2)
     return PairEmbeddings(both[0], both[-1])

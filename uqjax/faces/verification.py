@@ -98,7 +98,7 @@ def run_verification(
     if (data is None) == (images is None):
         raise InputError("Give either a dataset of people, or two images.")
     ensemble = with_noise(ensemble, sampling_rate)
-    num_samples = count_samples(ensemble.num_members, ensemble.noise.is_random, num_samples)
+    num_samples = count_samples(ensemble.num_members, ensemble.noise, num_samples)
     sampling: dict[str, Any] = {"key": key, "batch_size": batch_size}
     draw = functools.partial(draw_twice, ensemble, num_samples=num_samples, **sampling)
 

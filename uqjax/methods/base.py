@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Self
 import flax.linen as nn
 from jax import Array
 
+from uqjax.methods.forward import Forward
+from uqjax.methods.plan import Plan
 from uqjax.models.noise import DropNoise, Noise, Variables
 from uqjax.options import check_options, option
 
@@ -38,12 +40,24 @@ class Method:
     """Whether the method trains further when it starts from `init`. If not, it runs 0 epochs."""
     hidden_on_pretrained: ClassVar[int] = 0
     """The default width of a hidden layer between pretrained weights and a new output layer."""
+    may_stop_early: ClassVar[bool] = False
+    """Whether `keep_best` may be a default although the method has an `after_step`."""
 
     num_members: int = num_members_option(1)
     head_depth: int | str | None = head_depth_option(None)
 
     def __post_init__(self) -> None:
         check_options(self)
+
+    def default_settings(self, is_trained: bool) -> dict[str, Any]:
+        """Returns defaults for training settings, and for the method's options that are None.
+
+        `is_trained` says whether the head starts from trained weights. What the user gives wins.
+        """
+        return {}
+
+    def check_plan(self, plan: Plan) -> None:
+        """Refuses with an `InputError`, before any work, a job that the method cannot do."""
 
     def adapt(self, shapes: Variables, num_blocks: int) -> Self:
         """Fills in the defaults that depend on the network, or refuses it with an `InputError`.
@@ -88,15 +102,13 @@ class Method:
         return variables
 
     def after_training(
-        self, variables: Variables, forward: Callable[..., Any], data: tuple[Any, Any], key: Array
+        self, variables: Variables, forward: Forward, data: tuple[Any, Any], key: Array
     ) -> Variables:
         """Returns a member's final variables, to which it may add collections.
 
         Args:
             variables: The member's variables as training left them.
-            forward: `forward(variables, inputs, train=False)` runs the member on raw inputs,
-                without noise. It returns the outputs, and the variables with any BatchNorm
-                statistics that `train=True` updated. It can be an argument of a jitted function.
+            forward: Runs the member on raw inputs, as in `forward(variables, inputs)`.
             data: The raw training inputs and their targets. Index the inputs to read them.
                 In regression, the outputs `[N, 2 D]` are the means of the standardised targets,
                 then values whose softplus is the variance; these targets are not standardised.

@@ -5,7 +5,7 @@ import functools
 import importlib.metadata
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeVar, get_origin, get_type_hints
 
 from uqjax.core.settings import GENERAL_SETTINGS
@@ -15,6 +15,7 @@ from uqjax.options import kinds_of, names_of
 
 MethodClass = TypeVar("MethodClass", bound=type[Method])
 
+RATES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5)
 _GROUP = "uqjax.methods"
 _PAPER_NAMES = {"det": "deterministic", "mcdo": "mc_dropout"}
 _STORABLE = (bool, int, float, str, type(None), tuple, Literal)
@@ -90,9 +91,9 @@ def method_options() -> dict[str, list[type[Method]]]:
 
 
 def searchable_values(
-    method: type[Method], name: str | None, values: list[float]
-) -> tuple[str, list[Any]]:
-    """Returns the option that `tune` searches, and `values` checked and in that option's type."""
+    method: type[Method], name: str | None, values: Sequence[float] | None
+) -> tuple[str, list[Any], float]:
+    """Returns the option that `tune` searches, its checked values, and its upper limit."""
     kinds = {field: kinds_of(hint) for field, hint in get_type_hints(method).items()}
     floats = [field for field in names_of(method) if float in kinds[field]]
     numbers = [field for field in names_of(method) if field in floats or int in kinds[field]]
@@ -101,13 +102,16 @@ def searchable_values(
             f"tune searches a number, such as the drop_rate of mcsd, mc_dropout or mc_dropconnect. "
             f"For {method.name}, give one of {', '.join(numbers)} as --search."
         )
+    about = next(field.metadata for field in dataclasses.fields(method) if field.name == name)
+    values = sorted(set(map(float, values or about.get("candidates") or RATES)))
     typed = [int(value) if name not in floats and value.is_integer() else value for value in values]
     try:
         for value in typed:
             method(**{name: value})  # type: ignore[arg-type]
     except InputError as error:
         raise InputError(f"Each of rates is a value of {name}. {error}") from error
-    return name, typed
+    # An option without candidates of its own is taken to be a rate.
+    return name, typed, about["range"][1] if about.get("candidates") else 1
 
 
 def package_of(method: type[Method]) -> str | None:

@@ -95,6 +95,7 @@ class Layer:
         rngs = {}
         if mode.noise.is_random:
             rngs["noise"] = self._key(mode, copy, _ACTIVATIONS)
+            variables = mode.noise.on_network(jnp.asarray(mode.index), variables)
             variables = mode.noise.on_variables(self._key(mode, copy, _VARIABLES), variables)
             mode = dataclasses.replace(mode, depth=self.depths[copy])
         arguments = (x, mode, gate) if self.is_residual else (x, mode)

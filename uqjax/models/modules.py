@@ -28,6 +28,7 @@ class Mode:
         batch_stats: BatchNorm uses the batch's statistics and updates its running ones.
         noise: What is random. Independent of `batch_stats`.
         key: The PRNG key of the noise.
+        index: Which of the noise's fixed networks runs, if it has such.
         cpu_gradient: See `uqjax.models.conv.conv`.
         unroll: Repeated blocks are written out, which compiles slower and runs faster on GPU.
         depth: Set by each layer for its own module; see `Noise`.
@@ -39,6 +40,7 @@ class Mode:
     cpu_gradient: bool = False
     unroll: bool = False
     depth: Array | float = 0.0
+    index: Array | int = 0
 
 
 def flat_normal(key: Array, shape: Sequence[int], dtype: Any = jnp.float32) -> Array:

@@ -12,23 +12,26 @@ from uqjax.errors import InputError
 from uqjax.options import check_range
 
 Variables = dict[str, Any]
+"""Flax variables: a dict of collections, such as `{"params": ...}`."""
 
-_HOOKS = ("gate", "on_activation", "on_variables")
+_HOOKS = ("gate", "on_activation", "on_variables", "on_network")
 
 
 @dataclasses.dataclass(frozen=True)
 class Noise:
     """What is random in a network. This base class is no noise at all.
 
-    A subclass is a frozen dataclass that overrides any of the three hooks. Every sampler obeys
+    A subclass is a frozen dataclass that overrides any of the four hooks. Every sampler obeys
     every hook that is overridden. If it has a field `rate`, then `sampling_rate` replaces that.
 
     Each call of a hook gets a key of its own. `depth` is the layer's place in the whole network:
     0 for the first layer and 1 for the last hidden one, so l / L for block l of a ResNet.
     """
 
-    # What reports call a pass with this noise switched off.
     name_when_off: ClassVar[str] = "no noise"
+    """What progress calls a pass with this noise switched off."""
+    output_only: ClassVar[bool] = False
+    """Whether, at prediction, the hooks act on the last layer alone. The others then run once."""
 
     def gate(self, key: Array, depth: Array, batch_size: int) -> Array:
         """Returns the factor on a block's residual branch: a scalar, or one for each example.
@@ -48,6 +51,14 @@ class Noise:
         """Perturbs the Flax variables of one layer or block, such as `{"params": ...}`."""
         return variables
 
+    def on_network(self, index: Array, variables: Variables) -> Variables:
+        """Returns one layer's variables in network number `index`, of a fixed set of networks.
+
+        The noise needs a field `num_networks`. The passes of a prediction go through them in turn,
+        and all layers of a pass get the same `index`. In training it is 0.
+        """
+        return variables
+
     def decay_factor(self, depth: Array) -> Array:
         """Returns the factor on the weight decay of a block's residual branch."""
         return jnp.ones_like(depth)
@@ -59,15 +70,22 @@ class Noise:
 
     @property
     def is_random(self) -> bool:
-        """Whether two keys can give different outputs."""
+        """Whether two passes can give different outputs."""
         return bool(self.touches)
+
+    @property
+    def distinct_passes(self) -> int | None:
+        """How many different passes there are, or None if there is no end to them."""
+        if self.touches - {"on_network"}:
+            return None
+        return vars(self)["num_networks"] if self.touches else 1
 
     def at_rate(self, rate: float) -> Self:
         """Returns the same noise at another rate."""
         if "rate" not in vars(self):
             raise InputError(
-                "A sampling rate is for noise with a rate, such as that of mcsd, mc_dropout and "
-                "mc_dropconnect. This model has none."
+                "A sampling rate is for noise with a rate, such as that of mcsd, mc_dropout, "
+                "mc_dropconnect, laplace and sngp. This model has none."
             )
         check_range("sampling_rate", rate, 0)
         return dataclasses.replace(self, rate=rate)  # type: ignore[call-arg]

@@ -15,7 +15,9 @@ from uqjax.evaluation.temperatures import fit_scales, scaled_nll
 from uqjax.runs.config import is_run, read_config
 from uqjax.storage.buckets import as_path
 
-_LEAST_RATE, _GREATEST_RATE = 1e-3, 0.95
+# A search stops this far from 0, and at this share of an option's upper limit.
+_LEAST_RATE, _GREATEST_SHARE = 1e-3, 0.95
+_GREATEST_VALUE = 1e5
 
 
 def validation_split(data: Dataset, spec: Spec) -> Split:
@@ -54,16 +56,18 @@ def best_of(losses: Mapping[float, tuple[float, ...]]) -> float:
     return min(sorted(losses), key=lambda value: (losses[value], value in edges))
 
 
-def bracket(loss: Callable[[float], tuple[float, ...]], rates: Iterable[float]) -> None:
+def bracket(
+    loss: Callable[[float], tuple[float, ...]], rates: Iterable[float], below: float = 1
+) -> None:
     """Tries `rates`, and then more beyond the best until it has a worse one on each side.
 
-    It gives up at the ends of the useful range, and where a further rate changes nothing.
+    It gives up near 0 and near the limit `below`, and where a further rate changes nothing.
     """
     losses = {rate: loss(rate) for rate in rates}
     while True:
         low, high, best = min(losses), max(losses), best_of(losses)
-        further = {high: min(2 * high, (1 + high) / 2), low: low / 2}.get(best, 0)
-        if not _LEAST_RATE <= further <= _GREATEST_RATE:
+        further = {high: min(2 * high, (below + high) / 2), low: low / 2}.get(best, 0)
+        if not _LEAST_RATE <= further <= min(_GREATEST_SHARE * below, _GREATEST_VALUE):
             return
         further = float(f"{further:.3g}")
         losses[further] = loss(further)

@@ -16,6 +16,7 @@ from uqjax.core.spec import Spec
 from uqjax.errors import InputError
 from uqjax.machine.devices import compiler_options, examples_per_chunk
 from uqjax.machine.stacking import is_key, map_chunks
+from uqjax.models.noise import Noise
 from uqjax.options import check_range
 from uqjax.sampling.samplers import (
     SAMPLERS,
@@ -24,6 +25,7 @@ from uqjax.sampling.samplers import (
     choose_chunk_size,
     choose_sampler,
     draw_passes,
+    output_layer,
 )
 
 DEFAULT_NUM_SAMPLES = 50
@@ -54,7 +56,7 @@ def sample(
         inputs: Raw examples `[N, ...]` in the units of the training data, not normalised.
         key: The PRNG key of the noise.
         num_samples: The total S, a multiple of M and at most 100,000. By default it is M without
-            noise, and about 50 with.
+            noise, one for each network of `batch_ensemble` and `swag`, and otherwise about 50.
         sampling_rate: A drop rate to use in place of the ensemble's own. 0 switches noise off.
         stratified: Whether MCSD spreads its masks evenly over the passes, or draws each pass
             independently. By default the ensemble's own setting.
@@ -117,9 +119,7 @@ def sample_checked(
     return _compiled(nested)(
         *arguments,
         are_features=are_features,
-        num_samples=count_samples(
-            ensemble.num_members, ensemble.noise.is_random, num_samples, mirror
-        ),
+        num_samples=count_samples(ensemble.num_members, ensemble.noise, num_samples, mirror),
         mirror=bool(mirror),
         sampler=choose_sampler(ensemble, sampler, examples),
         batch_size=batch_size,
@@ -163,12 +163,12 @@ def check_mirror(spec: Spec, mirror: bool) -> None:
 
 
 def count_samples(
-    num_members: int, is_random: bool, num_samples: int | None, mirror: bool = False
+    num_members: int, noise: Noise, num_samples: int | None, mirror: bool = False
 ) -> int:
     """Checks `num_samples`, or returns its default."""
     least = num_members * (2 if mirror else 1)
     if num_samples is None:
-        return least * (max(1, round(DEFAULT_NUM_SAMPLES / least)) if is_random else 1)
+        return least * (noise.distinct_passes or max(1, round(DEFAULT_NUM_SAMPLES / least)))
     check_range("num_samples", num_samples, 1, MAX_NUM_SAMPLES + 1, whole=True)
     if num_samples % least:
         parts = f"{least} pairs of a member and a view" if mirror else f"{least} members"
@@ -176,14 +176,20 @@ def count_samples(
             f"num_samples must be a multiple of the {parts}, so that each counts "
             f"equally. Use {-(-num_samples // least) * least}, not {num_samples}."
         )
+    full = least * (noise.distinct_passes or 1)
+    if num_samples > full and num_samples % full:
+        raise InputError(
+            f"This model has {full} different samples. So that each counts equally, use "
+            f"num_samples={full}, fewer, or a multiple of that, and not {num_samples}."
+        )
     return num_samples
 
 
 def count_distinct(ensemble: Ensemble, num_samples: int, mirror: bool) -> int:
-    """Counts the samples that are computed. Without noise, the others repeat those."""
-    if ensemble.noise.is_random:
+    """Counts the samples that are computed. Any others repeat those."""
+    if ensemble.noise.distinct_passes is None:
         return num_samples
-    return count_samples(ensemble.num_members, False, None, mirror)
+    return min(num_samples, count_samples(ensemble.num_members, ensemble.noise, None, mirror))
 
 
 @functools.cache
@@ -215,12 +221,13 @@ def _sample(
     chunk_size: int,
 ) -> Any:
     distinct = count_distinct(ensemble, num_samples, mirror)
-    draws = draw_passes(ensemble, key, distinct)
+    draws = draw_passes(ensemble, key, distinct, 2 if mirror else 1)
+    run_passes = output_layer if ensemble.noise.output_only else SAMPLERS[sampler]
 
     def sample_view(x: Array, draws: PassNoise) -> Array:
         if not are_features:
             x, _ = ensemble.trunk_network.apply(ensemble.trunk, ensemble.scaling(x))
-        return SAMPLERS[sampler](ensemble, x, draws, chunk_size)
+        return run_passes(ensemble, x, draws, chunk_size)
 
     def sample_both_views(x: Array) -> Array:
         views = x.swapaxes(0, 1) if are_features else jnp.stack([x, x[:, :, ::-1]])

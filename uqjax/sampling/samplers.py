@@ -1,4 +1,4 @@
-"""Three ways to run P passes of M heads on the same features. They agree to rounding.
+"""Ways to run P passes of M heads on the same features. They agree to rounding.
 
 Each takes `PassNoise` and returns outputs `[P, M, N, ...]`.
 """
@@ -15,36 +15,46 @@ from uqjax.errors import InputError
 from uqjax.machine import devices, fast_paths
 from uqjax.machine.stacking import map_chunks
 from uqjax.models.modules import Mode
-from uqjax.models.noise import Variables
+from uqjax.models.network import Network
+from uqjax.models.noise import Noise, Variables
 from uqjax.sampling import tree
 from uqjax.sampling.masks import Gates, draw_gates
 
 SamplerName = Literal["vmap", "loop", "tree"]
 
+_OUTPUTS_AT_ONCE = 64
+
 
 class PassNoise(NamedTuple):
-    """The layer-drop gates, and the keys of any other noise. Each leaf is `[P, M, ...]`."""
+    """The layer-drop gates, the keys of other noise, and the number of any fixed network.
+
+    Each leaf is `[P, M, ...]`.
+    """
 
     keys: Array
     gates: Gates
+    networks: Array
 
 
-def draw_passes(ensemble: Ensemble, key: Array, num_samples: int) -> PassNoise:
+def draw_passes(ensemble: Ensemble, key: Array, num_samples: int, views: int = 1) -> PassNoise:
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(num_samples))
     keys = keys.reshape(-1, ensemble.num_members)
-    return PassNoise(keys, draw_gates(ensemble.head_network, ensemble.noise, keys))
+    # Each fixed network sees every view.
+    networks = jnp.arange(len(keys)) // views % getattr(ensemble.noise, "num_networks", 1)
+    gates = draw_gates(ensemble.head_network, ensemble.noise, keys)
+    return PassNoise(keys, gates, jnp.broadcast_to(networks[:, None], keys.shape))
 
 
 def vectorised(ensemble: Ensemble, features: Array, draws: PassNoise, chunk_size: int) -> Array:
     """Runs `chunk_size` samples at a time under `vmap`. Masked blocks are still computed."""
-    all_heads = jax.vmap(_one_pass(ensemble, features))
+    all_heads = jax.vmap(_one_pass(ensemble.head_network, ensemble.noise, features))
     passes = jax.vmap(lambda draws: all_heads(ensemble.heads, draws))
     return map_chunks(passes, draws, max(1, chunk_size // ensemble.num_members))
 
 
 def looped(ensemble: Ensemble, features: Array, draws: PassNoise, chunk_size: int) -> Array:
     """Runs one sample at a time. On CPU, `vmap` over kernels is a slow grouped convolution."""
-    one_pass = _one_pass(ensemble, features)
+    one_pass = _one_pass(ensemble.head_network, ensemble.noise, features)
     return _each_head(ensemble, draws, lambda head, own: lax.map(lambda d: one_pass(head, d), own))
 
 
@@ -56,6 +66,18 @@ def prefix_tree(ensemble: Ensemble, features: Array, draws: PassNoise, chunk_siz
     return _each_head(
         ensemble, draws, lambda head, own: tree.walk(network, head, features, own.gates)
     )
+
+
+def output_layer(ensemble: Ensemble, features: Array, draws: PassNoise, chunk_size: int) -> Array:
+    """Runs each head once up to its last layer, and then that layer for every pass."""
+    hidden, output = ensemble.head_network.split(0)
+
+    def passes(head: Variables, own: PassNoise) -> Array:
+        one_pass = _one_pass(output, ensemble.noise, hidden.apply(head, features)[0])
+        # Under vmap, what a chunk's passes have in common within the layer is computed once too.
+        return map_chunks(jax.vmap(lambda d: one_pass(head, d)), own, _OUTPUTS_AT_ONCE)
+
+    return _each_head(ensemble, draws, passes)
 
 
 SAMPLERS = {"vmap": vectorised, "loop": looped, "tree": prefix_tree}
@@ -86,9 +108,12 @@ def _only_gates(ensemble: Ensemble) -> bool:
     return ensemble.noise.touches == {"gate"}
 
 
-def _one_pass(ensemble: Ensemble, features: Array) -> Callable[[Variables, PassNoise], Array]:
-    network, noise = ensemble.head_network, ensemble.noise
-    return lambda head, d: network.apply(head, features, Mode(noise=noise, key=d.keys), d.gates)[0]
+def _one_pass(network: Network, noise: Noise, x: Array) -> Callable[[Variables, PassNoise], Array]:
+    def run(head: Variables, own: PassNoise) -> Array:
+        mode = Mode(noise=noise, key=own.keys, index=own.networks)
+        return network.apply(head, x, mode, own.gates)[0]
+
+    return run
 
 
 def _each_head(

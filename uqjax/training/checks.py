@@ -13,10 +13,11 @@ from uqjax.data.reading import INCIDENTAL
 from uqjax.errors import InputError
 from uqjax.machine import devices
 from uqjax.methods.base import Method
+from uqjax.methods.plan import Plan
 from uqjax.methods.registry import method_options
 from uqjax.models.architecture import Architecture
 from uqjax.models.noise import Noise
-from uqjax.options import check_keywords, names_of, values_of
+from uqjax.options import check_keywords, check_range, names_of, values_of
 from uqjax.training.defaults import PRESETS
 
 # The settings that the user's own optimiser or schedule takes the place of.
@@ -59,6 +60,10 @@ def check_network(spec: Spec) -> None:
             f"The noise of {method.name} must be an instance of a Noise subclass that has "
             "@dataclasses.dataclass(frozen=True) above it, and no __init__ of its own."
         )
+    for noise in noises:
+        if "on_network" in noise.touches:
+            name = f"The field num_networks of {type(noise).__name__}"
+            check_range(name, vars(noise).get("num_networks"), 1, whole=True)
     touches = noises[0].touches | noises[1].touches
     if isinstance(architecture, Architecture):
         if "gate" in touches and not spec.head.num_blocks:
@@ -137,6 +142,15 @@ def check_training(spec: Spec, data: Dataset, *, all_trained: bool) -> None:
         )
     if size == 1 and any(layer.get("batch_stats") for layer in spec.variable_shapes().values()):
         raise InputError("This model has BatchNorm, which needs a batch_size of at least 2.")
+
+
+def check_plan(spec: Spec, data: Dataset, init_method: Method | None) -> None:
+    """Lets the method refuse the job."""
+    if spec.method.overrides("check_plan"):
+        steps = len(data.train.inputs) // spec.training.batch_size * spec.training.epochs
+        shapes = jax.eval_shape(spec.head.to_flax, spec.variable_shapes())
+        plan = Plan(spec.settings, steps, init_method, shapes, spec.task.num_outputs)
+        spec.method.check_plan(plan)
 
 
 def check_folds(spec: Spec, *, has_trained_members: bool) -> None:

@@ -16,7 +16,7 @@ from uqjax.models.architecture import Architecture, default_shortcut, family_of
 from uqjax.models.family import Family
 from uqjax.models.network import HIDDEN, OUTPUT
 from uqjax.models.weights import Weights
-from uqjax.options import check_range, names_of, values_of
+from uqjax.options import check_keywords, check_range, names_of, values_of
 
 Settings = Mapping[str, Any]
 
@@ -49,6 +49,8 @@ _LEAST_BATCHES = 8
 # A small table trains for this many steps. It overfits on the way, so its best epoch is kept.
 _LEAST_STEPS, _MOST_EPOCHS = 3000, 500
 _ON_SMALL_TABLE = {"keep_best": True, "weight_decay": 1e-3, "learning_rate": 5e-3}
+# Where the last epoch must be kept, more weight decay and larger steps hold it back instead.
+_TO_THE_END = {"keep_best": False, "weight_decay": 1e-2, "learning_rate": 2e-2}
 # The 6n+2 ResNets keep the full resolution for long, which is slow from this side on.
 _LARGE_SIDE = 96
 
@@ -76,6 +78,14 @@ def model_for(
     if isinstance(init, Weights) and init.architecture.norm_epsilon and model != found["model"]:
         raise InputError(f"{init.name} is a {found['model']}, so leave out model.")
     return {"shortcut": default_shortcut(model) if isinstance(model, str) else None} | found
+
+
+def of_method(method: Method, init: Ensemble | Weights | None, chosen: Settings) -> Settings:
+    """Returns the method's own defaults. Heads that train on a frozen trunk are mostly new."""
+    on_frozen_trunk = chosen["new_output"] and method.head_depth is not None
+    found = method.default_settings(init is not None and not on_frozen_trunk)
+    check_keywords(found, Training, type(method))
+    return found
 
 
 def training_for(data: Dataset, spec: Spec, chosen: Settings, *, num_trained: int) -> Settings:
@@ -123,14 +133,8 @@ def training_for(data: Dataset, spec: Spec, chosen: Settings, *, num_trained: in
         defaults["warm_heads"] = _suits_warm_heads(
             data, chosen.get("batch_size", defaults["batch_size"])
         )
-    # Going back to the best epoch would undo what a method gathers in its later steps.
-    if (
-        is_built_in
-        and from_scratch
-        and optimizer == "adam"
-        and not spec.method.overrides("after_step")
-    ):
-        defaults |= _for_small_table(data, {**defaults, **chosen}, has_epochs="epochs" in chosen)
+    if is_built_in and from_scratch and optimizer == "adam" and "epochs" not in chosen:
+        defaults |= _for_small_table(data, spec.method, {**defaults, **chosen})
     is_quick = "keep_best" in defaults or (frozen and spec.head.stages[0].name in (HIDDEN, OUTPUT))
     has_code = not (is_built_in and isinstance(optimizer, str)) or any(
         callable(value) for name, value in chosen.items() if name in names_of(Training)
@@ -146,15 +150,17 @@ def usual_strengths(data: Dataset, chosen: Settings) -> Settings:
     return {n: chosen[n] * value for n, value in usual.items() if isinstance(chosen.get(n), bool)}
 
 
-def _for_small_table(data: Dataset, settings: Settings, *, has_epochs: bool) -> Settings:
+def _for_small_table(data: Dataset, method: Method, settings: Settings) -> Settings:
     """Returns longer training for a table whose usual epochs would be too few steps."""
-    if has_epochs or data.train.inputs.ndim != 2 or not data.validation or data.name in _BY_DATASET:
+    if data.train.inputs.ndim != 2 or not data.validation or data.name in _BY_DATASET:
         return {}
     check_range("batch_size", settings["batch_size"], 1, whole=True)
     epochs = math.ceil(_LEAST_STEPS / max(len(data.train.inputs) // settings["batch_size"], 1))
-    return (
-        _ON_SMALL_TABLE | {"epochs": min(epochs, _MOST_EPOCHS)} if epochs > Training.epochs else {}
-    )
+    if epochs <= Training.epochs:
+        return {}
+    # Going back to the best epoch would undo what a method gathers in its later steps.
+    may_stop = method.may_stop_early or not method.overrides("after_step")
+    return (_ON_SMALL_TABLE if may_stop else _TO_THE_END) | {"epochs": min(epochs, _MOST_EPOCHS)}
 
 
 def _suits_warm_heads(data: Dataset, batch_size: int) -> bool:

@@ -104,6 +104,16 @@ def starting_weights(
             f"{spec.method.name} has another output layer than init, so it starts untrained.",
             stacklevel=2,
         )
+    if (
+        isinstance(init, Ensemble)
+        and init.spec.method.overrides("wrap_layer")
+        and not is_same_method
+    ):
+        warnings.warn(
+            f"{spec.method.name} leaves out what {init.spec.method.name} added to the layers of "
+            "init, so it needs training to predict as well.",
+            stacklevel=2,
+        )
     if isinstance(init, Weights):
         weights = _imported(init, spec, shapes)
         return ([], weights) if new_output else ([weights], {})

@@ -17,7 +17,7 @@ from uqjax.errors import InputError
 from uqjax.machine import devices, hosts
 from uqjax.machine.progress import Progress
 from uqjax.machine.stacking import is_key, take
-from uqjax.models.modules import Mode
+from uqjax.methods.forward import Forward
 from uqjax.models.noise import Variables
 from uqjax.training.feeds import Feed, can_cache, make_feeds
 from uqjax.training.job import Job, Phase
@@ -96,7 +96,7 @@ def after_training(
     method, head = ensemble.spec.method, ensemble.head_network
     if not method.overrides("after_training"):
         return ensemble
-    forward = jax.tree_util.Partial(_forward, ensemble.replace(heads={}))
+    forward = Forward(ensemble.replace(heads={}))
     members = jax.device_get(list(finished))
     for member in map(ensemble.member, range(len(members), ensemble.num_members)):
         final = head.from_flax(method.after_training(head.to_flax(member), forward, data, key))
@@ -106,13 +106,6 @@ def after_training(
             }
         members.append(member)
     return Ensemble.of_members(ensemble.spec, members)
-
-
-def _forward(model: Ensemble, variables: Variables, inputs: Array, train: bool = False) -> Any:
-    features, _ = model.trunk_network.apply(model.trunk, model.scaling(inputs))
-    head, mode = model.head_network, Mode(batch_stats=train, key=jax.random.key(0))
-    outputs, updated = head.apply(head.from_flax(variables), features, mode)
-    return outputs, head.to_flax(updated)
 
 
 def _train_phase(

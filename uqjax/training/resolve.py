@@ -20,7 +20,7 @@ from uqjax.methods.registry import method_named
 from uqjax.models.architecture import Architecture, check_input_shape
 from uqjax.models.own import OwnArchitecture
 from uqjax.models.weights import Weights
-from uqjax.options import check_range, from_settings, names_of
+from uqjax.options import check_range, from_settings, names_of, values_of
 from uqjax.training import checks, defaults, inheritance
 from uqjax.training.block_rates import with_block_rates
 from uqjax.training.defaults import Settings
@@ -33,7 +33,7 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
     """Decides every setting, loads the data, and refuses what cannot work.
 
     Each setting comes from the first of these that has it: `given`, the run that is `resumed`,
-    a preset, `init`, the data, the model. `given` has the names of the flags of `uqjax train`.
+    a preset, `init`, the method, the data, the model. `given` has the names of the flags.
     """
     kind = given.get("method", type(resumed.method) if resumed else defaults.METHOD)
     kind = method_named(kind) if isinstance(kind, str) else kind
@@ -53,6 +53,9 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
 
     data = _load_data(settings, resumed, init)
     settings.maps.append(defaults.model_for(data, method, init, settings))
+    settings.maps.append(own := defaults.of_method(method, init, settings))
+    unset = {name for name, value in values_of(method).items() if value is None}
+    method = dataclasses.replace(method, **{name: own[name] for name in unset & own.keys()})
     if isinstance(init, Weights) and not (settings["new_output"] or resumed):
         checks.check_class_order(data, init.name)
     spec = _spec_for_prediction(settings, method, data, resumed, init)
@@ -79,6 +82,7 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
     training, kept = from_settings(Training, settings), 0 if all_trained else len(inherited)
     spec = dataclasses.replace(spec, training=training, kept_members=kept, provenance=provenance)
     checks.check_training(spec, data, all_trained=all_trained)
+    checks.check_plan(spec, data, init.spec.method if isinstance(init, Ensemble) else None)
     rows = (resumed and resumed.provenance.rows) or inheritance.known_rows(data, spec, init)
     count_overlap(rows)
     finished = inheritance.finished_members(init, spec)

@@ -1,0 +1,67 @@
+"""What every method has, tested on the four that use the most hooks."""
+
+import ast
+import inspect
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+import uqjax
+from tests import tiny
+from tests.tiny import KEY, command
+from uqjax import methods
+from uqjax.methods.registry import method_named
+
+OPTIONS = {
+    "batch_ensemble": {},
+    "swag": {"num_iterates": 3, "num_draws": 4},
+    "laplace": {},
+    "sngp": {"random_features": 32},
+}
+DATA = tiny.blobs()
+each_method = pytest.mark.parametrize("method", OPTIONS)
+
+
+@each_method
+def test_it_is_one_file_on_public_names(method):
+    tree = ast.parse(inspect.getsource(inspect.getmodule(method_named(method))))
+    imports = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom))
+    ours = {name.name for node in imports if node.module.startswith("uqjax") for name in node.names}
+    assert ours and ours <= {*uqjax.__all__, *methods.__all__}
+
+
+@each_method
+def test_resuming_batches_samplers_and_devices(method, tmp_path, monkeypatch):
+    dataset = tiny.saved(tmp_path / "data.npz", DATA)
+    options = OPTIONS[method] | {"epochs": 4, "optimizer": "sgd", "learning_rate": 0.01}
+    flags = options | {"method": method, "model": "mlp", "dataset": dataset}
+    on_two = tiny.start("train", "--json", devices=2, workdir=tmp_path / "two", **flags)
+    with monkeypatch.context() as patch:
+        tiny.interrupt_after(patch, rows=3)
+        with pytest.raises(KeyboardInterrupt):
+            uqjax.fit(method, "mlp", dataset, key=KEY, workdir=tmp_path / "run", **options)
+    assert "Resuming at step 12" in command("train", workdir=tmp_path / "run").stderr
+    model = uqjax.load(tmp_path / "run")
+    chex.assert_trees_all_equal(model, uqjax.fit(method, "mlp", DATA, key=KEY, **options))
+
+    samples = uqjax.sample(model, DATA["x_test"], key=KEY)
+    alone = uqjax.sample(model, DATA["x_test"][5:6], key=KEY, num_samples=2, sampler="vmap")
+    np.testing.assert_allclose(alone, samples[:2, 5:6], atol=1e-4)
+
+    assert on_two.communicate() and on_two.returncode == 0
+    trained = (m.member_variables(0)["params"] for m in (model, uqjax.load(tmp_path / "two")))
+    chex.assert_trees_all_close(*jax.device_get(list(trained)), atol=1e-4)
+
+
+def test_tune_goes_beyond_1_for_a_scale_and_starts_from_an_options_candidates(tmp_path):
+    dataset = tiny.saved(tmp_path / "data.npz", tiny.lines())
+    flags = {"dataset": dataset, "model": "mlp", "epochs": 5, "method": "laplace"}
+    found = command("tune", "--json", workdir=tmp_path / "search", **flags).json
+    assert {1, 10, 100} <= {trial["prior_precision"] for trial in found["trials"]}
+
+    command("train", workdir=tmp_path / "run", posterior_scale=3.0, **flags)
+    found = command("tune", "--json", workdir=tmp_path / "run").json
+    losses = {trial["sampling_rate"]: trial["scaled_nll"] for trial in found["trials"]}
+    assert {1.5, 3} < losses.keys() and found["sampling_rate"] == min(losses, key=losses.get)

@@ -1,0 +1,101 @@
+"""A member without its noise, as `Method.after_training` may run it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array, lax
+
+from uqjax.core.ensemble import Ensemble
+from uqjax.machine import devices
+from uqjax.machine.progress import Progress
+from uqjax.machine.stacking import take
+from uqjax.models.modules import Mode
+from uqjax.models.noise import Variables
+
+# A streamed set does not fit in memory, so only so many batches are read at a time.
+_BATCHES_AT_ONCE = 10
+_HUGE = 2.0**60
+
+
+class Forward(struct.PyTreeNode):
+    """Runs a member on raw inputs, without noise. It can be an argument of a jitted function.
+
+    Only uqjax makes one. Each of its functions takes the variables of the member's head.
+    """
+
+    model: Ensemble  # Without its heads.
+
+    def __call__(self, variables: Variables, inputs: Array, train: bool = False) -> Any:
+        """Returns the outputs, and the variables with any statistics that `train=True` updated."""
+        head, mode = self.model.head_network, Mode(batch_stats=train, key=jax.random.key(0))
+        outputs, updated = head.apply(head.from_flax(variables), self._trunk(inputs), mode)
+        return outputs, head.to_flax(updated)
+
+    def last_layer(self, variables: Variables, inputs: Any) -> Iterator[tuple[Array, Any]]:
+        """Yields, for each batch of `inputs`, what the output layer sees and what it predicts.
+
+        The features are `[B, D]`. The predictions are logits `[B, C]`, or in regression a
+        `Gaussian` for the standardised targets.
+        """
+        total = len(inputs)
+        size = min(devices.examples_per_chunk(self.model.scaling.shape), total)
+        with Progress("fitting", total) as bar:
+            for start in range(0, total, size):
+                # The last batch is padded, so that there is one shape to compile.
+                rows = np.minimum(np.arange(start, start + size), total - 1)
+                seen = jax.block_until_ready(self._last_layer(variables, inputs[rows]))
+                yield seen if start + size <= total else take(seen, slice(total - start))
+                bar.update(start)
+
+    def batch_statistics(
+        self, variables: Variables, inputs: Any, key: Array, batch_size: int, num_batches: int
+    ) -> Variables:
+        """Computes each BatchNorm's mean and variance in random batches of `inputs`.
+
+        The result is arranged like `variables["batch_stats"]`, with a first axis over the batches.
+        """
+        rows = draw_batches(key, len(inputs), batch_size, num_batches)
+        pieces = np.array_split(rows, -(-len(rows) // _BATCHES_AT_ONCE))
+        return _joined([self._batch_statistics(variables, inputs[piece]) for piece in pieces])
+
+    def _trunk(self, inputs: Array) -> Array:
+        return self.model.trunk_network.apply(self.model.trunk, self.model.scaling(inputs))[0]
+
+    @jax.jit
+    def _last_layer(self, variables: Variables, inputs: Array) -> tuple[Array, Any]:
+        head = self.model.head_network
+        (hidden, output), layers = head.split(0), head.from_flax(variables)
+        x, _ = hidden.apply(layers, self._trunk(inputs))
+        features, _ = output.without_output().apply(layers, x)
+        return features.astype(jnp.float32), self.model.task.standard(output.apply(layers, x)[0])
+
+    @jax.jit
+    def _batch_statistics(self, variables: Variables, batches: Array) -> Variables:
+        def updated_from(start: float, batch: Array) -> Variables:
+            running = jax.tree.map(lambda x: jnp.full_like(x, start), variables["batch_stats"])
+            return self(variables | {"batch_stats": running}, batch, train=True)[1]["batch_stats"]
+
+        # An update gives momentum * start + (1 - momentum) * the batch's own statistic. A huge
+        # start therefore reveals each layer's momentum, and a start of 0 reveals the statistic.
+        momenta = jax.tree.map(lambda x: x / _HUGE, updated_from(_HUGE, batches[0]))
+        updated = lax.map(lambda batch: updated_from(0.0, batch), batches)
+        return jax.tree.map(lambda running, momentum: running / (1 - momentum), updated, momenta)
+
+
+def draw_batches(key: Array, num_examples: int, batch_size: int, num_batches: int) -> np.ndarray:
+    """Draws the rows `[batches, batch_size]` of random batches, from as many epochs as it takes."""
+    size = min(batch_size, num_examples)
+    per_epoch = num_examples // size
+    with jax.ensure_compile_time_eval():  # So that the shapes of the result can be traced.
+        keys = jax.random.split(key, -(-num_batches // per_epoch))
+        orders = jax.vmap(lambda key: jax.random.permutation(key, num_examples))(keys)
+    return np.asarray(orders)[:, : per_epoch * size].reshape(-1, size)[:num_batches]
+
+
+@jax.jit
+def _joined(pieces: list[Variables]) -> Variables:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *pieces)

@@ -1,0 +1,183 @@
+"""The last-layer Laplace approximation (Daxberger and others, 2021)."""
+
+import dataclasses
+import functools
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jax import Array, lax
+
+from uqjax.errors import InputError
+from uqjax.methods.base import Method
+from uqjax.methods.forward import Forward
+from uqjax.methods.plan import Plan
+from uqjax.metrics import Gaussian
+from uqjax.models.noise import Noise, Variables
+from uqjax.options import option
+
+# Up to so many weights, a full Hessian takes seconds to decompose.
+_MOST_FOR_FULL = 2048
+_LEAST_PRIOR, _GREATEST_PRIOR = 1e-4, 1e8
+
+
+@dataclasses.dataclass(frozen=True)
+class OutputWeights(Noise):
+    """Draws the output layer from its posterior, with `rate` times its standard deviation."""
+
+    name_when_off = "trained weights"
+    output_only = True
+
+    rate: float
+    independent: bool
+
+    def on_variables(self, key: Array, variables: Variables) -> Variables:
+        posterior, params = flatten_dict(variables["posterior"]), flatten_dict(variables["params"])
+        layer, parts = next(iter(posterior))[:-1], {p[-1]: x for p, x in posterior.items()}
+        change = self.rate * self._draw(key, **parts)
+        # In regression, the columns of the means come first.
+        kernel, bias, columns = (*layer, "kernel"), (*layer, "bias"), change.shape[1]
+        params[kernel] = params[kernel].at[:, :columns].add(change[: len(params[kernel])])
+        if bias in params:
+            params[bias] = params[bias].at[:columns].add(change[-1])
+        return variables | {"params": unflatten_dict(params)}
+
+    def _draw(self, key: Array, std: Array, **parts: Array) -> Array:
+        """Draws a change `[features, outputs]`, as a whole or each column from its marginal."""
+        if "basis" in parts:
+            root = parts["basis"].reshape(*std.shape, -1) * std.ravel()
+            normal = jax.random.normal(key, (std.shape[1] if self.independent else 1, std.size))
+            return jnp.einsum("icp,cp->ic", root, normal)
+        normal, by_output = jax.random.normal(key, std.shape), parts["output_basis"].T
+        if self.independent:
+            return parts["feature_basis"] @ (jnp.sqrt(std**2 @ by_output**2) * normal)
+        return parts["feature_basis"] @ (std * normal) @ by_output
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Laplace(Method):
+    """A Gaussian around the trained output layer, from the curvature of the training loss there.
+
+    With `init` it runs 0 epochs unless told otherwise. In regression it covers the weights of the
+    means, and takes the predicted variances as known.
+    """
+
+    name = "laplace"
+    fine_tunes = False
+
+    prior_precision: float | None = option(
+        None,
+        "of each output weight; by default the one with the greatest marginal likelihood",
+        low=_LEAST_PRIOR,
+        candidates=(1, 10, 100),
+    )
+    hessian: Literal["auto", "full", "kronecker"] = option(
+        "auto", "auto is full for one target or up to 2,048 weights, and otherwise kronecker"
+    )
+    independent_classes: bool = option(
+        True,
+        "draw each class's weights on their own, as the paper's probit approximation assumes; "
+        "false draws from the joint posterior",
+    )
+    posterior_scale: float = option(
+        1.0, "a factor on the spread of the drawn weights", low=0, candidates=(0.5, 1)
+    )
+
+    def check_plan(self, plan: Plan) -> None:
+        params, outputs = plan.shapes["params"], plan.num_outputs
+        rows = 1 + flatten_dict(params)[*_output_layer(params, outputs), "kernel"].shape[0]
+        columns = outputs // 2 if plan.settings["task"] == "regression" else outputs
+        entries = (rows * columns) ** 2 if self._is_full(rows, columns) else rows**2 + columns**2
+        # The decomposition works on copies of the matrix.
+        plan.require_memory(4 * entries, "Set hessian to kronecker, or use fewer features.")
+
+    def after_training(
+        self, variables: Variables, forward: Forward, data: tuple[Any, Any], key: Array
+    ) -> Variables:
+        num_outputs = jax.eval_shape(forward, variables, data[0][:1])[0].shape[1]
+        layer = _output_layer(variables["params"], num_outputs)
+        own = functools.reduce(lambda tree, name: tree[name], layer, variables["params"])
+        weights = jnp.vstack([own[name] for name in ("kernel", "bias") if name in own])
+
+        sums: Any = None
+        for features, predicted in forward.last_layer(variables, data[0]):
+            if isinstance(predicted, Gaussian):
+                weights = weights[:, : num_outputs // 2]
+            terms = _curvature(features, predicted, "bias" in own, self._is_full(*weights.shape))
+            sums = terms if sums is None else jax.tree.map(jnp.add, sums, terms)
+        posterior = _posterior(sums, weights, len(data[0]), self.prior_precision)
+        placed = {(*layer, name): part for name, part in posterior.items()}
+        return variables | {"posterior": unflatten_dict(placed)}
+
+    def sampling_noise(self) -> Noise:
+        return OutputWeights(self.posterior_scale, self.independent_classes)
+
+    def _is_full(self, rows: int, columns: int) -> bool:
+        is_small = rows * columns <= _MOST_FOR_FULL or columns == 1
+        return is_small if self.hessian == "auto" else self.hessian == "full"
+
+
+def _output_layer(params: Variables, num_outputs: int) -> tuple[Any, ...]:
+    """Returns the path of the dense layer that gives the outputs."""
+    found = [
+        path[:-1]
+        for path, leaf in flatten_dict(params).items()
+        if path[-1] == "kernel" and leaf.shape[1:] == (num_outputs,)
+        if path[0] == "output" or "output" not in params
+    ]
+    if len(found) != 1:
+        raise InputError(
+            f"laplace needs a network that ends in a dense layer of {num_outputs} outputs, and "
+            f"found {len(found)} such layers. Give your modules as a list, with that layer last."
+        )
+    return found[0]
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+@jax.default_matmul_precision("highest")
+def _curvature(x: Array, predicted: Any, has_bias: bool, is_full: bool) -> dict[str, Array]:
+    """Sums the Hessian of a batch's losses over the output weights, or its Kronecker factors."""
+    x = jnp.pad(x, ((0, 0), (0, int(has_bias))), constant_values=1)
+    # The Hessian over an example's outputs is -p[c] * p[d], apart from its diagonal.
+    if isinstance(predicted, Gaussian):
+        diagonal, p = 1 / predicted.variance, jnp.zeros_like(predicted.variance)
+    else:
+        p = jax.nn.softmax(predicted)
+        diagonal = p * (1 - p)
+    same = jnp.eye(p.shape[1], dtype=bool)
+    if not is_full:
+        return {"feature": x.T @ x, "output": jnp.where(same, diagonal.sum(axis=0), -p.T @ p)}
+    scaled = x[:, :, None] * p[:, None]
+    across = -jnp.einsum("nic,njd->icjd", scaled, scaled)
+    within = jnp.einsum("ni,nc,nj->icj", x, diagonal, x)
+    return {"full": jnp.where(same[:, None], within[..., None], across)}
+
+
+@jax.jit
+def _posterior(
+    sums: dict[str, Array], weights: Array, num_examples: int, prior: float | None
+) -> dict[str, Array]:
+    """Returns the Hessian's eigenvectors, and the standard deviation along each of them."""
+    if "full" in sums:
+        values, basis = jnp.linalg.eigh(sums["full"].reshape(weights.size, -1))
+        values, bases = values.clip(0).reshape(weights.shape), {"basis": basis}
+    else:
+        (left, by_feature), (right, by_output) = map(
+            jnp.linalg.eigh, (sums["feature"], sums["output"])
+        )
+        values = jnp.outer(left.clip(0), right.clip(0)) / num_examples
+        bases = {"feature_basis": by_feature, "output_basis": by_output}
+    precision = _most_likely_prior(values, weights) if prior is None else jnp.float32(prior)
+    return bases | {"std": lax.rsqrt(values + precision), "prior_precision": precision}
+
+
+def _most_likely_prior(eigenvalues: Array, weights: Array) -> Array:
+    """Finds by bisection where the slope of the marginal likelihood is 0. It has one peak."""
+
+    def halve(_: int, bounds: Array) -> Array:
+        middle = jnp.sqrt(bounds.prod())
+        rises = (eigenvalues / (eigenvalues + middle)).sum() > middle * jnp.square(weights).sum()
+        return bounds.at[jnp.where(rises, 0, 1)].set(middle)
+
+    return lax.fori_loop(0, 30, halve, jnp.array([_LEAST_PRIOR, _GREATEST_PRIOR], jnp.float32))[0]

@@ -1,0 +1,40 @@
+"""What a method may know of a job before it runs."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from uqjax.errors import InputError
+from uqjax.machine import devices
+from uqjax.models.noise import Variables
+
+# The data, the activations and a second copy of the weights need room too.
+_MEMORY_SHARE = 1 / 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """A job with all its settings decided, for `Method.check_plan`. Only uqjax makes one.
+
+    Attributes:
+        settings: Every setting under the name of its flag, such as `batch_size`.
+        num_steps: The training steps of each member.
+        init_method: The method of the run that the job starts from. Without a run, it is None.
+        shapes: Those of the head's variables, with the method's own layers.
+        num_outputs: The number of classes, or in regression twice the number of targets.
+    """
+
+    settings: Mapping[str, Any]
+    num_steps: int
+    init_method: Any
+    shapes: Variables
+    num_outputs: int
+
+    def require_memory(self, numbers: int, remedy: str) -> None:
+        """Refuses the job if a device cannot hold so many float32 numbers for each member."""
+        needed = 4 * numbers * self.settings["num_members"]
+        if needed > (limit := _MEMORY_SHARE * devices.memory_bytes()):
+            raise InputError(
+                f"{self.settings['method']} would need {needed / 2**30:,.1f} GiB for this model, "
+                f"and a device here can spare {limit / 2**30:,.1f} GiB. {remedy}"
+            )
