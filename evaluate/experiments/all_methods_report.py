@@ -23,7 +23,7 @@ from uqjax.training.run_data import dataset_of
 Figures = Mapping[str, Sequence[dict[str, Any]]]
 
 _TIMED_CHUNKS = 4
-_COLOURS = 7  # After so many methods, the marker changes too.
+_COLOURS = 10  # After so many methods, the marker changes too.
 
 
 class Earlier(NamedTuple):
@@ -53,7 +53,7 @@ def write(
     outcomes: Mapping[str, Sequence[Outcome]],
     earlier: Earlier | None = None,
 ) -> None:
-    figures, costs = map(dict, earlier or Earlier({}, {}))
+    figures, costs = (dict(earlier.figures), dict(earlier.costs)) if earlier else ({}, {})
     figures |= {name: [each.figures for each in seeds] for name, seeds in outcomes.items()}
     # A ratio to the plain pass that was timed with it holds from one run of this to the next.
     times = _milliseconds({name: seeds[0] for name, seeds in outcomes.items()})

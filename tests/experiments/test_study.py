@@ -61,7 +61,8 @@ def test_the_reports_of_real_runs(tmp_path, monkeypatch):
     report_of.write(tmp_path, settings, {"deterministic": [outcome("SE-1", 0)]}, earlier)
     assert 0 < results(tmp_path)["timing"]["plain_milliseconds"] < 100
     table = (tmp_path / "table.md").read_text()
-    assert f"| {shared['temperature']:.2f} |" in table and "| kept | 2 | 7.5 |" in table
+    assert f"| {shared['temperature']:.2f} |" in table
+    assert "| kept | 2 | 7.5 |" in table
     assert report_of.earlier_rows(tmp_path, settings).costs == {"kept": 7.5, "deterministic": 1}
     with pytest.raises(SystemExit, match="made with other dataset"):
         report_of.earlier_rows(tmp_path, settings | {"dataset": "other"})

@@ -76,7 +76,8 @@ def test_a_module_of_your_own_trains_the_factors_of_every_member():
     module = nn.Sequential([nn.Dense(8), nn.tanh, nn.Dense(3, use_bias=False)])
     model = uqjax.fit("batch_ensemble", module, tiny.blobs(), key=KEY, factor_std=0.0, epochs=2)
     factors = model.member_variables(0)["params"]["layers_0"]["in_factors"]
-    assert (factors != 1).all() and len(np.unique(factors, axis=0)) == 4
+    assert (factors != 1).all()
+    assert len(np.unique(factors, axis=0)) == 4
 
 
 def test_factors_start_closer_to_1_on_trained_weights_and_must_train():

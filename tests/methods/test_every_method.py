@@ -29,7 +29,8 @@ def test_it_is_one_file_on_public_names(method):
     tree = ast.parse(inspect.getsource(inspect.getmodule(method_named(method))))
     imports = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom))
     ours = {name.name for node in imports if node.module.startswith("uqjax") for name in node.names}
-    assert ours and ours <= {*uqjax.__all__, *methods.__all__}
+    assert ours
+    assert ours <= {*uqjax.__all__, *methods.__all__}
 
 
 @each_method
@@ -50,7 +51,8 @@ def test_resuming_batches_samplers_and_devices(method, tmp_path, monkeypatch):
     alone = uqjax.sample(model, DATA["x_test"][5:6], key=KEY, num_samples=2, sampler="vmap")
     np.testing.assert_allclose(alone, samples[:2, 5:6], atol=1e-4)
 
-    assert on_two.communicate() and on_two.returncode == 0
+    assert on_two.communicate()
+    assert on_two.returncode == 0
     trained = (m.member_variables(0)["params"] for m in (model, uqjax.load(tmp_path / "two")))
     chex.assert_trees_all_close(*jax.device_get(list(trained)), atol=1e-4)
 
@@ -64,4 +66,5 @@ def test_tune_goes_beyond_1_for_a_scale_and_starts_from_an_options_candidates(tm
     command("train", workdir=tmp_path / "run", posterior_scale=3.0, **flags)
     found = command("tune", "--json", workdir=tmp_path / "run").json
     losses = {trial["sampling_rate"]: trial["scaled_nll"] for trial in found["trials"]}
-    assert {1.5, 3} < losses.keys() and found["sampling_rate"] == min(losses, key=losses.get)
+    assert {1.5, 3} < losses.keys()
+    assert found["sampling_rate"] == min(losses, key=losses.get)

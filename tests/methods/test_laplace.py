@@ -104,7 +104,8 @@ def test_on_a_trained_run_it_trains_nothing_and_runs_the_hidden_layers_once():
     calls.clear()
     samples = uqjax.sample(model, data["x_test"], key=KEY, num_samples=200).block_until_ready()
     jax.effects_barrier()
-    assert calls == [40] and samples.std(axis=0).min() > 0.01
+    assert calls == [40]
+    assert samples.std(axis=0).min() > 0.01
 
 
 def test_the_cost_counts_the_hidden_layers_once():

@@ -80,7 +80,8 @@ def test_uncertainty_grows_with_the_distance_from_two_moons():
     entropy = metrics.predictive_entropy(samples, from_logits=True).reshape(4, 60)
     assert (np.diff(entropy.mean(axis=1)) > 0).all()
     # Far away it is unsure in every direction, which a linear output layer never is.
-    assert entropy[0].mean() < 0.1 and entropy[-1].min() > 0.6
+    assert entropy[0].mean() < 0.1
+    assert entropy[-1].min() > 0.6
 
 
 def test_refusals():
