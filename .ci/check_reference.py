@@ -18,9 +18,14 @@ ATTRIBUTES = {
     "uqjax.methods.Method": (
         *("name", "fine_tunes", "hidden_on_pretrained", "adapt", "output_layer", "wrap_layer"),
         *("training_noise", "sampling_noise", "penalty", "extra_variables", "after_step"),
-        "after_training",
+        *("after_training", "may_stop_early", "default_settings", "check_plan"),
     ),
-    "uqjax.methods.Noise": ("decay_factor", "gate", "on_activation", "on_variables"),
+    "uqjax.methods.Noise": (
+        *("decay_factor", "gate", "on_activation", "on_variables", "on_network"),
+        *("name_when_off", "output_only"),
+    ),
+    "uqjax.methods.Forward": ("__call__", "last_layer", "batch_statistics"),
+    "uqjax.methods.Plan": ("require_memory",),
     "uqjax.layers.NNXStochasticDepth": ("__call__",),
     "uqjax.layers.StochasticDepth": ("__call__",),
     "uqjax.metrics.ClassificationTotals": _TOTALS,

@@ -1,7 +1,9 @@
 """What every method has, tested on the four that use the most hooks."""
 
 import ast
+import dataclasses
 import inspect
+import types
 
 import chex
 import jax
@@ -12,7 +14,10 @@ import uqjax
 from tests import tiny
 from tests.tiny import KEY, command
 from uqjax import methods
+from uqjax.faces.embedding import draw_twice
 from uqjax.methods.registry import method_named
+from uqjax.runs import ahead_of_time
+from uqjax.runs.fit import prepare
 
 OPTIONS = {
     "batch_ensemble": {},
@@ -55,6 +60,54 @@ def test_resuming_batches_samplers_and_devices(method, tmp_path, monkeypatch):
     assert on_two.returncode == 0
     trained = (m.member_variables(0)["params"] for m in (model, uqjax.load(tmp_path / "two")))
     chex.assert_trees_all_close(*jax.device_get(list(trained)), atol=1e-4)
+
+
+@each_method
+def test_it_compiles_ahead_of_time_and_lowers_for_a_tpu(method, monkeypatch):
+    flags = OPTIONS[method] | {"method": method, "model": "resnet8", "batch_size": 8}
+    lowered = []
+
+    def for_tpu(traced):
+        lowered.append(traced.lower(lowering_platforms=("tpu",)).as_text())
+        return types.SimpleNamespace(compile=lambda: None)
+
+    def traced(build):
+        def stand_in(*arguments, **options):
+            program = build(*arguments, **options)
+            return types.SimpleNamespace(lower=lambda *shapes: for_tpu(program.trace(*shapes)))
+
+        return stand_in
+
+    for name in ("jit_for_platform", "batch_sampler"):
+        monkeypatch.setattr(ahead_of_time, name, traced(getattr(ahead_of_time, name)))
+    for build in ahead_of_time.programs(prepare(flags | {"dataset": tiny.images()}), None).values():
+        build()
+    assert len(lowered) == 2
+    assert all("stablehlo.convolution" in text and "callback" not in text for text in lowered)
+
+
+def test_a_noise_with_fixed_networks_must_say_how_many():
+    @dataclasses.dataclass(frozen=True)
+    class Uncounted(methods.Noise):
+        def on_network(self, index, variables):
+            return variables
+
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Own(methods.Method):
+        name = "own"
+
+        def sampling_noise(self):
+            return Uncounted()
+
+    with pytest.raises(uqjax.InputError, match="num_networks of Uncounted"):
+        tiny.job(Own(), "mlp", DATA)
+
+
+def test_both_sides_of_a_pair_of_faces_meet_the_same_fixed_networks():
+    model, x = tiny.random_ensemble(methods.BatchEnsemble(), "mlp", DATA), DATA["x_test"]
+    left, right = draw_twice(model, x, None, key=KEY)
+    np.testing.assert_array_equal(left, right)
+    np.testing.assert_array_equal(left[:, 0], uqjax.embed(model, x, key=KEY))
 
 
 def test_tune_goes_beyond_1_for_a_scale_and_starts_from_an_options_candidates(tmp_path):

@@ -16,7 +16,7 @@ _MEMORY_SHARE = 1 / 3
 class Plan:
     """A job with all its settings decided, for `Method.check_plan`. Only uqjax makes one.
 
-    Attributes:
+    Args:
         settings: Every setting under the name of its flag, such as `batch_size`.
         num_steps: The training steps of each member.
         init_method: The method of the run that the job starts from. Without a run, it is None.

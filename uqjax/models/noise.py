@@ -12,7 +12,6 @@ from uqjax.errors import InputError
 from uqjax.options import check_range
 
 Variables = dict[str, Any]
-"""Flax variables: a dict of collections, such as `{"params": ...}`."""
 
 _HOOKS = ("gate", "on_activation", "on_variables", "on_network")
 
