@@ -22,10 +22,10 @@ ATTRIBUTES = {
     ),
     "uqjax.methods.Noise": (
         *("decay_factor", "gate", "on_activation", "on_variables", "on_network"),
-        *("name_when_off", "output_only"),
+        *("name_when_off", "output_only", "rate_below"),
     ),
     "uqjax.methods.Forward": ("__call__", "last_layer", "batch_statistics"),
-    "uqjax.methods.Plan": ("require_memory",),
+    "uqjax.methods.Plan": ("is_same_as_init", "require_memory"),
     "uqjax.layers.NNXStochasticDepth": ("__call__",),
     "uqjax.layers.StochasticDepth": ("__call__",),
     "uqjax.metrics.ClassificationTotals": _TOTALS,

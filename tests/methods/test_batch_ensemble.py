@@ -73,9 +73,16 @@ def test_every_member_counts_equally_and_sees_both_views():
 
 
 def test_a_module_of_your_own_trains_the_factors_of_every_member():
-    module = nn.Sequential([nn.Dense(8), nn.tanh, nn.Dense(3, use_bias=False)])
-    model = uqjax.fit("batch_ensemble", module, tiny.blobs(), key=KEY, factor_std=0.0, epochs=2)
-    factors = model.member_variables(0)["params"]["layers_0"]["in_factors"]
+    class Module(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            x = nn.tanh(nn.Dense(8)(inputs=x))
+            return nn.Dense(3, use_bias=False)(x)
+
+    with pytest.raises(InputError, match="found neither"):
+        uqjax.fit("batch_ensemble", nn.DenseGeneral(3), tiny.blobs(), key=KEY)
+    model = uqjax.fit("batch_ensemble", Module(), tiny.blobs(), key=KEY, factor_std=0.0, epochs=2)
+    factors = model.member_variables(0)["params"]["Dense_0"]["in_factors"]
     assert (factors != 1).all()
     assert len(np.unique(factors, axis=0)) == 4
 

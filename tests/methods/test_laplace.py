@@ -132,6 +132,8 @@ def test_an_nnx_module_without_a_bias_under_a_strong_prior():
 def test_refusals(monkeypatch):
     with pytest.raises(InputError, match="found 2 such layers"):
         uqjax.fit("laplace", nn.Sequential([nn.Dense(3), nn.Dense(3)]), tiny.blobs(), key=KEY)
+    with pytest.raises(InputError, match="straight from one dense layer"):
+        uqjax.fit("laplace", nn.Sequential([nn.Dense(3), lambda x: 10 * x]), tiny.blobs(), key=KEY)
     monkeypatch.setattr(devices, "memory_bytes", lambda: 2**20)
     with pytest.raises(InputError, match="Set hessian to kronecker"):
         tiny.job(methods.Laplace(hessian="full"), "mlp", tiny.blobs())

@@ -10,7 +10,7 @@ import uqjax
 from tests import tiny
 from tests.tiny import KEY
 from uqjax import InputError, methods, metrics
-from uqjax.methods.sngp import AMPLITUDE
+from uqjax.methods.sngp import AMPLITUDE, GaussianProcess
 
 
 def exact_norm(kernel):
@@ -84,11 +84,24 @@ def test_uncertainty_grows_with_the_distance_from_two_moons():
     assert entropy[-1].min() > 0.6
 
 
+def test_the_length_scale_is_not_among_the_weights_that_init_passes_on():
+    x, layers = np.ones((1, 5), np.float32), [GaussianProcess(2, 8, scale) for scale in (1.0, 3.0)]
+    variables = layers[0].init(KEY, x)
+    np.testing.assert_allclose(
+        layers[1].apply(variables, 3 * x), layers[0].apply(variables, x), atol=1e-6
+    )
+
+
 def test_refusals():
     data = tiny.blobs()
     init = tiny.random_ensemble(methods.Deterministic(), "mlp", data)
-    with pytest.raises(InputError, match="must train its new output layer"), pytest.warns():
+    with pytest.raises(InputError, match="must train with these options"), pytest.warns():
         tiny.job(methods.SNGP(), "mlp", data, init, epochs=0)
+    init = tiny.random_ensemble(methods.SNGP(random_features=8), "mlp", data)
+    with pytest.raises(InputError, match="must train with these options"):
+        tiny.job(methods.SNGP(random_features=8, length_scale=2.0), "mlp", data, init, epochs=0)
+    with pytest.raises(InputError, match="do not carry over to laplace"), pytest.warns():
+        tiny.job(methods.Laplace(), "mlp", data, init)
     with pytest.raises(InputError, match="Lower random_features"):
         tiny.job(methods.SNGP(random_features=10**6), "mlp", data)
     with pytest.raises(InputError, match="replaces layers"):

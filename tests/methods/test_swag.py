@@ -85,8 +85,9 @@ def test_networks_are_drawn_again_at_another_scale_without_training():
     )
     assert narrow.std() > 1e-4
     np.testing.assert_allclose(wide, 2 * narrow, atol=1e-6)
-    with pytest.raises(InputError, match="has 0 steps"):
-        uqjax.fit("swag", None, DATA, init=first, epochs=0, num_iterates=4, key=KEY)
+    for other in ({"num_iterates": 4}, {"head_depth": 1}):
+        with pytest.raises(InputError, match="has 0 steps"):
+            uqjax.fit("swag", None, DATA, init=first, epochs=0, key=KEY, **other)
 
 
 def test_stopping_during_the_burn_in_gives_the_latest_weights_and_no_spread():

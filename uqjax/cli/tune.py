@@ -6,7 +6,6 @@ the search goes on until the best rate has a worse one on each side.
 """
 
 import logging
-import math
 import shlex
 import warnings
 from collections.abc import Callable, Sequence
@@ -22,7 +21,6 @@ from uqjax.errors import InputError
 from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.scoring import Results
 from uqjax.methods.registry import RATES, method_named, searchable_values
-from uqjax.models.noise import DropNoise
 from uqjax.runs.config import is_run
 from uqjax.runs.directory import fresh_workdir, load, runs_in
 from uqjax.runs.fit import prepare, train
@@ -119,8 +117,7 @@ def _sampling_rates(flags: dict[str, Any]) -> _Search:
     def score(rate: float) -> Results:
         return score_candidate(with_noise(ensemble, rate), split, *options)
 
-    below = 1 if isinstance(ensemble.noise, DropNoise) else math.inf
-    return _Search("sampling_rate", rates, score, lambda rate: workdir, below)
+    return _Search("sampling_rate", rates, score, lambda rate: workdir, ensemble.noise.rate_below)
 
 
 def _train_each(flags: dict[str, Any]) -> _Search:

@@ -59,7 +59,7 @@ class BatchEnsemble(Method):
     ensemble_size: int = option(4, "the members that share one network, K", low=2, below=1001)
     factor_std: float | None = option(
         None,
-        "the spread of the members' first factors around 1; by default 0.5, or 0.1 with init",
+        "the spread of new factors around 1; by default 0.5, or 0.1 on another method's weights",
         low=0,
         candidates=(0.1, 0.25, 0.5),
     )
@@ -70,7 +70,9 @@ class BatchEnsemble(Method):
 
     def check_plan(self, plan: Plan) -> None:
         size = self.ensemble_size
-        if not plan.num_steps and getattr(plan.init_method, "ensemble_size", None) != size:
+        if not any(path[-1] == "in_factors" for path in flatten_dict(plan.shapes["params"])):
+            raise InputError("batch_ensemble acts on nn.Dense and nn.Conv, and found neither.")
+        if not plan.num_steps and not plan.is_same_as_init("ensemble_size", "factor_std"):
             raise InputError("batch_ensemble must train its factors, so use at least 1 epoch.")
         if plan.num_steps and plan.settings["batch_size"] < size:
             raise InputError(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any, Literal
 
 import jax
@@ -28,6 +29,7 @@ class OutputWeights(Noise):
 
     name_when_off = "trained weights"
     output_only = True
+    rate_below = math.inf
 
     rate: float
     independent: bool
@@ -86,7 +88,10 @@ class Laplace(Method):
 
     def check_plan(self, plan: Plan) -> None:
         params, outputs = plan.shapes["params"], plan.num_outputs
-        rows = 1 + flatten_dict(params)[*_output_layer(params, outputs), "kernel"].shape[0]
+        layer = _output_layer(params, outputs)
+        if plan.settings["model"] == "own":
+            _check_gives_outputs(layer, *plan.try_network())
+        rows = 1 + _at(layer, params)["kernel"].shape[0]
         columns = outputs // 2 if plan.settings["task"] == "regression" else outputs
         entries = (rows * columns) ** 2 if self._is_full(rows, columns) else rows**2 + columns**2
         # The decomposition works on copies of the matrix.
@@ -97,7 +102,7 @@ class Laplace(Method):
     ) -> Variables:
         num_outputs = jax.eval_shape(forward, variables, data[0][:1])[0].shape[1]
         layer = _output_layer(variables["params"], num_outputs)
-        own = functools.reduce(lambda tree, name: tree[name], layer, variables["params"])
+        own = _at(layer, variables["params"])
         weights = jnp.vstack([own[name] for name in ("kernel", "bias") if name in own])
 
         sums: Any = None
@@ -132,6 +137,23 @@ def _output_layer(params: Variables, num_outputs: int) -> tuple[Any, ...]:
             f"found {len(found)} such layers. Give your modules as a list, with that layer last."
         )
     return found[0]
+
+
+def _at(path: tuple[Any, ...], params: Variables) -> Variables:
+    return functools.reduce(lambda tree, name: tree[name], path, params)
+
+
+def _check_gives_outputs(layer: tuple[Any, ...], variables: Variables, x: Array, y: Array) -> None:
+    own = _at(layer, variables["params"])
+    is_input = x.shape[1] == len(own["kernel"])
+    # The tolerance admits a module that computes in half precision.
+    if not (
+        is_input and abs(x @ own["kernel"] + own.get("bias", 0) - y).max() <= abs(y).max() / 20
+    ):
+        raise InputError(
+            "laplace needs outputs that come straight from one dense layer. Remove what follows "
+            "that layer, such as a softmax, or join several output layers into one."
+        )
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))

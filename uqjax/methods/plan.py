@@ -1,8 +1,10 @@
 """What a method may know of a job before it runs."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
+
+from jax import Array
 
 from uqjax.errors import InputError
 from uqjax.machine import devices
@@ -22,6 +24,8 @@ class Plan:
         init_method: The method of the run that the job starts from. Without a run, it is None.
         shapes: Those of the head's variables, with the method's own layers.
         num_outputs: The number of classes, or in regression twice the number of targets.
+        try_network: Runs a newly initialised network on a few training examples. It returns the
+            head's variables, what the output layer saw, and the outputs.
     """
 
     settings: Mapping[str, Any]
@@ -29,6 +33,14 @@ class Plan:
     init_method: Any
     shapes: Variables
     num_outputs: int
+    try_network: Callable[[], tuple[Variables, Array, Array]]
+
+    def is_same_as_init(self, *options: str) -> bool:
+        """Whether the job starts from a run of its own method, with the same head and `options`."""
+        if getattr(self.init_method, "name", None) != self.settings["method"]:
+            return False
+        names = (*options, "head_depth")
+        return all(getattr(self.init_method, name) == self.settings[name] for name in names)
 
     def require_memory(self, numbers: int, remedy: str) -> None:
         """Refuses the job if a device cannot hold so many float32 numbers for each member."""

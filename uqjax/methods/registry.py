@@ -103,6 +103,8 @@ def searchable_values(
             f"For {method.name}, give one of {', '.join(numbers)} as --search."
         )
     about = next(field.metadata for field in dataclasses.fields(method) if field.name == name)
+    if name not in floats and not (values or about.get("candidates")):
+        raise InputError(f"{name} is a whole number, so give the values to try as --rates.")
     values = sorted(set(map(float, values or about.get("candidates") or RATES)))
     typed = [int(value) if name not in floats and value.is_integer() else value for value in values]
     try:

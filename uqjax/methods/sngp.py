@@ -45,11 +45,12 @@ class GaussianProcess(nn.Module):
             first, second = jax.random.split(self.make_rng("params"))
             normal = jax.random.normal(first, (x.shape[1], self.num_features))
             return {
-                "frequencies": normal / (self.length_scale * math.sqrt(x.shape[1])),
+                "frequencies": normal / math.sqrt(x.shape[1]),
                 "phases": jax.random.uniform(second, (self.num_features,), maxval=2 * math.pi),
             }
 
-        features = random_features(x, self.variable("fixed", "waves", draw_waves).value)
+        waves = self.variable("fixed", "waves", draw_waves).value
+        features = random_features(x / self.length_scale, waves)
         small = nn.initializers.normal(0.01)
         return nn.Dense(self.num_outputs, kernel_init=small, name="linear")(features)
 
@@ -64,6 +65,7 @@ class ProcessSample(Noise):
 
     name_when_off = "posterior mean"
     output_only = True
+    rate_below = math.inf
 
     rate: float
 
@@ -95,7 +97,7 @@ class SNGP(Method):
     random_features: int = option(1024, "the size of the Gaussian process", low=1)
     length_scale: float = option(
         1.0,
-        "of the process's kernel, as a root mean square over the features",
+        "of the process's kernel, as a root mean square over the last hidden layer",
         low=1e-3,
         candidates=(0.5, 1, 2),
     )
@@ -104,12 +106,12 @@ class SNGP(Method):
     )
 
     def check_plan(self, plan: Plan) -> None:
-        size = self.random_features
-        if not plan.num_steps and getattr(plan.init_method, "random_features", None) != size:
-            raise InputError("sngp must train its new output layer, so use at least 1 epoch.")
+        is_trained = plan.is_same_as_init("spectral_bound", "random_features", "length_scale")
+        if not (plan.num_steps or is_trained):
+            raise InputError("sngp must train with these options, so use at least 1 epoch.")
         targets = plan.num_outputs // 2 if plan.settings["task"] == "regression" else 1
         # The decomposition works on copies of each matrix.
-        plan.require_memory(4 * targets * size**2, "Lower random_features.")
+        plan.require_memory(4 * targets * self.random_features**2, "Lower random_features.")
 
     def output_layer(self, num_outputs: int) -> nn.Module:
         return GaussianProcess(num_outputs, self.random_features, self.length_scale)
@@ -131,7 +133,7 @@ class SNGP(Method):
     ) -> Variables:
         (fixed,) = variables["fixed"]["output"].values()
         batches = forward.last_layer(variables, data[0])
-        precision = sum(_precision(x, predicted, fixed["waves"]) for x, predicted in batches)
+        precision = sum(_precision(x / self.length_scale, y, fixed["waves"]) for x, y in batches)
         return variables | {"posterior": {"output": {"roots": _covariance_roots(precision)}}}
 
     def sampling_noise(self) -> Noise:

@@ -51,7 +51,8 @@ class SWAG(Method):
     num_draws: int = option(30, "the networks to draw and store", low=1, below=10_001)
     burn_in: float | None = option(
         None,
-        "the share of training before weights are recorded; by default 0.5, or 0.1 with init",
+        "the share of training before weights are recorded; by default 0.5, or 0.1 on another "
+        "method's weights",
         low=0,
         below=1,
     )
@@ -67,7 +68,7 @@ class SWAG(Method):
             if plan.settings[name]:
                 raise InputError(f"swag ends with the mean of its late weights. Switch off {name}.")
         late = plan.num_steps - self._first_step(plan.num_steps)
-        is_recorded = getattr(plan.init_method, "num_iterates", None) == self.num_iterates
+        is_recorded = plan.is_same_as_init("num_iterates", "burn_in")
         if late < self.num_iterates and (plan.num_steps or not is_recorded):
             raise InputError(
                 f"swag records {self.num_iterates} sets of weights, and this training has {late} "

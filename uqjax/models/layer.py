@@ -114,7 +114,7 @@ class Layer:
             has_kernel = isinstance(context.module, Conv | nn.Conv | nn.Dense)
             if not has_kernel or context.method_name != "__call__":
                 return call(*args, **kwargs)
-            x, *rest = args
+            x, *rest = args or (kwargs.pop("inputs"),)
             return self.wrapper.wrap_layer(context.module, x, lambda x: call(x, *rest, **kwargs))
 
         return nn.intercept_methods(intercept) if self.wrapper else contextlib.nullcontext()

@@ -31,6 +31,8 @@ class Noise:
     """What progress calls a pass with this noise switched off."""
     output_only: ClassVar[bool] = False
     """Whether, at prediction, the hooks act on the last layer alone. The others then run once."""
+    rate_below: ClassVar[float] = 1
+    """The limit below which `uqjax tune` searches the field `rate`."""
 
     def gate(self, key: Array, depth: Array, batch_size: int) -> Array:
         """Returns the factor on a block's residual branch: a scalar, or one for each example.
@@ -84,7 +86,8 @@ class Noise:
         if "rate" not in vars(self):
             raise InputError(
                 "A sampling rate is for noise with a rate, such as that of mcsd, mc_dropout, "
-                "mc_dropconnect, laplace and sngp. This model has none."
+                "mc_dropconnect, laplace and sngp. This model has none. To try an option of its "
+                "method, such as the posterior_scale of swag, give this run as init of a new one."
             )
         check_range("sampling_rate", rate, 0)
         return dataclasses.replace(self, rate=rate)  # type: ignore[call-arg]

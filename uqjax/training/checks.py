@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import numpy as np
+from jax import Array
 
 from uqjax.core.settings import GENERAL_SETTINGS
 from uqjax.core.spec import Spec
@@ -16,10 +18,12 @@ from uqjax.methods.base import Method
 from uqjax.methods.plan import Plan
 from uqjax.methods.registry import method_options
 from uqjax.models.architecture import Architecture
-from uqjax.models.noise import Noise
+from uqjax.models.noise import Noise, Variables
+from uqjax.models.own import OwnArchitecture
 from uqjax.options import check_keywords, check_range, names_of, values_of
 from uqjax.training.defaults import PRESETS
 
+_OWN_LAYERS = ("output_layer", "wrap_layer")
 # The settings that the user's own optimiser or schedule takes the place of.
 _REPLACED = {"optimizer": ("learning_rate", "schedule", "momentum"), "schedule": ("learning_rate",)}
 
@@ -145,12 +149,29 @@ def check_training(spec: Spec, data: Dataset, *, all_trained: bool) -> None:
 
 
 def check_plan(spec: Spec, data: Dataset, init_method: Method | None) -> None:
-    """Lets the method refuse the job."""
-    if spec.method.overrides("check_plan"):
-        steps = len(data.train.inputs) // spec.training.batch_size * spec.training.epochs
+    """Lets the method refuse the job, and refuses one that would leave layers untrained."""
+    method, epochs = spec.method, spec.training.epochs
+    had_layers = init_method is not None and any(map(init_method.overrides, _OWN_LAYERS))
+    if init_method and had_layers and not epochs and type(init_method) is not type(method):
+        raise InputError(
+            f"The layers that {init_method.name} gave init do not carry over to {method.name}, so "
+            "the network must train. Use at least 1 epoch, or another init."
+        )
+
+    def try_network() -> tuple[Variables, Array, Array]:
+        variables = spec.fresh_variables(jax.random.key(0))
+        if isinstance(spec.architecture, OwnArchitecture):
+            variables |= spec.architecture.trunk_variables()
+        x = spec.scaling(data.train.inputs[np.arange(min(len(data.train.inputs), 4))])
+        networks = spec.network.without_output(), spec.network
+        features, outputs = (jax.jit(each.apply)(variables, x)[0] for each in networks)
+        return spec.head.to_flax(variables), features, outputs
+
+    if method.overrides("check_plan"):
+        steps = len(data.train.inputs) // spec.training.batch_size * epochs
         shapes = jax.eval_shape(spec.head.to_flax, spec.variable_shapes())
-        plan = Plan(spec.settings, steps, init_method, shapes, spec.task.num_outputs)
-        spec.method.check_plan(plan)
+        outputs = spec.task.num_outputs
+        method.check_plan(Plan(spec.settings, steps, init_method, shapes, outputs, try_network))
 
 
 def check_folds(spec: Spec, *, has_trained_members: bool) -> None:
