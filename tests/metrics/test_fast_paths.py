@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from uqjax import metrics
-from uqjax.metrics._inputs import _scan_classes
+from uqjax.metrics._distribution import _reduce_classes, _scan_classes
 from uqjax.metrics._ranking import _sorted
 
 
@@ -20,7 +20,8 @@ def test_the_integer_sort_is_the_plain_one(dtype):
 def test_one_pass_over_the_classes_is_the_three_plain_ones():
     probs = np.random.default_rng(0).integers(0, 4, (3, 50, 5)).astype(np.float32)  # Many ties.
     plain = probs.max(-1), probs.argmax(-1), probs.sum(-1)
-    np.testing.assert_array_equal(_scan_classes(jnp.array(probs)), plain)
+    for reduce in (_scan_classes, _reduce_classes):
+        np.testing.assert_array_equal(reduce(jnp.array(probs)), plain)
 
 
 @pytest.mark.parametrize("row", [[-0.1, 0.5, 0.6], [0.5, -0.1, 0.6], [0.5, 0.6, -0.1]])

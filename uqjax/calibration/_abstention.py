@@ -20,6 +20,7 @@ def abstention_threshold(
     confidence: ArrayLike | None = None,
     from_logits: bool = False,
     where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> Array:
     """The lowest confidence at or above which the error rate on these examples is at most `risk`.
 
@@ -38,6 +39,7 @@ def abstention_threshold(
         confidence=confidence,
         from_logits=from_logits,
         where=where,
+        weights=weights,
     )
     # At the thresholds as they will be applied, where confidences that round alike are tied.
     curve = curve_at(thresholds=curve_at().thresholds)

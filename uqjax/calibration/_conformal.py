@@ -13,11 +13,13 @@ from jax.typing import ArrayLike
 
 from uqjax.metrics._checks import checked, require
 from uqjax.metrics._coverage import Bounds, around
+from uqjax.metrics._distribution import pick, read_batch
 from uqjax.metrics._gaussian import Gaussian, read_z_scores
-from uqjax.metrics._inputs import as_float, count_rows, read_batch, read_predictions
+from uqjax.metrics._inputs import as_float, count_rows
+from uqjax.metrics._labelled import read_predictions
 from uqjax.metrics._ranking import ceil_of_share
 
-ConformalScore = Literal["lac", "aps"]
+ConformalScore = Literal["lac", "aps", "raps"]
 
 
 @checked
@@ -28,6 +30,8 @@ def conformal_threshold(
     alpha: ArrayLike = 0.1,
     score: ConformalScore = "lac",
     key: Array | None = None,
+    penalty: ArrayLike = 0.01,
+    free_classes: ArrayLike = 5,
     from_logits: bool = False,
     where: ArrayLike | None = None,
 ) -> Array:
@@ -36,15 +40,20 @@ def conformal_threshold(
     `probs` is `[N, C]`. The `lac` score, `1 - p_c`, gives the smallest sets on average, and some
     may be empty. The `aps` score is the mass of the more probable classes, plus with a `key` a
     uniform share of `p_c`. It adapts better to hard examples. Without a key its sets are never
-    empty, and with one the coverage is exact. The threshold is given as
-    `-log(1 - score)`. With too few rows for `alpha` it is infinite, with a warning.
+    empty, and with one the coverage is exact. The `raps` score (Angelopoulos et al., 2021) is that
+    of `aps`, plus `penalty` for each place by which a class ranks below the first `free_classes`.
+    It keeps the sets small where there are many classes.
+
+    The threshold is the `raps` score itself, and for the others `-log(1 - score)`. With too few
+    rows for `alpha` it is infinite, with a warning.
 
     >>> probs = [[1.0, 0.0], [0.75, 0.25], [0.5, 0.5]]
     >>> round(float(jnp.exp(-conformal_threshold(probs, [0, 0, 0], alpha=0.5))), 4)
     0.75
     """
     rows = read_predictions(probs, labels, from_logits, where)
-    return _quantile(rows.at_label(_scores(rows.log_probs, score, key)), rows.mask, alpha)
+    scores = pick(_scores(rows.log_probs, score, key, penalty, free_classes), rows.labels)
+    return _quantile(scores.ravel(), rows.mask.ravel(), alpha)
 
 
 @checked
@@ -54,12 +63,14 @@ def conformal_sets(
     *,
     score: ConformalScore = "lac",
     key: Array | None = None,
+    penalty: ArrayLike = 0.01,
+    free_classes: ArrayLike = 5,
     from_logits: bool = False,
     where: ArrayLike | None = None,
 ) -> Array:
     """Which classes score at most `threshold`: booleans `[N, C]`.
 
-    Use the `score` of `conformal_threshold`, and a fresh `key` if it had one. Booleans cannot be
+    Use the options of `conformal_threshold`, and a fresh `key` if it had one. Booleans cannot be
     NaN, so under `jit` an invalid input gives every class. A masked row gives none.
 
     >>> conformal_sets([[0.5, 0.4, 0.1]], -jnp.log(0.25)).tolist()
@@ -67,7 +78,8 @@ def conformal_sets(
     """
     distribution, mask = read_batch(probs, from_logits, where)
     require(~jnp.isnan(as_float(threshold)), "The threshold is NaN.")
-    return (_scores(distribution.log_probs, score, key) <= threshold) & mask[..., None]
+    scores = _scores(distribution.log_probs, score, key, penalty, free_classes)
+    return (scores <= threshold) & mask[..., None]
 
 
 @checked
@@ -105,12 +117,18 @@ def conformal_intervals(
     return around(prediction, radius, where)
 
 
-def _scores(log_probs: Array, score: ConformalScore, key: Array | None) -> Array:
+def _scores(
+    log_probs: Array,
+    score: ConformalScore,
+    key: Array | None,
+    penalty: ArrayLike,
+    free_classes: ArrayLike,
+) -> Array:
     """As `-log(1 - score)`, which ranks alike and does not round to 1 for a confident mistake."""
     if score == "lac":
         return -log_probs
-    if score != "aps":
-        raise ValueError(f"score must be lac or aps, not {score!r}.")
+    if score not in ("aps", "raps"):
+        raise ValueError(f"score must be lac, aps or raps, not {score!r}.")
     order = jnp.argsort(-log_probs, axis=-1)
     ordered = jnp.take_along_axis(log_probs, order, axis=-1)
     tail = jax.lax.cumlogsumexp(ordered, axis=ordered.ndim - 1, reverse=True)
@@ -118,6 +136,13 @@ def _scores(log_probs: Array, score: ConformalScore, key: Array | None) -> Array
     if key is not None:
         own_share = jnp.exp(ordered - jnp.where(ordered > -jnp.inf, tail, 0))
         scores -= jnp.log1p(-jax.random.uniform(key, (*ordered.shape[:-1], 1)) * own_share)
+    if score == "raps":  # This one can pass 1, so it stays as it is.
+        penalty, free_classes = as_float(penalty), as_float(free_classes)
+        require(
+            (penalty >= 0) & (free_classes >= 0), "penalty and free_classes must be at least 0."
+        )
+        places = 1 + jax.lax.broadcasted_iota(scores.dtype, scores.shape, scores.ndim - 1)
+        scores = penalty * jnp.maximum(places - free_classes, 0) - jnp.expm1(-scores)
     return jnp.take_along_axis(scores, order.argsort(axis=-1), axis=-1)
 
 

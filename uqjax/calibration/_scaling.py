@@ -1,5 +1,6 @@
 """One factor that makes predictions as confident as they deserve."""
 
+import functools
 import math
 
 import jax
@@ -7,9 +8,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from uqjax.metrics._checks import checked, require
+from uqjax.metrics._checks import AxisName, checked, require
+from uqjax.metrics._distribution import read_batch
 from uqjax.metrics._gaussian import Gaussian, read_z_scores
-from uqjax.metrics._inputs import as_float, count_rows, read_batch, read_predictions
+from uqjax.metrics._inputs import as_float, count_rows, weighted
+from uqjax.metrics._labelled import read_predictions
 
 # Temperatures lie between this and its inverse.
 _LIMIT = 100
@@ -25,25 +28,34 @@ def fit_temperature(
     *,
     from_logits: bool = False,
     where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    multilabel: bool = False,
+    axis_name: AxisName | None = None,
 ) -> Array:
     """The T that minimises the NLL of `softmax(log p / T)`.
 
     `probs` is `[N, C]`; for samples, pass their `log_mean_probs`. The NLL is convex in 1 / T, so
     bisection finds the optimum. Where there is none in [0.01, 100], as when every prediction is
-    right, the result is the bound, with a warning.
+    right, the result is the bound, with a warning. Inside `shard_map`, `axis_name` fits one T to
+    the examples of all devices along that mesh axis.
 
     >>> round(float(fit_temperature([[3.0, 0.0]] * 5, [0, 0, 0, 0, 1], from_logits=True)), 4)
     2.164
     """
-    rows = read_predictions(probs, labels, from_logits, where)
-    count_rows(rows.mask)
+    rows = read_predictions(probs, labels, from_logits, where, weights, multilabel)
+
+    def total(values: Array) -> Array:
+        return values.sum() if axis_name is None else lax.psum(values.sum(), axis_name)
+
+    count_rows(total(rows.weights))
     require(rows.log_loss < jnp.inf, "Some label has probability 0, which no temperature mends.")
-    margins = rows.log_probs + rows.log_loss[:, None]
-    margins = jnp.where(rows.mask[:, None], jnp.maximum(margins, _IMPOSSIBLE), 0)
+    margins = rows.log_probs + rows.log_loss[..., None]
+    margins = jnp.where(rows.mask[..., None], jnp.maximum(margins, _IMPOSSIBLE), 0)
 
     def slope(log_temperature: Array, margins: Array) -> Array:
         """Of the summed NLL in 1 / T."""
-        return (jax.nn.softmax(margins / jnp.exp(log_temperature)) * margins).sum()
+        by_row = (jax.nn.softmax(margins / jnp.exp(log_temperature)) * margins).sum(axis=-1)
+        return total(weighted(by_row, rows.weights))
 
     def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bounds
@@ -51,7 +63,8 @@ def fit_temperature(
         too_cold = slope(middle, margins) > 0
         return jnp.where(too_cold, middle, low), jnp.where(too_cold, high, middle)
 
-    limit = jnp.array(math.log(_LIMIT), margins.dtype)
+    # Under shard_map, the bounds must vary over the devices as the slope does.
+    limit = jnp.full_like(total(margins), math.log(_LIMIT))
     _, log_temperature = lax.fori_loop(0, _BISECTIONS, halve, (-limit, limit))
     inside = jnp.abs(log_temperature) < 0.999 * limit
     require(
@@ -62,7 +75,8 @@ def fit_temperature(
     )
     # Bisection has no gradient. This term is 0, and carries the implicit function's.
     residual = slope(log_temperature, margins)
-    steepness = jax.grad(slope)(log_temperature, lax.stop_gradient(margins))
+    at_fixed_margins = functools.partial(slope, margins=lax.stop_gradient(margins))
+    _, steepness = jax.jvp(at_fixed_margins, (log_temperature,), (jnp.ones_like(limit),))
     nudge = (residual - lax.stop_gradient(residual)) / jnp.where(inside, steepness, jnp.inf)
     return jnp.exp(log_temperature - nudge)
 
@@ -92,7 +106,11 @@ def apply_temperature(
 
 @checked
 def fit_variance_scale(
-    prediction: Gaussian, targets: ArrayLike, *, where: ArrayLike | None = None
+    prediction: Gaussian,
+    targets: ArrayLike,
+    *,
+    where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> Array:
     """The factor on the variance that minimises the NLL: `mean_i (target - mean)^2 / variance`.
 
@@ -102,8 +120,8 @@ def fit_variance_scale(
     >>> float(fit_variance_scale(Gaussian([0.0, 0.0], [1.0, 1.0]), [2.0, -2.0]))
     4.0
     """
-    z_scores, mask = read_z_scores(prediction, targets, where)
-    count_rows(mask)
-    scale = jnp.square(z_scores).sum(axis=0) / mask.sum(axis=0)
+    z_scores, weights = read_z_scores(prediction, targets, where, weights)
+    count_rows(weights)
+    scale = weighted(jnp.square(z_scores), weights).sum(axis=0) / weights.sum(axis=0)
     require(scale > 0, "Every prediction is exact, so the best variance would be 0.")
     return scale

@@ -37,7 +37,9 @@ class Decisions:
     coverage: float | None = option(
         None, "fit conformal sets or intervals that hold the truth this often", low=0.01, below=1
     )
-    conformal_score: Literal["lac", "aps"] = option("lac", "for conformal sets; by default lac")
+    conformal_score: Literal["lac", "aps", "raps"] = option(
+        "lac", "for conformal sets; by default lac"
+    )
     target_risk: float | None = option(
         None, "fit the confidence below which to abstain, for this error rate", low=0, below=1
     )

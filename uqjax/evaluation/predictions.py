@@ -21,7 +21,7 @@ from uqjax.errors import InputError
 from uqjax.evaluation.csv_predictions import ScoreFormat, TopLabels, read_csv_predictions
 from uqjax.evaluation.top_labels import NEEDS_PROBABILITIES
 from uqjax.metrics import Gaussian
-from uqjax.metrics._inputs import SUM_TOLERANCE
+from uqjax.metrics._distribution import SUM_TOLERANCE
 from uqjax.storage.buckets import as_path, is_remote
 from uqjax.storage.files import replacing
 

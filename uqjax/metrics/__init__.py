@@ -40,7 +40,8 @@ from uqjax.metrics._regression import (
     mixture_nll,
     rmse,
 )
-from uqjax.metrics._selective import RiskCoverage, aurc, risk_coverage_curve
+from uqjax.metrics._selective import RiskCoverage, augrc, aurc, risk_coverage_curve
+from uqjax.metrics._smooth import smooth_ece
 from uqjax.metrics._streaming import ClassificationTotals, RegressionTotals
 from uqjax.metrics._uncertainty import (
     disagreement,
@@ -78,6 +79,7 @@ __all__ = [
     "accepted_fraction",
     "aleatoric_variance",
     "attack_success_rate",
+    "augrc",
     "aurc",
     "auroc",
     "average_precision",
@@ -121,6 +123,7 @@ __all__ = [
     "risk_coverage_curve",
     "rmse",
     "roc_curve",
+    "smooth_ece",
     "spread_over_keys",
     "threshold_at_far",
 ]

@@ -2,10 +2,12 @@
 
 from typing import Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
+from uqjax.metrics._inputs import weighted
+from uqjax.metrics._ranking import Group
 
 Binning = Literal["width", "mass"]
 
@@ -14,18 +16,23 @@ _ROWS_PER_PARTIAL_SUM = 1024
 _MAX_UNROLLED_BINS = 32
 
 
-def bin_of(values: Array, mask: Array, num_bins: int, binning: Binning) -> Array:
+def bin_of(values: Array, weights: Array, num_bins: int, binning: Binning) -> Array:
     """Each value's bin. Equal values share one, so bins by mass can be uneven or empty."""
     if not isinstance(num_bins, int | np.integer) or num_bins < 1:
         raise ValueError("num_bins must be a positive Python integer; under jit, make it static.")
     steps = np.arange(1, num_bins)
     if binning == "width":
         edges = jnp.asarray(steps / num_bins, values.dtype)
+    elif binning == "mass" and weights.dtype != bool:
+        group = Group.of(values, weights)
+        # The slack keeps a sum of weights that should meet a step from rounding past it.
+        wanted = steps / num_bins * group.total * (1 - 1e-6)
+        edges = group.scores[jnp.searchsorted(jnp.cumsum(group.weights), wanted)]
     elif binning == "mass":
         # ceil(step * count / num_bins), in a form that cannot overflow.
-        whole, rest = jnp.divmod(mask.sum(), num_bins)
+        whole, rest = jnp.divmod(weights.sum(), num_bins)
         ranks = steps * whole - (-steps * rest) // num_bins
-        edges = jnp.sort(jnp.where(mask, values, jnp.inf))[ranks - 1]
+        edges = jnp.sort(jnp.where(weights, values, jnp.inf).ravel())[ranks - 1]
     else:
         raise ValueError(f"binning must be width or mass, not {binning!r}.")
     # Comparing with the edges is exact, where values * num_bins can round across one.
@@ -34,10 +41,10 @@ def bin_of(values: Array, mask: Array, num_bins: int, binning: Binning) -> Array
     return sum((values > edge for edge in edges), start=jnp.zeros(values.shape, int))
 
 
-def sum_by_bin(values: Array, bins: Array, mask: Array, num_bins: int) -> Array:
+def sum_by_bin(values: Array, bins: Array, weights: Array, num_bins: int) -> Array:
     """Sums in two levels: one running float32 sum over a million rows would drift."""
-    group = jnp.arange(len(values)) // _ROWS_PER_PARTIAL_SUM
-    num_groups = len(values) // _ROWS_PER_PARTIAL_SUM + 1
-    values = jnp.where(mask, values, 0)
-    partial = jax.ops.segment_sum(values, group * num_bins + bins, num_groups * num_bins)
+    group = jnp.arange(values.size).reshape(values.shape) // _ROWS_PER_PARTIAL_SUM
+    num_groups = values.size // _ROWS_PER_PARTIAL_SUM + 1
+    values = weighted(values, weights)
+    partial = jnp.zeros(num_groups * num_bins, values.dtype).at[group * num_bins + bins].add(values)
     return partial.reshape(num_groups, num_bins).sum(axis=0)

@@ -1,6 +1,6 @@
 """How well confidence matches accuracy, bin by bin.
 
-In every function `probs` is `[N, C]`, and `labels` and `where` are `[N]`.
+In every function `probs` is `[N, C]`, and `labels`, `where` and `weights` are `[N]`.
 """
 
 from typing import NamedTuple
@@ -12,8 +12,10 @@ from jax.typing import ArrayLike
 
 from uqjax.metrics._bins import Binning, bin_of, sum_by_bin
 from uqjax.metrics._checks import checked
+from uqjax.metrics._distribution import read_ranked
 from uqjax.metrics._error_bars import Estimate, binomial_interval, central_range
-from uqjax.metrics._inputs import count_rows, read_predictions, read_share, read_unlabelled
+from uqjax.metrics._inputs import count_rows, read_share, read_weights
+from uqjax.metrics._labelled import read_predictions
 
 
 class ReliabilityCurve(NamedTuple):
@@ -35,22 +37,23 @@ def expected_calibration_error(
     binning: Binning = "width",
     from_logits: bool = False,
     where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    multilabel: bool = False,
 ) -> Array:
     """The top-label calibration error, `sum_b (n_b / N) |accuracy_b - confidence_b|`.
 
-    `probs` is `[N, C]`; `labels` and `where` are `[N]`. Bins are `(low, high]`, with 0 in the
-    first. `binning` makes them equal in `"width"` or in `"mass"`. Equal confidences always share
-    a bin.
+    `probs` is `[N, C]`; `labels`, `where` and `weights` are `[N]`. Bins are `(low, high]`, with 0
+    in the first. `binning` makes them equal in `"width"` or in `"mass"`. Equal confidences always
+    share a bin.
 
     >>> probs = [[0.96, 0.04], [1.0, 0.0]]
     >>> round(float(expected_calibration_error(probs, [0, 1], num_bins=10)), 4)
     0.48
     """
-    rows = read_predictions(probs, labels, from_logits, where)
-    bins = bin_of(rows.confidence, rows.mask, num_bins, binning)
-    return _total_gap(rows.correct - rows.confidence, bins, rows.mask, num_bins) / count_rows(
-        rows.mask
-    )
+    rows = read_predictions(probs, labels, from_logits, where, weights, multilabel)
+    bins = bin_of(rows.confidence, rows.weights, num_bins, binning)
+    gap = _total_gap(rows.correct - rows.confidence, bins, rows.weights, num_bins)
+    return gap / count_rows(rows.weights)
 
 
 @checked
@@ -62,6 +65,7 @@ def classwise_calibration_error(
     binning: Binning = "width",
     from_logits: bool = False,
     where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> Array:
     """`mean_c sum_b (n_bc / N) |frequency_bc - probability_bc|`, binning each class's column.
 
@@ -70,14 +74,14 @@ def classwise_calibration_error(
     >>> round(float(classwise_calibration_error([[0.5, 0.3, 0.2]], [0])), 4)
     0.3333
     """
-    rows = read_predictions(probs, labels, from_logits, where)
+    rows = read_predictions(probs, labels, from_logits, where, weights)
 
     def of_class(label: Array) -> Array:
-        column = rows.probs[:, label]
-        bins = bin_of(column, rows.mask, num_bins, binning)
-        return _total_gap((rows.labels == label) - column, bins, rows.mask, num_bins)
+        column = rows.probs[..., label]
+        bins = bin_of(column, rows.weights, num_bins, binning)
+        return _total_gap((rows.labels == label) - column, bins, rows.weights, num_bins)
 
-    return lax.map(of_class, jnp.arange(rows.probs.shape[1])).mean() / count_rows(rows.mask)
+    return lax.map(of_class, jnp.arange(rows.probs.shape[-1])).mean() / count_rows(rows.weights)
 
 
 @checked
@@ -89,6 +93,8 @@ def maximum_calibration_error(
     binning: Binning = "width",
     from_logits: bool = False,
     where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    multilabel: bool = False,
 ) -> Array:
     """`max_b |accuracy_b - confidence_b|` over the bins that hold an example, however few.
 
@@ -98,7 +104,14 @@ def maximum_calibration_error(
     0.75
     """
     curve = reliability_curve(
-        probs, labels, num_bins=num_bins, binning=binning, from_logits=from_logits, where=where
+        probs,
+        labels,
+        num_bins=num_bins,
+        binning=binning,
+        from_logits=from_logits,
+        where=where,
+        weights=weights,
+        multilabel=multilabel,
     )
     return jnp.where(curve.num_examples > 0, jnp.abs(curve.accuracy - curve.confidence), 0).max()
 
@@ -113,23 +126,26 @@ def reliability_curve(
     level: ArrayLike = 0.95,
     from_logits: bool = False,
     where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    multilabel: bool = False,
 ) -> ReliabilityCurve:
     """Each bin's mean confidence and accuracy, with `binomial_interval` at `level`: `[num_bins]`.
 
-    Shapes and bins are those of `expected_calibration_error`.
+    Shapes and bins are those of `expected_calibration_error`. A weight counts as so many examples.
 
     >>> reliability_curve([[0.75, 0.25], [0.75, 0.25]], [0, 1], num_bins=2).accuracy.tolist()
     [nan, 0.5]
     """
-    rows = read_predictions(probs, labels, from_logits, where)
-    count_rows(rows.mask)
-    bins = bin_of(rows.confidence, rows.mask, num_bins, binning)
+    rows = read_predictions(probs, labels, from_logits, where, weights, multilabel)
+    count_rows(rows.weights)
+    bins = bin_of(rows.confidence, rows.weights, num_bins, binning)
     count, correct = (
-        sum_by_bin(values.astype(int), bins, rows.mask, num_bins)
+        sum_by_bin(values.astype(int), bins, rows.weights, num_bins)
         for values in (rows.mask, rows.correct)
     )
-    confidence = sum_by_bin(rows.confidence, bins, rows.mask, num_bins) / jnp.maximum(count, 1)
-    accuracy = binomial_interval(correct, jnp.maximum(count, 1), level=level)
+    trials = jnp.where(count > 0, count, 1)
+    confidence = sum_by_bin(rows.confidence, bins, rows.weights, num_bins) / trials
+    accuracy = binomial_interval(jnp.minimum(correct, trials), trials, level=level)
     return ReliabilityCurve(
         count, *(jnp.where(count > 0, x, jnp.nan) for x in (confidence, *accuracy))
     )
@@ -146,6 +162,7 @@ def ece_if_calibrated(
     level: ArrayLike = 0.95,
     from_logits: bool = False,
     where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> Estimate:
     """The ECE that these predictions `[N, C]` would show if they were perfectly calibrated.
 
@@ -156,16 +173,17 @@ def ece_if_calibrated(
     >>> float(ece_if_calibrated([[0.5, 0.5]], key=jax.random.key(0)).value)
     0.5
     """
-    distribution, mask = read_unlabelled(probs, from_logits, where)
-    confidence, mask = distribution.probs.max(axis=-1).ravel(), mask.ravel()
-    bins = bin_of(confidence, mask, num_bins, binning)
+    counted = read_weights(where, weights, jnp.shape(probs)[:-1])
+    confidence = read_ranked(probs, from_logits, counted.astype(bool)).confidence
+    bins = bin_of(confidence, counted, num_bins, binning)
 
     def draw(key: Array) -> Array:
-        return _total_gap(jax.random.bernoulli(key, confidence) - confidence, bins, mask, num_bins)
+        gaps = jax.random.bernoulli(key, confidence) - confidence
+        return _total_gap(gaps, bins, counted, num_bins)
 
-    errors = lax.map(draw, jax.random.split(key, num_draws)) / count_rows(mask)
+    errors = lax.map(draw, jax.random.split(key, num_draws)) / count_rows(counted)
     return Estimate(errors.mean(), *central_range(errors, read_share(level, "level")))
 
 
-def _total_gap(gaps: Array, bins: Array, mask: Array, num_bins: int) -> Array:
-    return jnp.abs(sum_by_bin(gaps, bins, mask, num_bins)).sum()
+def _total_gap(gaps: Array, bins: Array, weights: Array, num_bins: int) -> Array:
+    return jnp.abs(sum_by_bin(gaps, bins, weights, num_bins)).sum()

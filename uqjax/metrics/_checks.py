@@ -10,12 +10,14 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.sharding import NamedSharding, PartitionSpec
+from jax import Array, lax
 from jax.typing import ArrayLike
+
+from uqjax.metrics._meshes import on_any_mesh
 
 P = ParamSpec("P")
 R = TypeVar("R")
+AxisName = str | tuple[str, ...]
 
 # The conditions of the metric that is being traced: message, whether fatal, and truth.
 _Conditions = list[tuple[str, bool, Array]]
@@ -33,11 +35,15 @@ def require(condition: ArrayLike, message: str, *, fatal: bool = True) -> None:
 def checked(function: Callable[P, R]) -> Callable[P, R]:
     """Jits a metric and enforces its `require` calls.
 
-    Keyword arguments that are Python booleans, integers, strings or dataclasses are static.
+    Keyword arguments that are Python booleans, integers, strings or dataclasses are static. With
+    an `axis_name`, invalid input on one device spoils the result on all.
     """
 
     @functools.partial(jax.jit, static_argnums=0)
     def run(static: tuple[tuple[str, Any], ...], args: Any, kwargs: Any) -> tuple[R, Any]:
+        return on_any_mesh(functools.partial(enforced, static), args, kwargs)
+
+    def enforced(static: tuple[tuple[str, Any], ...], args: Any, kwargs: Any) -> tuple[R, Any]:
         conditions: _Conditions = []
         token = _conditions.set(conditions)
         try:
@@ -45,13 +51,15 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
         finally:
             _conditions.reset(token)
         valid = jnp.array([held for _, fatal, held in conditions if fatal], bool).all()
+        if axis_name := dict(static).get("axis_name"):
+            valid = lax.psum(~valid, axis_name) == 0
         # Numbered, because jit sorts keys and the first broken condition is the one to report.
         numbered = {(i, text, fatal): held for i, (text, fatal, held) in enumerate(conditions)}
         return jax.tree.map(lambda leaf: _spoil(leaf, valid), result), numbered
 
     @functools.wraps(function)
     def metric(*args: P.args, **kwargs: P.kwargs) -> R:
-        static = {k: v for k, v in kwargs.items() if _is_static(v)}
+        static = {k: v for k, v in kwargs.items() if _is_static(v) or k == "axis_name"}
         arrays = {k: as_array(v) for k, v in kwargs.items() if k not in static}
         result, conditions = run(tuple(static.items()), tuple(map(as_array, args)), arrays)
         for (_, message, fatal), held in conditions.items():
@@ -77,12 +85,8 @@ def as_array(value: Any) -> Any:
         return type(value)(*map(as_array, value))
     if isinstance(value, list | tuple):
         return jnp.asarray(value)
-    if not isinstance(value, Array):
-        return np.asarray(value) if hasattr(value, "__array__") else value
-    sharding = jax.typeof(value).sharding
-    if any(sharding.spec):  # Along an explicit mesh axis, sorts and gathers raise.
-        return jax.sharding.reshard(value, NamedSharding(sharding.mesh, PartitionSpec()))
-    return value
+    is_foreign = hasattr(value, "__array__") and not isinstance(value, Array)
+    return np.asarray(value) if is_foreign else value
 
 
 def _spoil(leaf: Array, valid: Array) -> Array:

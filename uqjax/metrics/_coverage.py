@@ -11,12 +11,12 @@ from jax.typing import ArrayLike
 from uqjax.metrics._checks import checked, require
 from uqjax.metrics._gaussian import (
     Gaussian,
-    example_mask,
     read_gaussian,
     read_targets,
     read_z_scores,
+    target_weights,
 )
-from uqjax.metrics._inputs import as_float, count_rows, masked_mean, read_share
+from uqjax.metrics._inputs import as_float, count_rows, read_share, weighted, weighted_mean
 
 
 class Bounds(NamedTuple):
@@ -40,32 +40,46 @@ def prediction_interval(
 
 @checked
 def interval_coverage(
-    bounds: Bounds, targets: ArrayLike, *, where: ArrayLike | None = None
+    bounds: Bounds,
+    targets: ArrayLike,
+    *,
+    where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> Array:
     """The share of targets with `low <= target <= high`. All are `[N]` or `[N, D]`.
 
     >>> float(interval_coverage(Bounds([0.0, 0.0], [1.0, 1.0]), [1.0, 2.0]))
     0.5
     """
-    (low, high), mask = _read_bounds(bounds, where)
-    targets = read_targets(targets, mask)
-    return masked_mean(as_float((low <= targets) & (targets <= high)), mask)
+    (low, high), counted = _read_bounds(bounds, where, weights)
+    targets = read_targets(targets, counted)
+    return weighted_mean(as_float((low <= targets) & (targets <= high)), counted)
 
 
 @checked
-def interval_width(bounds: Bounds, *, where: ArrayLike | None = None) -> Array:
+def interval_width(
+    bounds: Bounds,
+    *,
+    where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+) -> Array:
     """The mean of `high - low` over bounds `[N]` or `[N, D]`.
 
     >>> float(interval_width(Bounds([0.0, 0.0], [1.0, 2.0])))
     1.5
     """
-    (low, high), mask = _read_bounds(bounds, where)
-    return masked_mean(high - low, mask)
+    (low, high), counted = _read_bounds(bounds, where, weights)
+    return weighted_mean(high - low, counted)
 
 
 @checked
 def regression_calibration_curve(
-    prediction: Gaussian, targets: ArrayLike, levels: ArrayLike, *, where: ArrayLike | None = None
+    prediction: Gaussian,
+    targets: ArrayLike,
+    levels: ArrayLike,
+    *,
+    where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> Array:
     """The coverage `[K]` of the central intervals at `levels` `[K]`. Calibrated, they are equal.
 
@@ -73,10 +87,12 @@ def regression_calibration_curve(
     >>> regression_calibration_curve(prediction, [0.1, 1.5], [0.5, 0.9]).tolist()
     [0.5, 1.0]
     """
-    z_scores, mask = read_z_scores(prediction, targets, where)
+    z_scores, counted = read_z_scores(prediction, targets, where, weights)
     radii = jnp.atleast_1d(z_of(read_share(levels, "levels")))
-    covered = jax.lax.map(lambda radius: (mask & (jnp.abs(z_scores) <= radius)).sum(), radii)
-    return covered / count_rows(mask)
+    covered = jax.lax.map(
+        lambda radius: weighted(jnp.abs(z_scores) <= radius, counted).sum(), radii
+    )
+    return covered / count_rows(counted)
 
 
 def z_of(level: ArrayLike) -> Array:
@@ -90,11 +106,13 @@ def around(prediction: Gaussian, num_stds: Array, where: ArrayLike | None) -> Bo
     return Bounds(mean - radius, mean + radius)
 
 
-def _read_bounds(bounds: Bounds, where: ArrayLike | None) -> tuple[Bounds, Array]:
+def _read_bounds(
+    bounds: Bounds, where: ArrayLike | None, weights: ArrayLike | None
+) -> tuple[Bounds, Array]:
     low, high = map(as_float, bounds)
     if low.shape != high.shape:
         raise ValueError(f"low is {low.shape} but high is {high.shape}.")
-    mask = example_mask(where, low.shape)
-    low, high = jnp.where(mask, low, 0), jnp.where(mask, high, 0)
+    counted = target_weights(where, weights, low.shape)
+    low, high = jnp.where(counted, low, 0), jnp.where(counted, high, 0)
     require(low <= high, "Each interval needs low <= high, and no NaN.")
-    return Bounds(low, high), mask
+    return Bounds(low, high), counted

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from uqjax.metrics._checks import as_array, checked, require
 from uqjax.metrics._coverage import z_of
 from uqjax.metrics._inputs import as_float, read_share
+from uqjax.metrics._meshes import on_any_mesh
 
 
 class Estimate(NamedTuple):
@@ -58,38 +59,47 @@ def bootstrap(
     num_resamples: int = 1000,
     level: float = 0.95,
     where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
     **options: Any,
 ) -> Estimate:
     """`metric(*arrays, **options)` with a percentile interval over resampled examples.
 
-    Examples are on the first axis of every array, so average samples first. `where` `[N]` is
-    passed on to `metric`, which must be traceable. Resamples run one at a time, to bound memory.
-    The bounds are NaN if some resample is invalid, such as one without a positive for AUROC.
+    Examples are on the first axis of every array, so average samples first. `where` and `weights`
+    go with their examples to `metric`, which must be traceable. With `[batch, position, C]`, whole
+    sequences are resampled. Resamples run one at a time, to bound memory. The bounds are NaN if
+    some resample is invalid, such as one without a positive for AUROC.
 
     >>> bootstrap(jnp.mean, [0.0, 1.0], key=jax.random.key(0)).high.item()
     1.0
     """
     if not (0 < level < 1 and num_resamples > 1):
         raise ValueError("level must be between 0 and 1, and num_resamples at least 2.")
-    arrays = jax.tree.map(jnp.asarray, tuple(map(as_array, arrays)))
-    sizes = {len(leaf) for leaf in jax.tree.leaves(arrays)}
+    named = {"where": where, "weights": weights}
+    named = {name: as_array(each) for name, each in named.items() if each is not None}
+    data = jax.tree.map(jnp.asarray, (tuple(map(as_array, arrays)), named))
+    sizes = {len(leaf) for leaf in jax.tree.leaves(data)}
     if len(sizes) != 1:
         raise ValueError(
             f"Every array needs the examples on its first axis, but they have {sizes}."
         )
     size = sizes.pop()
-    mask = jnp.ones(size, bool) if where is None else jnp.asarray(where, bool).reshape(size)
-    kept, count = jnp.flatnonzero(mask, size=size), mask.sum()
 
-    def resample(key: Array) -> Array:
-        rows = kept[jax.random.randint(key, (size,), 0, count)]
-        # A resample has as many rows as there are unmasked ones.
-        masked = {} if where is None else {"where": jnp.arange(size) < count}
-        return metric(*jax.tree.map(lambda leaf: leaf[rows], arrays), **masked, **options)
+    def resampled(data: Any, key: Array) -> Array:
+        mask = data[1].get("where", jnp.ones(size, bool)).reshape(size, -1).any(axis=1)
+        kept, count = jnp.flatnonzero(mask, size=size), mask.sum()
 
-    value = metric(*arrays, **({} if where is None else {"where": where}), **options)
-    values = lax.map(resample, jax.random.split(key, num_resamples))
-    return Estimate(value, *central_range(values, level))
+        def resample(key: Array) -> Array:
+            rows = kept[jax.random.randint(key, (size,), 0, count)]
+            arrays, named = jax.tree.map(lambda leaf: leaf[rows], data)
+            if where is not None:  # A resample has as many rows as there are unmasked ones.
+                is_used = jnp.expand_dims(jnp.arange(size) < count, range(1, named["where"].ndim))
+                named["where"] = named["where"].astype(bool) & is_used
+            return metric(*arrays, **named, **options)
+
+        return lax.map(resample, jax.random.split(key, num_resamples))
+
+    value = metric(*data[0], **data[1], **options)
+    return Estimate(value, *central_range(on_any_mesh(resampled, data, key), level))
 
 
 def paired_difference(

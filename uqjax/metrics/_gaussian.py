@@ -1,5 +1,6 @@
 """Gaussian predictions, and how metrics read them. Masked rows are replaced by harmless ones."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -7,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from uqjax.metrics._checks import require
-from uqjax.metrics._inputs import as_float, read_mask
+from uqjax.metrics._inputs import as_float, read_weights, rows_of
 
 
 class Gaussian(NamedTuple):
@@ -17,48 +18,65 @@ class Gaussian(NamedTuple):
     variance: Array
 
 
-def example_mask(where: ArrayLike | None, shape: tuple[int, ...]) -> Array:
-    """The mask of the examples, spread over their targets."""
-    if len(shape) not in (1, 2):
+def target_weights(
+    where: ArrayLike | None, weights: ArrayLike | None, shape: tuple[int, ...]
+) -> Array:
+    """The examples' weights, spread over their targets. Those are the last of several axes."""
+    if not shape:
         raise ValueError(
-            f"A prediction must be [examples] or [examples, targets], and samples need one more "
-            f"axis in front; each prediction here is {shape}."
+            "A prediction must be [examples] or [examples, targets], and samples need one more "
+            "axis in front."
         )
-    mask = read_mask(where, shape[:1])
-    return jnp.broadcast_to(mask if len(shape) == 1 else mask[:, None], shape)
+    if len(shape) == 1:
+        return read_weights(where, weights, shape)
+    return jnp.broadcast_to(read_weights(where, weights, shape[:-1])[..., None], shape)
+
+
+def with_targets(x: Array) -> Array:
+    """Gives `[N]` its axis of one target."""
+    return x[:, None] if x.ndim == 1 else x
 
 
 def read_gaussian(
-    gaussian: Gaussian, where: ArrayLike | None, *, example_axis: int
+    gaussian: Gaussian,
+    where: ArrayLike | None,
+    weights: ArrayLike | None = None,
+    *,
+    example_axis: int,
 ) -> tuple[Gaussian, Array]:
     if not isinstance(gaussian, Gaussian):
         raise ValueError("Pass the prediction as Gaussian(mean, variance).")
     mean, variance = map(as_float, gaussian)
     if mean.shape != variance.shape:
         raise ValueError(f"mean is {mean.shape} but variance is {variance.shape}.")
-    mask = example_mask(where, mean.shape[example_axis:])
-    spread = jnp.broadcast_to(mask, mean.shape)
+    weights = target_weights(where, weights, mean.shape[example_axis:])
+    spread = jnp.broadcast_to(weights, mean.shape)
     mean, variance = jnp.where(spread, mean, 0), jnp.where(spread, variance, 1)
     require(jnp.isfinite(mean), "The means hold NaN or infinity.")
     require(jnp.isfinite(variance) & (variance > 0), "Variances must be positive and finite.")
-    return Gaussian(mean, variance), mask
+    return Gaussian(mean, variance), weights
 
 
-def read_targets(targets: ArrayLike, mask: Array) -> Array:
+def read_targets(targets: ArrayLike, weights: Array) -> Array:
     targets = as_float(targets)
-    if targets.size != mask.size or targets.shape[:1] != mask.shape[:1] or targets.ndim > 2:
-        raise ValueError(f"targets must have shape {mask.shape}, not {targets.shape}.")
-    targets = jnp.where(mask, targets.reshape(mask.shape), 0)
+    if rows_of(targets) != rows_of(weights):  # One target may be a column or not.
+        raise ValueError(f"targets must have shape {weights.shape}, not {targets.shape}.")
+    targets = jnp.where(weights, targets.reshape(weights.shape), 0)
     require(jnp.isfinite(targets), "The targets hold NaN or infinity.")
     return targets
 
 
 def read_z_scores(
-    prediction: Gaussian, targets: ArrayLike, where: ArrayLike | None
+    prediction: Gaussian,
+    targets: ArrayLike,
+    where: ArrayLike | None,
+    weights: ArrayLike | None = None,
 ) -> tuple[Array, Array]:
-    """`(target - mean) / std`, `[N]` or `[N, D]`, and the mask of that shape."""
-    (mean, variance), mask = read_gaussian(prediction, where, example_axis=0)
-    return (read_targets(targets, mask) - mean) / jnp.sqrt(variance), mask
+    """`(target - mean) / std` and its weights, with the examples on one axis: `[N]` or `[N, D]`."""
+    (mean, variance), weights = read_gaussian(prediction, where, weights, example_axis=0)
+    z_scores = (read_targets(targets, weights) - mean) / jnp.sqrt(variance)
+    shape = (math.prod(mean.shape[:-1]), mean.shape[-1]) if mean.ndim > 1 else mean.shape
+    return z_scores.reshape(shape), weights.reshape(shape)
 
 
 def as_samples(prediction: Gaussian) -> Gaussian:

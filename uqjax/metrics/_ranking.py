@@ -12,28 +12,47 @@ from uqjax.metrics._inputs import as_float, one_per_row
 
 
 class Group(NamedTuple):
-    """The scores of `size` rows in ascending order, then +infinity to fill the array."""
+    """The scores of `size` rows in ascending order, then +infinity to fill the array.
+
+    `weights` are in the same order. Where they are no booleans, each count is a sum of weights.
+    """
 
     scores: Array
+    weights: Array
     size: Array
 
     @classmethod
-    def of(cls, scores: Array, members: Array) -> Self:
-        return cls(_sorted(jnp.where(members, scores, jnp.inf)), members.sum())
+    def of(cls, scores: Array, weights: Array) -> Self:
+        """Takes the rows whose weight is above 0, over all axes."""
+        scores, size = jnp.where(weights, scores, jnp.inf).ravel(), jnp.count_nonzero(weights)
+        if weights.dtype == bool:
+            return cls(_sorted(scores), jnp.arange(len(scores)) < size, size)
+        scores, weights = jax.lax.sort_key_val(scores, weights.ravel())
+        return cls(scores, weights, size)
 
     @property
-    def mask(self) -> Array:
-        return jnp.arange(len(self.scores)) < self.size
+    def total(self) -> Array:
+        return self._from_place(jnp.zeros((), int))
 
     def at_least(self, thresholds: Array) -> Array:
-        return self.size - jnp.searchsorted(self.scores, thresholds, side="left")
+        return self._from_place(jnp.searchsorted(self.scores, thresholds, side="left"))
 
     def above(self, thresholds: Array) -> Array:
-        return jnp.maximum(self.size - jnp.searchsorted(self.scores, thresholds, side="right"), 0)
+        return self._from_place(jnp.searchsorted(self.scores, thresholds, side="right"))
 
     def descending(self) -> Array:
         """The scores from the highest down, with the lowest repeated to fill the array."""
         return self.scores[jnp.maximum(self.size - 1 - jnp.arange(len(self.scores)), 0)]
+
+    def _from_place(self, place: Array) -> Array:
+        if self.weights.dtype == bool:
+            return jnp.maximum(self.size - place, 0)
+        return jax.lax.cumsum(jnp.pad(self.weights, (0, 1)), reverse=True)[place]
+
+
+def only(weights: Array, condition: Array) -> Array:
+    """The weights of the rows that meet `condition`, and 0 or False for the others."""
+    return jnp.where(condition, weights, jnp.zeros_like(weights))
 
 
 @jax.custom_jvp

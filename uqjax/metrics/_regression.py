@@ -9,8 +9,15 @@ from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 
 from uqjax.metrics._checks import checked, require
-from uqjax.metrics._gaussian import Gaussian, as_samples, example_mask, read_gaussian, read_targets
-from uqjax.metrics._inputs import as_float, masked_mean
+from uqjax.metrics._gaussian import (
+    Gaussian,
+    as_samples,
+    read_gaussian,
+    read_targets,
+    target_weights,
+    with_targets,
+)
+from uqjax.metrics._inputs import as_float, weighted_mean
 
 
 @checked
@@ -51,74 +58,101 @@ def epistemic_variance(samples: Gaussian, *, where: ArrayLike | None = None) -> 
 
 
 @checked
-def rmse(predictions: ArrayLike, targets: ArrayLike, *, where: ArrayLike | None = None) -> Array:
+def rmse(
+    predictions: ArrayLike,
+    targets: ArrayLike,
+    *,
+    where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+) -> Array:
     """The root of the mean squared error over examples and targets.
 
-    `predictions` and `targets` are `[N]` or `[N, D]`; `where` is `[N]`.
+    `predictions` and `targets` are `[N]` or `[N, D]`; `where` and `weights` are `[N]`.
 
     >>> float(rmse([1.0, 7.0], [0.0, 0.0]))
     5.0
     """
     predictions = as_float(predictions)
-    mask = example_mask(where, predictions.shape)
-    predictions = jnp.where(mask, predictions, 0)
+    weights = target_weights(where, weights, predictions.shape)
+    predictions = jnp.where(weights, predictions, 0)
     require(jnp.isfinite(predictions), "The predictions hold NaN or infinity.")
-    errors = predictions - read_targets(targets, mask)
-    return jnp.sqrt(masked_mean(jnp.square(errors), mask))
+    errors = predictions - read_targets(targets, weights)
+    return jnp.sqrt(weighted_mean(jnp.square(errors), weights))
 
 
 @checked
 def gaussian_nll(
-    prediction: Gaussian, targets: ArrayLike, *, where: ArrayLike | None = None
+    prediction: Gaussian,
+    targets: ArrayLike,
+    *,
+    where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> Array:
     """`mean_i sum_d (log(2 pi variance) + (target - mean)^2 / variance) / 2`, in nats.
 
-    `prediction` and `targets` are `[N]` or `[N, D]`; `where` is `[N]`.
+    `prediction` and `targets` are `[N]` or `[N, D]`; `where` and `weights` are `[N]`.
 
     >>> round(float(gaussian_nll(Gaussian([0.0], [1.0]), [1.0])), 4)
     1.4189
     """
-    return mixture_nll(as_samples(prediction), targets, where=where)
+    return mixture_nll(as_samples(prediction), targets, where=where, weights=weights)
 
 
 @checked
-def mixture_nll(samples: Gaussian, targets: ArrayLike, *, where: ArrayLike | None = None) -> Array:
+def mixture_nll(
+    samples: Gaussian,
+    targets: ArrayLike,
+    *,
+    where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+) -> Array:
     """`-mean_i log mean_s prod_d N(target_id; mean_sid, variance_sid)`, in nats.
 
-    `samples` is `[S, N, D]`, `targets` is `[N, D]` and `where` is `[N]`; D may be left out.
+    `samples` is `[S, N, D]`, `targets` is `[N, D]`, and `where` and `weights` are `[N]`.
+    D may be left out.
 
     >>> round(float(mixture_nll(Gaussian([[0.0], [99.0]], [[1.0], [1.0]]), [0.0])), 4)
     1.6121
     """
-    samples, mask = read_gaussian(samples, where, example_axis=1)
-    log_density = log_mixture_density(samples, read_targets(targets, mask))
-    return masked_mean(-log_density, mask.all(axis=range(1, mask.ndim)))
+    samples, weights = read_gaussian(samples, where, weights, example_axis=1)
+    log_density = log_mixture_density(samples, read_targets(targets, weights))
+    return weighted_mean(-log_density, with_targets(weights)[..., 0])
 
 
 @checked
 def gaussian_crps(
-    prediction: Gaussian, targets: ArrayLike, *, where: ArrayLike | None = None
+    prediction: Gaussian,
+    targets: ArrayLike,
+    *,
+    where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> Array:
     """The continuous ranked probability score, `E|X - target| - E|X - X'| / 2`, in closed form.
 
     It is in the targets' units, averaged over examples and targets. `prediction` and `targets`
-    are `[N]` or `[N, D]`; `where` is `[N]`.
+    are `[N]` or `[N, D]`; `where` and `weights` are `[N]`.
 
     >>> round(float(gaussian_crps(Gaussian([0.0], [1.0]), [0.0])), 4)
     0.2337
     """
-    return mixture_crps(as_samples(prediction), targets, where=where)
+    return mixture_crps(as_samples(prediction), targets, where=where, weights=weights)
 
 
 @checked
-def mixture_crps(samples: Gaussian, targets: ArrayLike, *, where: ArrayLike | None = None) -> Array:
+def mixture_crps(
+    samples: Gaussian,
+    targets: ArrayLike,
+    *,
+    where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+) -> Array:
     """`gaussian_crps` for the equal mixture of samples `[S, N, D]`. Its time grows with S squared.
 
     >>> round(float(mixture_crps(Gaussian([[-1.0], [1.0]], [[1e-12], [1e-12]]), [0.0])), 4)
     0.5
     """
-    samples, mask = read_gaussian(samples, where, example_axis=1)
-    return masked_mean(crps_of(samples, read_targets(targets, mask)), mask)
+    samples, weights = read_gaussian(samples, where, weights, example_axis=1)
+    return weighted_mean(crps_of(samples, read_targets(targets, weights)), weights)
 
 
 def log_mixture_density(samples: Gaussian, targets: Array) -> Array:
@@ -127,7 +161,7 @@ def log_mixture_density(samples: Gaussian, targets: Array) -> Array:
     log_density = (
         -(jnp.log(2 * math.pi * variance) + jnp.square(targets[None] - mean) / variance) / 2
     )
-    log_density = log_density.sum(axis=range(2, mean.ndim))
+    log_density = log_density.sum(axis=-1) if mean.ndim > 2 else log_density
     return jax.nn.logsumexp(log_density, axis=0) - math.log(len(mean))
 
 

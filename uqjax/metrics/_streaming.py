@@ -10,9 +10,10 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from uqjax.metrics._bins import bin_of, sum_by_bin
-from uqjax.metrics._checks import checked, require
-from uqjax.metrics._gaussian import Gaussian, read_gaussian, read_targets
-from uqjax.metrics._inputs import Distribution, read_predictions
+from uqjax.metrics._checks import AxisName, checked, require
+from uqjax.metrics._gaussian import Gaussian, read_gaussian, read_targets, with_targets
+from uqjax.metrics._inputs import weighted
+from uqjax.metrics._labelled import read_predictions
 from uqjax.metrics._regression import crps_of, log_mixture_density
 
 
@@ -28,8 +29,8 @@ class _Totals:
 
     @property
     def num_examples(self) -> int:
-        """The exact count, on the host."""
-        return int(np.float64(self.high[0]) + np.float64(self.low[0]))
+        """The exact count, on the host. With weights it is their sum, rounded."""
+        return round(np.float64(self.high[0]) + np.float64(self.low[0]))
 
     def merge(self, other: Self) -> Self:
         """The totals of both sets of examples."""
@@ -39,9 +40,27 @@ class _Totals:
         return type(self)(*_two_sum(high, error + self.low + other.low))
 
     def merge_leading_axis(self) -> Self:
-        """Merges stacked totals, as from `vmap`, `lax.all_gather` or `process_allgather`."""
+        """Merges stacked totals, as from `vmap` or `process_allgather`."""
         empty = jax.tree.map(lambda leaf: jnp.zeros_like(leaf[0]), self)
         return lax.scan(lambda total, each: (total.merge(each), None), empty, self)[0]
+
+    def merge_across(self, axis_name: AxisName) -> Self:
+        """Merges the totals of the devices along a mesh axis of `shard_map`, or along several.
+
+        Each of them gets the same result, so it can leave `shard_map` with `out_specs=P()`.
+        """
+
+        def gathered(own: Array) -> Array:
+            # A plain psum would round, and JAX takes what all_gather gives to differ by device.
+            is_own = jnp.arange(lax.axis_size(axis_name)) == lax.axis_index(axis_name)
+            return lax.psum(jnp.where(is_own[:, None], own[None], 0), axis_name)
+
+        return jax.tree.map(gathered, self).merge_leading_axis()
+
+    @classmethod
+    def _zeros(cls, size: int, axis_name: AxisName | None) -> Self:
+        zeros = jnp.zeros((2, size), jnp.float32)
+        return cls(*(zeros if axis_name is None else lax.pcast(zeros, axis_name, to="varying")))
 
     def _add(self, sums: Array) -> Self:
         sums = sums.astype(jnp.float32)
@@ -66,9 +85,12 @@ class ClassificationTotals(_Totals):
     """
 
     @classmethod
-    def empty(cls, *, num_bins: int = 15) -> Self:
-        """The totals of no examples, to start from. `num_bins` is that of the ECE."""
-        return cls(*jnp.zeros((2, 5 + num_bins), jnp.float32))
+    def empty(cls, *, num_bins: int = 15, axis_name: AxisName | None = None) -> Self:
+        """The totals of no examples, to start from. `num_bins` is that of the ECE.
+
+        For the carry of a `scan` inside `shard_map`, give the `axis_name` of the examples.
+        """
+        return cls._zeros(5 + num_bins, axis_name)
 
     @checked
     def update(
@@ -78,14 +100,16 @@ class ClassificationTotals(_Totals):
         *,
         from_logits: bool = False,
         where: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        multilabel: bool = False,
     ) -> Self:
         """New totals, with a batch `[N, C]` of up to 2^24 rows added. It may be all masked."""
-        rows, num_bins = read_predictions(probs, labels, from_logits, where), len(self.high) - 5
-        entropy = Distribution(rows.probs, rows.log_probs).entropy
-        columns = (1, 1 - rows.correct, rows.log_loss, rows.squared_error, entropy)
-        sums = jnp.stack([jnp.where(rows.mask, column, 0.0).sum() for column in columns])
-        bins = bin_of(rows.confidence, rows.mask, num_bins, "width")
-        gaps = sum_by_bin(rows.correct - rows.confidence, bins, rows.mask, num_bins)
+        rows = read_predictions(probs, labels, from_logits, where, weights, multilabel)
+        entropy, num_bins = rows.ranked.entropy, len(self.high) - 5
+        columns = (1.0, 1 - rows.correct, rows.log_loss, rows.squared_error, entropy)
+        sums = jnp.stack([weighted(column, rows.weights).sum() for column in columns])
+        bins = bin_of(rows.confidence, rows.weights, num_bins, "width")
+        gaps = sum_by_bin(rows.correct - rows.confidence, bins, rows.weights, num_bins)
         return self._add(jnp.concatenate([sums, gaps]))
 
     @checked
@@ -107,27 +131,31 @@ class RegressionTotals(_Totals):
     """
 
     @classmethod
-    def empty(cls) -> Self:
-        """The totals of no examples, to start from."""
-        return cls(*jnp.zeros((2, 4), jnp.float32))
+    def empty(cls, *, axis_name: AxisName | None = None) -> Self:
+        """The totals of no examples, to start from. `axis_name` is as in `ClassificationTotals`."""
+        return cls._zeros(4, axis_name)
 
     @checked
     def update(
-        self, samples: Gaussian, targets: ArrayLike, *, where: ArrayLike | None = None
+        self,
+        samples: Gaussian,
+        targets: ArrayLike,
+        *,
+        where: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
     ) -> Self:
         """New totals, with samples `[S, N, D]` of up to 2^24 examples added. All may be masked."""
-        samples, mask = read_gaussian(samples, where, example_axis=1)
-        targets = read_targets(targets, mask)
+        samples, weights = read_gaussian(samples, where, weights, example_axis=1)
+        targets = read_targets(targets, weights)
         squares = jnp.square(samples.mean.mean(axis=0) - targets)
-        over_targets = range(1, mask.ndim)
         columns = (
-            1,
-            squares.mean(axis=over_targets),
+            1.0,
+            with_targets(squares).mean(axis=-1),
             -log_mixture_density(samples, targets),
-            crps_of(samples, targets).mean(axis=over_targets),
+            with_targets(crps_of(samples, targets)).mean(axis=-1),
         )
-        kept = mask.all(axis=over_targets)
-        return self._add(jnp.stack([jnp.where(kept, column, 0.0).sum() for column in columns]))
+        by_example = with_targets(weights)[..., 0]
+        return self._add(jnp.stack([weighted(column, by_example).sum() for column in columns]))
 
     @checked
     def compute(self) -> dict[str, Array]:

@@ -9,7 +9,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from uqjax.metrics._checks import checked
-from uqjax.metrics._inputs import Distribution, as_float, count_rows, read_samples, read_unlabelled
+from uqjax.metrics._distribution import Distribution, read_ranked, read_samples, top_class
+from uqjax.metrics._inputs import as_float, count_rows, read_mask, read_weights
+from uqjax.metrics._ranking import Group
 
 OODScore = Literal["entropy", "mutual_information", "confidence", "energy", "max_logit"]
 
@@ -39,8 +41,8 @@ def entropy(
     >>> round(float(entropy([0.5, 0.5, 0.0])), 4)
     0.6931
     """
-    distribution, mask = read_unlabelled(probs, from_logits, where)
-    return jnp.where(mask, distribution.entropy, 0)
+    mask = read_mask(where, jnp.shape(probs)[:-1])
+    return jnp.where(mask, read_ranked(probs, from_logits, mask).entropy, 0)
 
 
 @checked
@@ -111,7 +113,7 @@ def disagreement(
     """
     probs = read_samples(samples, from_logits, where)[0].probs
     count = len(probs)
-    votes = jax.nn.one_hot(probs.argmax(axis=-1), probs.shape[-1], dtype=probs.dtype).sum(axis=0)
+    votes = jax.nn.one_hot(top_class(probs), probs.shape[-1], dtype=probs.dtype).sum(axis=0)
     return (votes * (count - votes)).sum(axis=-1) / max(count * (count - 1), 1)
 
 
@@ -184,15 +186,16 @@ def entropy_cdf(
     *,
     from_logits: bool = False,
     where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> Array:
     """The share of examples with entropy at most each threshold: `[N, C]` and `[K]` to `[K]`.
 
     >>> entropy_cdf([[1.0, 0.0], [0.5, 0.5]], [0.0, 0.5, 0.7]).tolist()
     [0.5, 0.5, 1.0]
     """
-    distribution, mask = read_unlabelled(probs, from_logits, where)
-    ordered = jnp.sort(jnp.where(mask, distribution.entropy, jnp.nan).ravel())
-    return jnp.searchsorted(ordered, as_float(thresholds), side="right") / count_rows(mask)
+    counted = read_weights(where, weights, jnp.shape(probs)[:-1])
+    group = Group.of(read_ranked(probs, from_logits, counted.astype(bool)).entropy, counted)
+    return (group.total - group.above(as_float(thresholds))) / count_rows(counted)
 
 
 def _average(samples: Distribution) -> Distribution:

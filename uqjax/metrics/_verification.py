@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from uqjax.metrics._checks import checked, require
 from uqjax.metrics._detection import roc_curve
-from uqjax.metrics._inputs import as_float, masked_mean, read_mask, read_share
+from uqjax.metrics._inputs import as_float, read_mask, read_share, read_weights, weighted_mean
 from uqjax.metrics._ranking import Group, floor_of_share, read_scores
 
 
@@ -97,7 +97,7 @@ def threshold_at_far(
 def _threshold_at_far(
     scores: ArrayLike, *, far: float, needed: int, where: ArrayLike | None
 ) -> Array:
-    mask = _pair_mask(scores, where)
+    mask = _pair_weights(scores, where, None)
     impostors = Group.of(read_scores(scores, mask, "impostor_scores"), mask)
     require(
         impostors.size >= float(needed),
@@ -114,33 +114,45 @@ def _threshold_at_far(
 
 @checked
 def false_accept_rate(
-    impostor_scores: ArrayLike, threshold: ArrayLike, *, where: ArrayLike | None = None
+    impostor_scores: ArrayLike,
+    threshold: ArrayLike,
+    *,
+    where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> Array:
     """The share of impostor pairs `[N]` that score at or above `threshold`.
 
     >>> float(false_accept_rate([0.1, 0.2, 0.3, 0.4], 0.4))
     0.25
     """
-    mask = _pair_mask(impostor_scores, where)
-    return masked_mean(_accepts(impostor_scores, threshold, mask, "impostor_scores"), mask)
+    counted = _pair_weights(impostor_scores, where, weights)
+    return weighted_mean(_accepts(impostor_scores, threshold, counted, "impostor_scores"), counted)
 
 
 @checked
 def false_reject_rate(
-    genuine_scores: ArrayLike, threshold: ArrayLike, *, where: ArrayLike | None = None
+    genuine_scores: ArrayLike,
+    threshold: ArrayLike,
+    *,
+    where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> Array:
     """The share of genuine pairs `[N]` that score below `threshold`.
 
     >>> float(false_reject_rate([0.3, 0.4, 0.5, 0.6], 0.4))
     0.25
     """
-    mask = _pair_mask(genuine_scores, where)
-    return masked_mean(~_accepts(genuine_scores, threshold, mask, "genuine_scores"), mask)
+    counted = _pair_weights(genuine_scores, where, weights)
+    return weighted_mean(~_accepts(genuine_scores, threshold, counted, "genuine_scores"), counted)
 
 
 @checked
 def equal_error_rate(
-    scores: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
+    scores: ArrayLike,
+    labels: ArrayLike,
+    *,
+    where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> Array:
     """The rate at which false accepts equal false rejects, on the ROC curve joined by lines.
 
@@ -149,7 +161,7 @@ def equal_error_rate(
     >>> float(equal_error_rate([0.1, 0.4, 0.3, 0.8], [0, 0, 1, 1]))
     0.5
     """
-    far, tpr, _ = roc_curve(scores, labels, where=where)
+    far, tpr, _ = roc_curve(scores, labels, where=where, weights=weights)
     return jnp.interp(0, far - (1 - tpr), far)
 
 
@@ -160,6 +172,7 @@ def attack_success_rate(
     threshold: ArrayLike,
     *,
     where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> Array:
     """The share of morphs that match both their people: `min(accomplice, impostor) >= threshold`.
 
@@ -168,10 +181,10 @@ def attack_success_rate(
     >>> float(attack_success_rate([0.9, 0.9], [0.5, 0.4], 0.5))
     0.5
     """
-    mask = _pair_mask(accomplice_scores, where)
-    accomplice = _accepts(accomplice_scores, threshold, mask, "accomplice_scores")
-    impostor = _accepts(impostor_scores, threshold, mask, "impostor_scores")
-    return masked_mean(accomplice & impostor, mask)
+    counted = _pair_weights(accomplice_scores, where, weights)
+    accomplice = _accepts(accomplice_scores, threshold, counted, "accomplice_scores")
+    impostor = _accepts(impostor_scores, threshold, counted, "impostor_scores")
+    return weighted_mean(accomplice & impostor, counted)
 
 
 def _unit(embeddings: Array, mask: Array) -> Array:
@@ -183,8 +196,8 @@ def _unit(embeddings: Array, mask: Array) -> Array:
     return jnp.where(mask, embeddings / length, 0)
 
 
-def _pair_mask(scores: ArrayLike, where: ArrayLike | None) -> Array:
-    return read_mask(where, jnp.shape(scores)[:1] or (1,))
+def _pair_weights(scores: ArrayLike, where: ArrayLike | None, weights: ArrayLike | None) -> Array:
+    return read_weights(where, weights, jnp.shape(scores)[:1] or (1,))
 
 
 def _accepts(scores: ArrayLike, threshold: ArrayLike, mask: Array, name: str) -> Array:
@@ -192,4 +205,4 @@ def _accepts(scores: ArrayLike, threshold: ArrayLike, mask: Array, name: str) ->
     if threshold.ndim:
         raise ValueError(f"threshold must be one number, not {threshold.shape}. Use jax.vmap.")
     require(~jnp.isnan(threshold), "The threshold is NaN.")
-    return mask & (read_scores(scores, mask, name) >= threshold)
+    return mask.astype(bool) & (read_scores(scores, mask, name) >= threshold)

@@ -1,0 +1,184 @@
+"""Reads and checks class predictions. Masked rows are replaced by harmless ones.
+
+The classes may be many, and sharded. So each figure is a plain sum, maximum or minimum over them,
+which XLA computes without storing the probabilities, and joins across devices without a gather.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from uqjax.metrics._checks import require
+from uqjax.metrics._inputs import as_float, read_mask
+
+# How far a row of probabilities may miss 1. A bfloat16 softmax misses by up to 0.006.
+SUM_TOLERANCE = 0.01
+# Times this, the smallest gap between two float64 probabilities exceeds any class's number.
+_WIDENING = 2.0**110
+
+
+class Distribution(NamedTuple):
+    """Class probabilities `[..., C]` and their logs, each from the input by the shortest way."""
+
+    probs: Array
+    log_probs: Array
+
+    @property
+    def doubt(self) -> Array:
+        """1 - confidence as the other classes' sum, which does not round to 0."""
+        others = 1 - one_hot(top_class(self.probs), self.probs)
+        return (self.probs * others).sum(axis=-1)
+
+    @property
+    def entropy(self) -> Array:
+        return (self.probs * jnp.where(self.probs > 0, -self.log_probs, 0)).sum(axis=-1)
+
+
+class Ranked(NamedTuple):
+    """A distribution with its largest probability and that class.
+
+    The log-probabilities are `values - top - log_total` from logits, and otherwise `log(values)`.
+    """
+
+    distribution: Distribution
+    confidence: Array
+    predicted: Array
+    values: Array
+    top: Array | None = None
+    log_total: Array | None = None
+
+    def log_prob_of(self, classes: Array) -> Array:
+        """Picks before it takes logs, so that no array of log-probabilities is stored."""
+        picked = pick(self.values, classes)
+        if self.top is None or self.log_total is None:
+            return safe_log(picked)
+        return picked - self.top - self.log_total
+
+    @property
+    def entropy(self) -> Array:
+        if self.top is None or self.log_total is None:
+            return self.distribution.entropy
+        # The logs are taken anew, so that only one array over the classes is stored.
+        odds = jnp.exp(self.values - self.top[..., None])
+        logs = jnp.log(jnp.maximum(odds, jnp.finfo(odds.dtype).tiny))
+        return self.log_total - (odds * logs).sum(axis=-1) / odds.sum(axis=-1)
+
+
+def one_hot(classes: Array, like: Array) -> Array:
+    """`jax.nn.one_hot` by arithmetic, which a CPU fuses into a sum where it stores a comparison."""
+    return jnp.maximum(1 - jnp.abs(_numbers(like) - classes[..., None].astype(like.dtype)), 0)
+
+
+def _numbers(like: Array) -> Array:
+    return jnp.arange(like.shape[-1], dtype=like.dtype).reshape(*[1] * (like.ndim - 1), -1)
+
+
+def pick(by_class: Array, classes: Array) -> Array:
+    return jnp.take_along_axis(by_class, classes[..., None], axis=-1)[..., 0]
+
+
+def top_class(probs: Array) -> Array:
+    """`probs.argmax(axis=-1)`, which itself would gather from the devices that share a row."""
+    return _first_zero(probs.max(axis=-1, keepdims=True) - probs)
+
+
+def _first_zero(gaps: Array) -> Array:
+    widened = _WIDENING * jnp.abs(lax.stop_gradient(gaps))
+    return (_numbers(gaps) + widened).min(axis=-1).astype(jnp.int32)
+
+
+@jax.custom_jvp
+def _scan_classes(probs: Array) -> tuple[Array, ...]:
+    """The max, argmax and sum in one pass over memory. A negative entry makes the sum infinite."""
+
+    def merge(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
+        first = (a[0] > b[0]) | ((a[0] == b[0]) & (a[1] < b[1]))
+        total = jnp.where(a[2] < 0, jnp.inf, a[2]) + jnp.where(b[2] < 0, jnp.inf, b[2])
+        return jnp.where(first, a[0], b[0]), jnp.where(first, a[1], b[1]), total
+
+    axis = probs.ndim - 1
+    classes = lax.broadcasted_iota(jnp.int32, probs.shape, axis)
+    lowest, zero = np.array([-np.inf, 0], probs.dtype)
+    return lax.reduce((probs, classes, probs), (lowest, np.int32(0), zero), merge, [axis])
+
+
+@_scan_classes.defjvp
+def _scan_classes_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
+    _, slopes = jax.jvp(lambda p: (p.max(-1), p.argmax(-1), p.sum(-1)), primals, tangents)
+    return _scan_classes(*primals), slopes
+
+
+def _reduce_classes(probs: Array) -> tuple[Array, ...]:
+    """What `_scan_classes` gives, in several passes. Across devices, that one would gather."""
+    total = jnp.where(probs.min(axis=-1) < 0, jnp.inf, probs.sum(axis=-1))
+    return probs.max(axis=-1), top_class(probs), total
+
+
+def safe_log(probs: Array) -> Array:
+    """log, with a finite gradient at 0."""
+    return jnp.where(probs > 0, jnp.log(jnp.where(probs > 0, probs, 1)), -jnp.inf)
+
+
+def require_sum_of_1(total: Array, name: str, advice: str = "") -> None:
+    require(~jnp.isnan(total), f"The {name} hold NaN.")
+    require(
+        jnp.abs(total - 1) <= SUM_TOLERANCE,
+        f"{name.capitalize()} must be non-negative and sum to 1 within {SUM_TOLERANCE} along the "
+        f"last axis.{advice}",
+    )
+
+
+def read_ranked(x: ArrayLike, from_logits: bool, mask: Array) -> Ranked:
+    x = as_float(x)
+    if x.shape[-1] == 1:  # A binary problem, given as the probability or logit of class 1.
+        x = jnp.concatenate([jnp.zeros_like(x) if from_logits else 1 - x, x], axis=-1)
+    x = jnp.where(jnp.broadcast_to(mask[..., None], x.shape), x, 1 / x.shape[-1])
+    if from_logits:
+        return _from_logits(x)
+    confidence, predicted, total = (_scan_classes if jax.device_count() == 1 else _reduce_classes)(
+        x
+    )
+    advice = " For logits or log-probabilities, pass from_logits=True."
+    require_sum_of_1(total, "probabilities", advice)
+    return Ranked(Distribution(x, safe_log(x)), confidence, predicted, x)
+
+
+def _from_logits(logits: Array) -> Ranked:
+    # The top logit keeps its gradient, which is what gives the confidence one.
+    top = logits.max(axis=-1, keepdims=True)
+    fixed = lax.stop_gradient(top)
+    odds = jnp.exp(shifted := logits - fixed)
+    total = odds.sum(axis=-1, keepdims=True)
+    require(~jnp.isnan(total), "The logits hold NaN, +infinity or a row of nothing but -infinity.")
+    distribution = Distribution(odds / total, shifted - jnp.log(total))
+    confidence = (1 + (top - fixed)) / total
+    by_row = (each[..., 0] for each in (confidence, fixed, jnp.log(total)))
+    return Ranked(distribution, next(by_row), _first_zero(1 - odds), logits, *by_row)
+
+
+def read_batch(
+    probs: ArrayLike, from_logits: bool, where: ArrayLike | None
+) -> tuple[Distribution, Array]:
+    """Predictions `[N, C]` and their mask. A vector could as well be a binary problem's `[N]`."""
+    if jnp.ndim(probs) < 2:
+        raise ValueError("probs must be [examples, classes], or [examples, 1] if binary.")
+    mask = read_mask(where, jnp.shape(probs)[:-1])
+    return read_ranked(probs, from_logits, mask).distribution, mask
+
+
+def read_samples(
+    samples: ArrayLike, from_logits: bool, where: ArrayLike | None
+) -> tuple[Distribution, Array]:
+    """Samples `[S, ..., C]`, and the mask `[...]` of their examples."""
+    shape = jnp.shape(samples)
+    if len(shape) < 3 or shape[0] == 0:
+        raise ValueError(
+            f"samples must have shape [samples, examples, classes], not {shape}. "
+            "For one model, pass x[None]."
+        )
+    mask = read_mask(where, shape[1:-1])
+    return read_ranked(samples, from_logits, mask).distribution, mask
