@@ -12,7 +12,7 @@ from typing import Any
 import jax
 
 from evaluate import hardware
-from evaluate.benchmark import equal_error, scores
+from evaluate.benchmark import equal_error, memory, scores
 from evaluate.benchmark.race import has_pytorch, run_race
 from evaluate.benchmark.races import ON_CPU, ON_GPU
 from uqjax import InputError
@@ -42,7 +42,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error("JAX and PyTorch must see the same single device. Set CUDA_VISIBLE_DEVICES.")
 
     results: dict[str, Any] = {"hardware": hardware.describe("torch"), "races": {}}
+    results["memory"] = memory.measure()
     write_json(flags.output, results)
+    print(memory.as_text(results["memory"]), end="\n\n", flush=True)
     chosen = {"equal_error": partial(equal_error.race, flags.trained)} if flags.trained else {}
     for name, race in (chosen | {name: races[name] for name in flags.races}).items():
         results["races"][name] = run_race(race())

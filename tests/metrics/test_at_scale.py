@@ -1,0 +1,17 @@
+import subprocess
+import sys
+
+from evaluate.benchmark import memory
+from tests import tiny
+
+
+def test_sharded_metrics_on_eight_devices():
+    argv = [sys.executable, "-m", "tests.metrics.on_eight_devices"]
+    assert subprocess.check_output(argv, cwd=tiny.ROOT, env=tiny.environment(8)) == b"agree\n"
+
+
+def test_a_language_models_logits_take_about_the_memory_of_optax():
+    found = memory.measure()
+    for kind, theirs in found.pop("optax").items():
+        assert found["nll"][kind] <= 1.1 * theirs
+        assert max(sizes[kind] for sizes in found.values()) <= 2.1 * theirs
