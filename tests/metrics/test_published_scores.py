@@ -46,8 +46,8 @@ def test_the_gradient_of_smooth_ece_is_its_slope():
     def at(power):
         return metrics.smooth_ece(confidence**power, correct)
 
-    assert float(jax.grad(at)(0.98)) == pytest.approx(
-        float(at(0.982) - at(0.978)) / 0.004, rel=0.05
+    assert float(jax.grad(at)(0.95)) == pytest.approx(
+        float(at(0.952) - at(0.948)) / 0.004, rel=0.05
     )
 
 

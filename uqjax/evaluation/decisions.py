@@ -137,7 +137,8 @@ def _warn_if_few(wanted: Decisions, for_scaling: int, count: int) -> None:
 def _for_classes(
     wanted: Decisions, from_logits: bool, for_scaling: _Scored, rest: _Scored, test: _Scored
 ) -> dict[str, Any]:
-    decisions, form: dict[str, Any] = {}, {"from_logits": from_logits}
+    decisions = {}
+    form: dict[str, Any] = {"from_logits": from_logits}
     if wanted.calibrate:
         scores_of_truth = np.asarray(for_scaling[0])[np.arange(len(for_scaling[1])), for_scaling[1]]
         possible = scores_of_truth > (-np.inf if from_logits else 0)
@@ -152,7 +153,7 @@ def _for_classes(
         rest, test = (
             (calibration.apply_temperature(x, temperature, **form), y) for x, y in (rest, test)
         )
-        form: dict[str, Any] = {"from_logits": True}
+        form = {"from_logits": True}
         ece = metrics.expected_calibration_error
         scores = {"nll": metrics.nll, "brier": metrics.brier_score, "ece": ece}
         figures = {name: score(*test, **form) for name, score in scores.items()}
