@@ -30,7 +30,6 @@ def additive(logits, labels, where):
     options = {"from_logits": True, "where": where}
     return found, {
         "totals": ClassificationTotals.empty().update(logits, labels, **options).compute(),
-        "entropy": metrics.entropy(logits, **options),
         "smooth": metrics.smooth_ece(logits, labels, **options),
         "temperature": calibration.fit_temperature(logits, labels, **options),
     }
@@ -51,6 +50,8 @@ def inputs_are_never_gathered():
         assert "[4,6,5]" in text
         assert not re.search(r"\[(16,6,\d\d*|\d+,6,10)\]", text.partition("\n")[2])
         close(jax.device_get(program(*sharded)), expected)
+        entropy = functools.partial(metrics.entropy, from_logits=True)
+        close(float(jax.numpy.median(entropy(sharded[0])[1])), float(np.median(entropy(LOGITS)[1])))
         ranked = functools.partial(metrics.aurc, from_logits=True)
         close(float(ranked(*sharded[:2])), float(ranked(*DATA[:2])))
 

@@ -20,8 +20,25 @@ def test_the_integer_sort_is_the_plain_one(dtype):
 def test_one_pass_over_the_classes_is_the_three_plain_ones():
     probs = np.random.default_rng(0).integers(0, 4, (3, 50, 5)).astype(np.float32)  # Many ties.
     plain = probs.max(-1), probs.argmax(-1), probs.sum(-1)
-    for reduce in (_scan_classes, _reduce_classes):
-        np.testing.assert_array_equal(reduce(jnp.array(probs)), plain)
+    np.testing.assert_array_equal(_scan_classes(jnp.array(probs)), plain)
+    np.testing.assert_array_equal(_reduce_classes(jnp.array(probs))[::2], plain[::2])
+
+
+@pytest.mark.parametrize("level", [0, 3])
+def test_the_top_class_of_logits_that_are_scaled_in_the_same_program(level):
+    random = np.random.default_rng(0)
+    logits = (4 * random.normal(size=(200, 6))).astype(np.float32)
+    logits[100:] = logits[100:].round() // 4  # With ties.
+    logits[::7, 2] = -np.inf
+    labels = np.where(random.uniform(size=200) < 0.6, logits.argmax(1), random.integers(0, 6, 200))
+
+    def error(logits, temperature):
+        return metrics.error_rate(logits / temperature, labels, from_logits=True)
+
+    options = {"xla_backend_optimization_level": level}
+    for scaled in (error, lambda logits, _: error(logits, 0.7)):
+        found = jax.jit(scaled, compiler_options=options)(logits, 0.7)
+        assert found == pytest.approx(np.mean(logits.argmax(axis=1) != labels))
 
 
 @pytest.mark.parametrize("row", [[-0.1, 0.5, 0.6], [0.5, -0.1, 0.6], [0.5, 0.6, -0.1]])

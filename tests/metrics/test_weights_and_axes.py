@@ -98,6 +98,19 @@ def test_a_bootstrap_resamples_whole_sequences_with_their_masks_and_weights():
     close(found, [-(np.log(0.5) + 3 * np.log(0.9)) / 4] * 3)
 
 
+def test_a_bootstrap_takes_weight_0_as_a_mask_and_passes_other_weights_on():
+    kept, options = np.arange(N) < 3, {"key": KEY, "num_resamples": 50}
+    masked = metrics.bootstrap(metrics.nll, PROBS, LABELS, where=kept, **options)
+    close(metrics.bootstrap(metrics.nll, PROBS, LABELS, weights=1.0 * kept, **options), masked)
+    by_class = jnp.full(3, 2.0)
+    close(
+        metrics.bootstrap(
+            lambda y, weights: weights[y].mean(), LABELS, weights=by_class, **options
+        ),
+        2,
+    )
+
+
 def test_soft_labels():
     logits, soft = np.log(PROBS), draw(1)[1][0]
     expected = optax.softmax_cross_entropy(logits, soft).mean()
@@ -120,6 +133,7 @@ def test_several_labels_are_one_binary_problem_each():
     known, logits = random.uniform(size=(N, 4)) < 0.8, np.log(probs / (1 - probs))
     found = metrics.nll(logits, truth, multilabel=True, from_logits=True, where=known)
     close(found, sk.log_loss(truth[known], probs[known]))
+    close(calibration.apply_temperature(probs, 2.0, multilabel=True), logits / 2)
 
 
 @pytest.mark.parametrize(

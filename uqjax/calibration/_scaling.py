@@ -12,7 +12,7 @@ from uqjax.metrics._checks import AxisName, checked, require
 from uqjax.metrics._distribution import read_batch
 from uqjax.metrics._gaussian import Gaussian, read_z_scores
 from uqjax.metrics._inputs import as_float, count_rows, weighted
-from uqjax.metrics._labelled import read_predictions
+from uqjax.metrics._labelled import for_each_label, read_predictions
 
 # Temperatures lie between this and its inverse.
 _LIMIT = 100
@@ -88,8 +88,11 @@ def apply_temperature(
     *,
     from_logits: bool = False,
     where: ArrayLike | None = None,
+    multilabel: bool = False,
 ) -> Array:
     """`log softmax(log p / T)`, `[N, C]`, for a scalar T. Score it with `from_logits=True`.
+
+    With `multilabel`, it gives each label's logit divided by T.
 
     >>> [round(p, 4) for p in jnp.exp(apply_temperature([[0.9, 0.1]], 2.0)[0]).tolist()]
     [0.75, 0.25]
@@ -98,6 +101,10 @@ def apply_temperature(
     if temperature.ndim:
         raise ValueError(f"temperature must be a scalar, not of shape {temperature.shape}.")
     require(temperature > 0, "temperature must be positive.")
+    if multilabel:
+        probs = jnp.asarray(probs)
+        each = read_batch(probs[..., None], from_logits, for_each_label(where, probs.shape))[0]
+        return (each.log_probs[..., 1] - each.log_probs[..., 0]) / temperature
     log_probs = read_batch(probs, from_logits, where)[0].log_probs
     possible = log_probs > -jnp.inf
     scaled = jnp.where(possible, log_probs, 0) / temperature

@@ -217,8 +217,9 @@ def cost(ensemble: Ensemble, num_samples: int, mirror: bool = False) -> Results:
     passes = count_distinct(ensemble, num_samples, mirror)
     views = 2 if mirror else 1
     total = views * trunk + passes * head
-    if ensemble.noise.output_only:
-        total -= (passes - views * ensemble.num_members) * (head - flops[OUTPUT])
+    if ensemble.noise.output_only:  # Further passes repeat only the output layer's weights.
+        weights = count_parameters({OUTPUT: ensemble.heads[OUTPUT]}) // ensemble.num_members
+        total -= (passes - views * ensemble.num_members) * (head - 2 * weights)
     shared, own = count_parameters(ensemble.trunk), count_parameters(ensemble.heads)
     return {
         "trunk_flops": trunk,

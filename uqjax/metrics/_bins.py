@@ -43,8 +43,12 @@ def bin_of(values: Array, weights: Array, num_bins: int, binning: Binning) -> Ar
 
 def sum_by_bin(values: Array, bins: Array, weights: Array, num_bins: int) -> Array:
     """Sums in two levels: one running float32 sum over a million rows would drift."""
-    group = jnp.arange(values.size).reshape(values.shape) // _ROWS_PER_PARTIAL_SUM
-    num_groups = values.size // _ROWS_PER_PARTIAL_SUM + 1
+    # Many bins take longer groups, so that the partial sums stay far fewer than the rows.
+    rows = _ROWS_PER_PARTIAL_SUM * max(num_bins // _MAX_UNROLLED_BINS, 1)
+    group, num_groups = (
+        jnp.arange(values.size).reshape(values.shape) // rows,
+        values.size // rows + 1,
+    )
     values = weighted(values, weights)
     partial = jnp.zeros(num_groups * num_bins, values.dtype).at[group * num_bins + bins].add(values)
     return partial.reshape(num_groups, num_bins).sum(axis=0)

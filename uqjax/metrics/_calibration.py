@@ -168,7 +168,7 @@ def ece_if_calibrated(
 
     ECE is above 0 on any finite sample. This draws `correct_i ~ Bernoulli(confidence_i)`
     `num_draws` times, and gives the mean ECE and its central range. An ECE inside that range is
-    no evidence of miscalibration.
+    no evidence of miscalibration. A row is one draw, whatever its weight.
 
     >>> float(ece_if_calibrated([[0.5, 0.5]], key=jax.random.key(0)).value)
     0.5

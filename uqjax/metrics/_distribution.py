@@ -17,8 +17,6 @@ from uqjax.metrics._inputs import as_float, read_mask
 
 # How far a row of probabilities may miss 1. A bfloat16 softmax misses by up to 0.006.
 SUM_TOLERANCE = 0.01
-# Times this, the smallest gap between two float64 probabilities exceeds any class's number.
-_WIDENING = 2.0**110
 
 
 class Distribution(NamedTuple):
@@ -30,7 +28,7 @@ class Distribution(NamedTuple):
     @property
     def doubt(self) -> Array:
         """1 - confidence as the other classes' sum, which does not round to 0."""
-        others = 1 - one_hot(top_class(self.probs), self.probs)
+        others = 1 - one_hot(self.probs.argmax(axis=-1), self.probs)
         return (self.probs * others).sum(axis=-1)
 
     @property
@@ -39,17 +37,29 @@ class Distribution(NamedTuple):
 
 
 class Ranked(NamedTuple):
-    """A distribution with its largest probability and that class.
+    """A distribution with its largest probability, and that class if it came at no cost.
 
     The log-probabilities are `values - top - log_total` from logits, and otherwise `log(values)`.
     """
 
     distribution: Distribution
     confidence: Array
-    predicted: Array
+    predicted: Array | None
     values: Array
     top: Array | None = None
     log_total: Array | None = None
+
+    def is_top(self, classes: Array) -> Array:
+        """Whether each of `classes` is the argmax, which across devices would gather.
+
+        No value is compared with itself, because XLA may compute it twice and round differently.
+        """
+        if self.predicted is not None:
+            return self.predicted == classes
+        values, numbers = self.values, _numbers(self.values)
+        own, number = pick(values, classes)[..., None], classes[..., None].astype(values.dtype)
+        beats = ((values >= own) & (numbers < number)) | ((values > own) & (numbers > number))
+        return ~beats.any(axis=-1)
 
     def log_prob_of(self, classes: Array) -> Array:
         """Picks before it takes logs, so that no array of log-probabilities is stored."""
@@ -81,16 +91,6 @@ def pick(by_class: Array, classes: Array) -> Array:
     return jnp.take_along_axis(by_class, classes[..., None], axis=-1)[..., 0]
 
 
-def top_class(probs: Array) -> Array:
-    """`probs.argmax(axis=-1)`, which itself would gather from the devices that share a row."""
-    return _first_zero(probs.max(axis=-1, keepdims=True) - probs)
-
-
-def _first_zero(gaps: Array) -> Array:
-    widened = _WIDENING * jnp.abs(lax.stop_gradient(gaps))
-    return (_numbers(gaps) + widened).min(axis=-1).astype(jnp.int32)
-
-
 @jax.custom_jvp
 def _scan_classes(probs: Array) -> tuple[Array, ...]:
     """The max, argmax and sum in one pass over memory. A negative entry makes the sum infinite."""
@@ -112,10 +112,10 @@ def _scan_classes_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[An
     return _scan_classes(*primals), slopes
 
 
-def _reduce_classes(probs: Array) -> tuple[Array, ...]:
-    """What `_scan_classes` gives, in several passes. Across devices, that one would gather."""
+def _reduce_classes(probs: Array) -> tuple[Array, None, Array]:
+    """The max and sum of `_scan_classes`, which would gather if the classes are sharded."""
     total = jnp.where(probs.min(axis=-1) < 0, jnp.inf, probs.sum(axis=-1))
-    return probs.max(axis=-1), top_class(probs), total
+    return probs.max(axis=-1), None, total
 
 
 def safe_log(probs: Array) -> Array:
@@ -148,16 +148,13 @@ def read_ranked(x: ArrayLike, from_logits: bool, mask: Array) -> Ranked:
 
 
 def _from_logits(logits: Array) -> Ranked:
-    # The top logit keeps its gradient, which is what gives the confidence one.
-    top = logits.max(axis=-1, keepdims=True)
-    fixed = lax.stop_gradient(top)
-    odds = jnp.exp(shifted := logits - fixed)
+    top = lax.stop_gradient(logits.max(axis=-1, keepdims=True))
+    odds = jnp.exp(shifted := logits - top)
     total = odds.sum(axis=-1, keepdims=True)
     require(~jnp.isnan(total), "The logits hold NaN, +infinity or a row of nothing but -infinity.")
     distribution = Distribution(odds / total, shifted - jnp.log(total))
-    confidence = (1 + (top - fixed)) / total
-    by_row = (each[..., 0] for each in (confidence, fixed, jnp.log(total)))
-    return Ranked(distribution, next(by_row), _first_zero(1 - odds), logits, *by_row)
+    confidence = odds.max(axis=-1) / total[..., 0]
+    return Ranked(distribution, confidence, None, logits, top[..., 0], jnp.log(total[..., 0]))
 
 
 def read_batch(

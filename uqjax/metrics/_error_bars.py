@@ -11,7 +11,8 @@ from jax.typing import ArrayLike
 from uqjax.metrics._checks import as_array, checked, require
 from uqjax.metrics._coverage import z_of
 from uqjax.metrics._inputs import as_float, read_share
-from uqjax.metrics._meshes import on_any_mesh
+from uqjax.metrics._meshes import whole
+from uqjax.metrics._ranking import only
 
 
 class Estimate(NamedTuple):
@@ -59,47 +60,47 @@ def bootstrap(
     num_resamples: int = 1000,
     level: float = 0.95,
     where: ArrayLike | None = None,
-    weights: ArrayLike | None = None,
     **options: Any,
 ) -> Estimate:
     """`metric(*arrays, **options)` with a percentile interval over resampled examples.
 
-    Examples are on the first axis of every array, so average samples first. `where` and `weights`
-    go with their examples to `metric`, which must be traceable. With `[batch, position, C]`, whole
-    sequences are resampled. Resamples run one at a time, to bound memory. The bounds are NaN if
-    some resample is invalid, such as one without a positive for AUROC.
+    Examples are on the first axis of every array, so average samples first. `where`, and `weights`
+    that have that axis, go with their examples to `metric`, which must be traceable. With
+    `[batch, position, C]`, whole sequences are resampled. Resamples run one at a time, to bound
+    memory. The bounds are NaN if some resample is invalid, such as AUROC's without a positive.
 
     >>> bootstrap(jnp.mean, [0.0, 1.0], key=jax.random.key(0)).high.item()
     1.0
     """
     if not (0 < level < 1 and num_resamples > 1):
         raise ValueError("level must be between 0 and 1, and num_resamples at least 2.")
-    named = {"where": where, "weights": weights}
-    named = {name: as_array(each) for name, each in named.items() if each is not None}
-    data = jax.tree.map(jnp.asarray, (tuple(map(as_array, arrays)), named))
-    sizes = {len(leaf) for leaf in jax.tree.leaves(data)}
+    arrays = jax.tree.map(lambda x: whole(jnp.asarray(x)), tuple(map(as_array, arrays)))
+    sizes = {len(leaf) for leaf in jax.tree.leaves(arrays)}
     if len(sizes) != 1:
         raise ValueError(
             f"Every array needs the examples on its first axis, but they have {sizes}."
         )
-    size = sizes.pop()
+    size, named = sizes.pop(), {} if where is None else {"where": where}
+    if getattr(as_array(options.get("weights")), "shape", ())[:1] == (size,):
+        named["weights"] = options.pop("weights")
+    by_row = {
+        name: whole(jnp.asarray(each, bool if name == "where" else None))
+        for name, each in named.items()
+    }
+    mask = jnp.ones(size, bool)
+    for each in by_row.values():
+        mask &= each.reshape(size, -1).any(axis=1)
+    kept, count = jnp.flatnonzero(mask, size=size), mask.sum()
 
-    def resampled(data: Any, key: Array) -> Array:
-        mask = data[1].get("where", jnp.ones(size, bool)).reshape(size, -1).any(axis=1)
-        kept, count = jnp.flatnonzero(mask, size=size), mask.sum()
+    def resample(key: Array) -> Array:
+        rows = kept[jax.random.randint(key, (size,), 0, count)]
+        # A resample has as many rows as there are unmasked ones.
+        masked = {name: _first(count, each[rows]) for name, each in by_row.items()}
+        return metric(*jax.tree.map(lambda leaf: leaf[rows], arrays), **masked, **options)
 
-        def resample(key: Array) -> Array:
-            rows = kept[jax.random.randint(key, (size,), 0, count)]
-            arrays, named = jax.tree.map(lambda leaf: leaf[rows], data)
-            if where is not None:  # A resample has as many rows as there are unmasked ones.
-                is_used = jnp.expand_dims(jnp.arange(size) < count, range(1, named["where"].ndim))
-                named["where"] = named["where"].astype(bool) & is_used
-            return metric(*arrays, **named, **options)
-
-        return lax.map(resample, jax.random.split(key, num_resamples))
-
-    value = metric(*data[0], **data[1], **options)
-    return Estimate(value, *central_range(on_any_mesh(resampled, data, key), level))
+    value = metric(*arrays, **by_row, **options)
+    values = lax.map(resample, jax.random.split(key, num_resamples))
+    return Estimate(value, *central_range(values, level))
 
 
 def paired_difference(
@@ -146,3 +147,8 @@ def central_range(values: Array, level: ArrayLike) -> tuple[Array, Array]:
         jnp.quantile(values, (1 - level) / 2, axis=0, method="lower"),
         jnp.quantile(values, (1 + level) / 2, axis=0, method="higher"),
     )
+
+
+def _first(count: Array, weights: Array) -> Array:
+    """Masks all rows but the first `count`."""
+    return only(weights, lax.broadcasted_iota(int, weights.shape, 0) < count)

@@ -35,7 +35,7 @@ class Predictions(NamedTuple):
 
     @property
     def correct(self) -> Array:
-        return (self.ranked.predicted == self.labels).astype(self.probs.dtype)
+        return self.ranked.is_top(self.labels).astype(self.probs.dtype)
 
     @property
     def log_loss(self) -> Array:
@@ -70,7 +70,7 @@ def read_predictions(
                 "With multilabel, probs and labels must both be [examples, labels], not "
                 f"{probs.shape} and {labels.shape}."
             )
-        where, weights = (_for_each_label(each, probs.shape) for each in (where, weights))
+        where, weights = (for_each_label(each, probs.shape) for each in (where, weights))
     if multilabel or probs.ndim == 0 or (probs.ndim == 1 and labels.ndim > 0):
         probs = probs[..., None]
     if probs.ndim == 3 and labels.shape == probs.shape[1:2]:
@@ -89,7 +89,7 @@ def read_predictions(
     return Predictions(ranked, shares, weights)
 
 
-def _for_each_label(by_example: ArrayLike | None, shape: tuple[int, ...]) -> ArrayLike | None:
+def for_each_label(by_example: ArrayLike | None, shape: tuple[int, ...]) -> ArrayLike | None:
     if by_example is None or jnp.shape(by_example) != shape[:-1]:
         return by_example
     return jnp.broadcast_to(jnp.asarray(by_example)[..., None], shape)

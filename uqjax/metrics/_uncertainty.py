@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from uqjax.metrics._checks import checked
-from uqjax.metrics._distribution import Distribution, read_ranked, read_samples, top_class
+from uqjax.metrics._distribution import Distribution, read_ranked, read_samples
 from uqjax.metrics._inputs import as_float, count_rows, read_mask, read_weights
 from uqjax.metrics._ranking import Group
 
@@ -113,7 +113,7 @@ def disagreement(
     """
     probs = read_samples(samples, from_logits, where)[0].probs
     count = len(probs)
-    votes = jax.nn.one_hot(top_class(probs), probs.shape[-1], dtype=probs.dtype).sum(axis=0)
+    votes = jax.nn.one_hot(probs.argmax(axis=-1), probs.shape[-1], dtype=probs.dtype).sum(axis=0)
     return (votes * (count - votes)).sum(axis=-1) / max(count * (count - 1), 1)
 
 
