@@ -148,12 +148,13 @@ def read_ranked(x: ArrayLike, from_logits: bool, mask: Array) -> Ranked:
 
 
 def _from_logits(logits: Array) -> Ranked:
-    top = lax.stop_gradient(logits.max(axis=-1, keepdims=True))
+    top = lax.stop_gradient(greatest := logits.max(axis=-1, keepdims=True))
     odds = jnp.exp(shifted := logits - top)
     total = odds.sum(axis=-1, keepdims=True)
     require(~jnp.isnan(total), "The logits hold NaN, +infinity or a row of nothing but -infinity.")
     distribution = Distribution(odds / total, shifted - jnp.log(total))
-    confidence = odds.max(axis=-1) / total[..., 0]
+    # The numerator is 1, and carries the gradient. Taking it from the odds would store them.
+    confidence = (jnp.exp(greatest - top) / total)[..., 0]
     return Ranked(distribution, confidence, None, logits, top[..., 0], jnp.log(total[..., 0]))
 
 
