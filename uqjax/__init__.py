@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from uqjax.evaluation.features import features
     from uqjax.evaluation.predict import predict
     from uqjax.evaluation.scoring import score
+    from uqjax.exporting.export import export
     from uqjax.faces.embedding import embed
     from uqjax.faces.verification import verify
     from uqjax.metrics import Gaussian
@@ -36,6 +37,7 @@ __all__ = [
     "compare",
     "embed",
     "evaluate",
+    "export",
     "features",
     "fit",
     "layers",
@@ -59,6 +61,7 @@ _HOMES = {
     "compare": "comparison.compare",
     "embed": "faces.embedding",
     "evaluate": "evaluation.evaluate",
+    "export": "exporting.export",
     "features": "evaluation.features",
     "fit": "runs.fit",
     "load": "runs.directory",

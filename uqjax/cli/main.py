@@ -17,6 +17,7 @@ COMMANDS = {
     "train": "train a model in a run directory, or resume it, and evaluate it",
     "evaluate": "score a finished run",
     "predict": "write each input's prediction and uncertainty to a CSV file",
+    "export": "write a run's model as an ONNX or StableHLO file that runs without uqjax",
     "tune": "search for the drop rate or the sampling rate on validation data",
     "score": "score predictions from any framework, in an .npz or CSV file",
     "compare": "set runs side by side, as a table or a page with figures",

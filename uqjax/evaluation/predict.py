@@ -35,7 +35,7 @@ HEADER = (
 
 # Rows are worked out for about this many sampled values at a time.
 _VALUES_PER_PIECE = 2**20
-_DEFAULT_LEVEL = 0.95
+DEFAULT_LEVEL = 0.95
 
 
 def predict(ensemble: Ensemble, inputs: Any, *, key: Array, **options: Any) -> Columns:
@@ -159,7 +159,7 @@ def _of_classes(samples: Any, classes: tuple[str, ...], fitted: dict[str, Any]) 
     }
     if conformal := fitted.get("conformal"):
         sets = calibration.conformal_sets(
-            logits, _or_infinite(conformal["threshold"]), score=conformal["score"], from_logits=True
+            logits, or_infinite(conformal["threshold"]), score=conformal["score"], from_logits=True
         )
         ranks = np.argsort(-np.asarray(logits), axis=1, kind="stable")
         members = (
@@ -168,7 +168,7 @@ def _of_classes(samples: Any, classes: tuple[str, ...], fitted: dict[str, Any]) 
         columns["set"] = np.array([SET_SEPARATOR.join(row) for row in members])
         columns["set_size"] = sets.sum(axis=1)
     if abstention := fitted.get("abstention"):
-        columns["abstain"] = confidence < _or_infinite(abstention["threshold"])
+        columns["abstain"] = confidence < or_infinite(abstention["threshold"])
     return {name: np.asarray(column) for name, column in columns.items()}
 
 
@@ -177,10 +177,10 @@ def _of_values(samples: Gaussian, fitted: dict[str, Any]) -> Columns:
     scale = np.float32(fitted.get("scaling", {}).get("variance_scale", 1))
     mixture = mixture._replace(variance=mixture.variance * scale)
     if conformal := fitted.get("conformal"):
-        radius = np.vectorize(_or_infinite, "f")(conformal["radius"])
+        radius = np.vectorize(or_infinite, "f")(conformal["radius"])
         bounds = calibration.conformal_intervals(mixture, radius)
     else:
-        bounds = metrics.prediction_interval(mixture, level=_DEFAULT_LEVEL)
+        bounds = metrics.prediction_interval(mixture, level=DEFAULT_LEVEL)
     columns = {
         "mean": mixture.mean,
         "std": jnp.sqrt(mixture.variance),
@@ -197,5 +197,5 @@ def _of_values(samples: Gaussian, fitted: dict[str, Any]) -> Columns:
     }
 
 
-def _or_infinite(value: float | None) -> float:
+def or_infinite(value: float | None) -> float:
     return np.inf if value is None else value  # JSON has no infinity.

@@ -29,7 +29,7 @@ def _max_pool(x: Array) -> Array:
 
     Not `max`: its gradient looks for an equal input, and is NaN if XLA rounds that otherwise.
     """
-    batch, rows, columns = len(x), x.shape[1] // 2, x.shape[2] // 2
+    batch, rows, columns = x.shape[0], x.shape[1] // 2, x.shape[2] // 2
     x = x[:, : 2 * rows, : 2 * columns].reshape(batch, rows, 2, columns, 2, -1)
     for axis in (2, 3):
         first, second = jnp.unstack(x, axis=axis)

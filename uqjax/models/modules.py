@@ -84,7 +84,7 @@ class Conv(nn.Module):
 def dense(x: Array, features: int, name: str) -> Array:
     """A dense layer on flattened examples, as a child of the calling module."""
     layer = nn.Dense(features, kernel_init=he_normal, dtype=x.dtype, name=name)
-    return layer(x.reshape(len(x), -1))
+    return layer(x.reshape(x.shape[0], -1))
 
 
 class ActivationNoise(nn.Module):

@@ -45,7 +45,7 @@ class Patches(nn.Module):
     @nn.compact
     def __call__(self, x: Array, mode: Mode) -> Array:
         side, features = self.design.patch, self.design.features
-        count, rows, columns = len(x), x.shape[1] // side, x.shape[2] // side
+        count, rows, columns = x.shape[0], x.shape[1] // side, x.shape[2] // side
         x = x[:, : rows * side, : columns * side].reshape(count, rows, side, columns, -1)
         x = _linear(x.swapaxes(2, 3).reshape(count, rows, columns, -1), features, "proj")
         x += self.param("positions", _small_normal, x.shape[1:]).astype(x.dtype)

@@ -1,0 +1,1 @@
+"""Models that run without uqjax: as StableHLO for JAX alone, or as ONNX."""

@@ -1,0 +1,141 @@
+"""The samples of `uqjax.sample` for one key, as a function of a batch of any size.
+
+The samplers take a fixed batch and draw their noise as they run. Here the noise is drawn first,
+and the members and blocks are written out, so that each weight is a constant of the program.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from uqjax.core.ensemble import Ensemble
+from uqjax.exporting.frozen_noise import freeze
+from uqjax.machine.stacking import length, take
+from uqjax.models.architecture import Architecture
+from uqjax.models.layer import Layer
+from uqjax.models.modules import Mode
+from uqjax.models.network import Network, pooled
+from uqjax.models.noise import Noise, Variables
+from uqjax.sampling.sample import count_distinct
+from uqjax.sampling.samplers import PassNoise, draw_passes
+
+Function = Callable[[Array], Array]
+
+
+class _Block(NamedTuple):
+    """One copy of a layer, with its variables."""
+
+    layer: Layer
+    copy: int
+    variables: Variables
+    is_built_in: bool
+
+    def run(self, x: Array, gate: Any = 1.0, mode: Mode = Mode()) -> Array:
+        copy: Any = self.copy
+        return self._map(lambda x: self.layer.apply_copy(copy, self.variables, x, mode, gate)[0], x)
+
+    def skip(self, x: Array) -> Array:
+        return self._map(functools.partial(self.layer.skip_copy, self.variables), x)
+
+    def gate_in(self, gates: Any) -> Any:
+        return gates[self.layer.name][..., self.copy]
+
+    def _map(self, function: Function, x: Array) -> Array:
+        if self.is_built_in:
+            return function(x)
+        # A user's module may call `len(x)`, which a batch of a free size does not have.
+        return jax.vmap(lambda example: function(example[None])[0])(x)
+
+
+def fixed_sampler(
+    ensemble: Ensemble, batch: jax.ShapeDtypeStruct, key: Array, num_samples: int, mirror: bool
+) -> Function:
+    """Returns a function from raw inputs like `batch` to the distinct samples `[S, N, outputs]`.
+
+    They are ordered by view and member, which no average over them can tell.
+    """
+    views = 2 if mirror else 1
+    draws = draw_passes(ensemble, key, count_distinct(ensemble, num_samples, mirror), views)
+    trunk, heads = jax.device_get((ensemble.trunk, ensemble.heads))
+    is_built_in = isinstance(ensemble.spec.architecture, Architecture)
+
+    def blocks_of(network: Network, variables: Variables) -> list[_Block]:
+        return [
+            _Block(layer, copy, take(variables[layer.name], copy), is_built_in)
+            for layer in network.layers
+            for copy in range(layer.count)
+        ]
+
+    def features(x: Array) -> Array:
+        x = _run_all(blocks_of(ensemble.trunk_network, trunk), ensemble.scaling(x))
+        return pooled(x) if ensemble.trunk_network.pools else x
+
+    shape = jax.eval_shape(features, batch)
+    members = [blocks_of(ensemble.head_network, take(heads, m)) for m in range(length(heads))]
+    by_view = [
+        [
+            _head(blocks, ensemble.noise, shape, take(draws, np.s_[view::views, member]))
+            for member, blocks in enumerate(members)
+        ]
+        for view in range(views)
+    ]
+
+    def sample(x: Array) -> Array:
+        seen = [features(lax.rev(x, [2]) if view else x) for view in range(views)]
+        return jnp.concatenate([f(x) for x, own in zip(seen, by_view, strict=True) for f in own])
+
+    return sample
+
+
+def _head(
+    blocks: list[_Block], noise: Noise, features: jax.ShapeDtypeStruct, draws: PassNoise
+) -> Function:
+    """Returns a function from the trunk's features to the passes `[P, N, outputs]` of one head."""
+    if not noise.is_random:
+        return lambda x: _run_all(blocks, x)[None]
+    if noise.touches == {"gate"} and not noise.output_only:
+        return functools.partial(_with_dropped_blocks, blocks, jax.device_get(draws.gates))
+    split = len(blocks) - 1 if noise.output_only else 0
+    shared = functools.partial(_run_all, blocks[:split])
+
+    def one_pass(x: Array, own: PassNoise) -> Array:
+        mode = Mode(noise=noise, key=own.keys, index=own.networks)
+        for block in blocks[split:]:
+            x = block.run(x, block.gate_in(own.gates) if "gate" in noise.touches else 1.0, mode)
+        return x
+
+    rest, rows = freeze(one_pass, jax.eval_shape(shared, features), draws)
+    return lambda x: _each_pass(rest, shared(x), rows, length(draws))
+
+
+def _with_dropped_blocks(blocks: list[_Block], gates: Any, x: Array) -> Array:
+    """Runs the passes of stochastic depth. Until their gates first differ, they run as one."""
+    columns = [block.gate_in(gates) for block in blocks]
+    split = next((i for i, gate in enumerate(columns) if gate.min() < gate.max()), len(blocks))
+    for block, column in zip(blocks[:split], columns, strict=False):
+        x = block.run(x, column[0]) if column[0] else block.skip(x)
+
+    def rest(x: Array, row: list[Array]) -> Array:
+        for block, column, gate in zip(blocks[split:], columns[split:], row, strict=True):
+            # A factor that is a constant can be merged into the branch's last layer.
+            kept = set(column[column != 0].tolist())
+            run = functools.partial(block.run, gate=kept.pop() if len(kept) == 1 else gate)
+            x = run(x) if column.all() else lax.cond(gate != 0, run, block.skip, x)
+        return x
+
+    return _each_pass(rest, x, columns[split:], len(columns[0]))
+
+
+def _each_pass(function: Callable[[Array, Any], Array], x: Array, rows: Any, count: int) -> Array:
+    return lax.scan(lambda _, row: (None, function(x, row)), None, rows, length=count)[1]
+
+
+def _run_all(blocks: list[_Block], x: Array) -> Array:
+    for block in blocks:
+        x = block.run(x)
+    return x

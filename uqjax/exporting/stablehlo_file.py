@@ -1,0 +1,32 @@
+"""Writes a JAX function as `jax.export` serialises it, and runs such a file."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from uqjax.exporting.limits import check_size
+from uqjax.storage.files import to_json
+
+PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+_ENDING = b'"producer": "uqjax"}\n'
+
+
+def serialise(function: Callable[..., Any], batch: Any, metadata: dict[str, Any]) -> bytes:
+    exported = jax.export.export(jax.jit(function), platforms=PLATFORMS)(batch)
+    check_size(len(exported.mlir_module_serialized))
+    # The format has no place for metadata, and its reader ignores whatever follows the program.
+    return b"%b\n%b\n" % (exported.serialize(), to_json(metadata).encode())
+
+
+def load(content: bytes) -> Callable[[np.ndarray], Sequence[Any]]:
+    return jax.export.deserialize(bytearray(content)).call
+
+
+def is_ours(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - len(_ENDING)))
+        return file.read() == _ENDING
