@@ -19,7 +19,7 @@ def check_agreement(
     model: Callable[[np.ndarray], Columns], ensemble: Ensemble, options: Mapping[str, Any]
 ) -> float:
     """Returns the largest difference from `predict` with these `options`, or refuses the model."""
-    inputs = _typical_inputs(ensemble.scaling)
+    inputs = typical_inputs(ensemble.scaling, _NUM_INPUTS)
 
     def expected(decisions: Mapping[str, Any]) -> Columns:
         given = {**options, "decisions": decisions, "feature_scores": False, "progress": False}
@@ -46,12 +46,12 @@ def check_agreement(
     return max(float(gap.max()) for gap in gaps.values())
 
 
-def _typical_inputs(scaling: Scaling) -> np.ndarray:
+def typical_inputs(scaling: Scaling, count: int) -> np.ndarray:
     """Draws inputs with the mean and spread of the training data, and within its range."""
     random, channels = np.random.default_rng(0), scaling.shape[-1]
     # Each image has a colour of its own, or a network would take them all for the same noise.
-    own = random.normal(size=(_NUM_INPUTS, *[1] * (len(scaling.shape) - 1), channels))
-    scores = 0.9 * own + 0.4 * random.normal(size=(_NUM_INPUTS, *scaling.shape))
+    own = random.normal(size=(count, *[1] * (len(scaling.shape) - 1), channels))
+    scores = 0.9 * own + 0.4 * random.normal(size=(count, *scaling.shape))
     inputs = (scores * scaling.std + scaling.mean) * scaling.divisor
     span = (0, 255) if scaling.divisor == 255 else scaling.span or (-np.inf, np.inf)
     return inputs.clip(*span).astype(np.float32)
@@ -87,12 +87,11 @@ def _gaps_of_values(found: Columns, expected: Columns, task: Regression) -> Colu
         width = len(task.target_std)
         return np.stack([expected[name if width == 1 else f"{name}_{i}"] for i in range(width)], 1)
 
-    unit = task.target_std + stacked("std")
-    # This much is lost to float32 itself, where the targets are far from 0.
-    rounding = 4 * np.spacing(abs(stacked("mean")))
+    # The last term allows for what float32 itself loses, where the targets are far from 0.
+    unit = task.target_std + stacked("std") + 4 * np.spacing(abs(stacked("mean"))) / TOLERANCE
     gaps = {}
     for name, values in found.items():
         differs = values != stacked(name)  # Infinite bounds are equal, but have no difference.
         gap = abs(np.subtract(values, stacked(name), out=np.zeros_like(values), where=differs))
-        gaps[name] = (gap - rounding).clip(0) / unit
+        gaps[name] = gap / unit
     return gaps

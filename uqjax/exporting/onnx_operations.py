@@ -103,15 +103,18 @@ def _sliced(g: Graph, x: Value, ranges: dict[int, tuple[Any, Any, Any]]) -> Any:
     return g.add("Slice", x, starts, ends, list(ranges), steps)
 
 
-def _gather(g: Graph, out: Any, x: Value, indices: Value, **params: Any) -> Value:
-    """Covers the gathers that are slices, which is how JAX slices a batch of a free size."""
+def _gather(g: Graph, out: Any, x: Value, indices: Value, **params: Any) -> Any:
+    """Covers fixed positions along one axis, and slices, as JAX takes them of a free batch."""
     numbers, shape = params["dimension_numbers"], list(params["slice_sizes"])
     if not isinstance(indices, np.ndarray) or numbers.operand_batching_dims:
         refuse("indexing by computed positions")
-    ranges, rows = (
-        {a: (0, n, 1) for a, n in enumerate(shape)},
-        indices.reshape(-1, indices.shape[-1]),
-    )
+    first, *others = numbers.start_index_map
+    is_whole = shape == [*x.shape[:first], 1, *x.shape[first + 1 :]]
+    taken = (*x.shape[:first], *indices.shape[:-1], *x.shape[first + 1 :])
+    if is_whole and not others and out[0].shape == taken:
+        return g.add("Gather", x, indices[..., 0].astype(np.int64), axis=first)
+    ranges = {axis: (0, size, 1) for axis, size in enumerate(shape)}
+    rows = indices.reshape(-1, indices.shape[-1])
     grid = []
     for axis, column in zip(numbers.start_index_map, rows.T, strict=True):
         found = np.unique(column).tolist()

@@ -61,12 +61,14 @@ def fixed_sampler(
     """
     views = 2 if mirror else 1
     draws = draw_passes(ensemble, key, count_distinct(ensemble, num_samples, mirror), views)
+    draws = draws._replace(gates=jax.device_get(draws.gates))
+    # Sliced on the host, the weights take no compilation and lose any sharding.
     trunk, heads = jax.device_get((ensemble.trunk, ensemble.heads))
     is_built_in = isinstance(ensemble.spec.architecture, Architecture)
 
     def blocks_of(network: Network, variables: Variables) -> list[_Block]:
         return [
-            _Block(layer, copy, take(variables[layer.name], copy), is_built_in)
+            _Block(layer, copy, jax.device_put(take(variables[layer.name], copy)), is_built_in)
             for layer in network.layers
             for copy in range(layer.count)
         ]
@@ -99,7 +101,7 @@ def _head(
     if not noise.is_random:
         return lambda x: _run_all(blocks, x)[None]
     if noise.touches == {"gate"} and not noise.output_only:
-        return functools.partial(_with_dropped_blocks, blocks, jax.device_get(draws.gates))
+        return functools.partial(_with_dropped_blocks, blocks, draws.gates)
     split = len(blocks) - 1 if noise.output_only else 0
     shared = functools.partial(_run_all, blocks[:split])
 
@@ -114,8 +116,10 @@ def _head(
 
 
 def _with_dropped_blocks(blocks: list[_Block], gates: Any, x: Array) -> Array:
-    """Runs the passes of stochastic depth. Until their gates first differ, they run as one."""
-    columns = [block.gate_in(gates) for block in blocks]
+    """Runs the passes of stochastic depth. Each distinct mask runs once, as does a common start."""
+    masks = np.stack([block.gate_in(gates) for block in blocks], axis=1)
+    masks, mask_of_pass = np.unique(masks, axis=0, return_inverse=True)
+    columns = list(masks.T)
     split = next((i for i, gate in enumerate(columns) if gate.min() < gate.max()), len(blocks))
     for block, column in zip(blocks[:split], columns, strict=False):
         x = block.run(x, column[0]) if column[0] else block.skip(x)
@@ -128,7 +132,7 @@ def _with_dropped_blocks(blocks: list[_Block], gates: Any, x: Array) -> Array:
             x = run(x) if column.all() else lax.cond(gate != 0, run, block.skip, x)
         return x
 
-    return _each_pass(rest, x, columns[split:], len(columns[0]))
+    return _each_pass(rest, x, columns[split:], len(masks))[mask_of_pass]
 
 
 def _each_pass(function: Callable[[Array, Any], Array], x: Array, rows: Any, count: int) -> Array:

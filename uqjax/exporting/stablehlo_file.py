@@ -12,11 +12,18 @@ from uqjax.exporting.limits import check_size
 from uqjax.storage.files import to_json
 
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+_TRACEBACKS = "jax_traceback_in_locations_limit"
 _ENDING = b'"producer": "uqjax"}\n'
 
 
 def serialise(function: Callable[..., Any], batch: Any, metadata: dict[str, Any]) -> bytes:
-    exported = jax.export.export(jax.jit(function), platforms=PLATFORMS)(batch)
+    # The file is for other people, so it does not name the author's source files.
+    limit = getattr(jax.config, _TRACEBACKS)
+    jax.config.update(_TRACEBACKS, 0)
+    try:
+        exported = jax.export.export(jax.jit(function), platforms=PLATFORMS)(batch)
+    finally:
+        jax.config.update(_TRACEBACKS, limit)
     check_size(len(exported.mlir_module_serialized))
     # The format has no place for metadata, and its reader ignores whatever follows the program.
     return b"%b\n%b\n" % (exported.serialize(), to_json(metadata).encode())
