@@ -35,8 +35,10 @@ def summary(samples):
 
 def assert_gives(path, x, expected):
     """Compares a batch of one, and the whole batch."""
+    # The expected spreads come from samples near 1000, which float32 holds to 6e-5.
+    gap = 1e-4 if "mean" in expected else 1e-5
     for count in (1, len(x)):
         found = run(path, x[:count])
         assert list(found) == list(expected)
         for name, values in expected.items():
-            np.testing.assert_allclose(found[name], values[:count], 2e-5, 2e-5, err_msg=name)
+            np.testing.assert_allclose(found[name], values[:count], 1e-5, gap, err_msg=name)

@@ -138,11 +138,9 @@ def test_a_file_that_disagrees_with_predict_is_not_written(ensemble, tmp_path, m
     assert tiny.contents(tmp_path) == {}
 
 
-@pytest.mark.parametrize(
-    ("name", "limit"), [("a.onnx", 9), ("a.onnx", 9999), ("a.stablehlo", 9999)]
-)
-def test_too_much_noise_or_too_many_weights(ensemble, tmp_path, monkeypatch, name, limit):
-    monkeypatch.setattr(limits, "MAX_BYTES", limit)
+@pytest.mark.parametrize("name", ["model.onnx", "model.stablehlo"])
+def test_weights_and_noise_that_are_too_large_together(ensemble, tmp_path, monkeypatch, name):
+    monkeypatch.setattr(limits, "MAX_BYTES", sum(x.nbytes for x in jax.tree.leaves(ensemble)))
     with pytest.raises(InputError, match="must stay under 2 GiB"):
         uqjax.export(ensemble, tmp_path / name, num_samples=4)
     assert tiny.contents(tmp_path) == {}

@@ -106,3 +106,11 @@ def test_bfloat16_is_exported_in_float32(tmp_path):
     x = np.float32(data["x_test"])
     samples = uqjax.sample(tiny.random_ensemble(method, "mlp", data), x, key=KEY)
     assert_gives(path, x, summary(samples))
+
+
+def test_too_much_noise_is_refused_before_it_is_drawn(tmp_path):
+    wide = uqjax.Architecture("mlp", width=8)
+    ensemble = tiny.random_ensemble(methods.MCDropConnect(), wide, tiny.blobs())
+    # 527,872 weights, at a bit each for 40,000 passes.
+    with pytest.raises(uqjax.InputError, match=r"2\.46 GiB.*Lower num_samples"):
+        uqjax.export(ensemble, tmp_path / "model.onnx", num_samples=40_000)

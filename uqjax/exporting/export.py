@@ -17,6 +17,7 @@ from uqjax.core.provenance import seed_of
 from uqjax.errors import InputError
 from uqjax.evaluation.predict import Columns, with_stored_decisions
 from uqjax.exporting.agreement import check_agreement
+from uqjax.exporting.limits import check_size
 from uqjax.exporting.metadata import describe
 from uqjax.exporting.outputs import output_names, summarise
 from uqjax.exporting.passes import fixed_sampler
@@ -96,6 +97,9 @@ def _program(
 ) -> tuple[Any, jax.ShapeDtypeStruct, dict[str, Any]]:
     """Returns the function to export, the form of its input, and its metadata."""
     check_mirror(ensemble.spec, mirror)
+    # The whole is measured later, when it has taken several times its size in memory.
+    params = [layer["params"] for layer in (ensemble.trunk | ensemble.heads).values()]
+    check_size(sum(leaf.nbytes for leaf in jax.tree.leaves(params)))
     ensemble, key = with_noise(ensemble, sampling_rate), as_key(key)
     num_samples = count_samples(ensemble.num_members, ensemble.noise, num_samples, mirror)
     (size,) = jax.export.symbolic_shape("batch")
