@@ -36,6 +36,7 @@ def layers(x):
         x[:, np.array([4, 0, 0])],
         jnp.pad(jnp.flip(x, (1, 3)), ((0, 0), (1, 2), (0, 0), (3, 0)), constant_values=7),
         jnp.concatenate([jnp.ones((2 * x.shape[0], 6, 5, 4)), x]),
+        jnp.stack([x, x**3], axis=2),
         lax.top_k(x, 2)[1],
         *carried,
     )

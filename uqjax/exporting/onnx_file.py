@@ -74,7 +74,8 @@ def _translate(g: Graph, program: Any, inputs: Sequence[Value]) -> list[Value]:
     values |= zip(jaxpr.invars, inputs, strict=True)
 
     def read(v: Any) -> Value:
-        return np.asarray(v.val, v.aval.dtype) if isinstance(v, core.Literal) else values[v]
+        dtype = v.aval.dtype
+        return np.asarray(v.val, dtype) if isinstance(v, core.Literal) else values[v]
 
     for equation in jaxpr.eqns:
         results = _apply(g, equation, [read(v) for v in equation.invars])
@@ -95,7 +96,7 @@ def _apply(g: Graph, equation: Any, inputs: list[Value]) -> Any:
     is_fixed = not any(jax.export.is_symbolic_dim(n) for each in out for n in each.shape)
     if is_fixed and name != "dim_as_value" and all(isinstance(x, np.ndarray) for x in inputs):
         return jax.tree.map(np.asarray, equation.primitive.bind(*inputs, **params))
-    rule = {"cond": _branch, "scan": _loop}.get(name) or RULES.get(name)
+    rule: Any = {"cond": _branch, "scan": _loop}.get(name) or RULES.get(name)
     if rule is None:
         refuse(f"the JAX operation {name}")
     return rule(g, out, *inputs, **params)

@@ -94,12 +94,12 @@ class Graph:
         for value, name in zip(outputs, names or [self.new_name() for _ in outputs], strict=True):
             self.nodes.append(helper.make_node("Identity", [self._name_of(value)], [name]))
             named.append(Tensor(name, value.shape, value.dtype))
-        ends = ([_declared(each) for each in tensors] for tensors in (inputs, named))
-        return helper.make_graph(self.nodes, self.new_name(), *ends)
+        takes, gives = list(map(_declared, inputs)), list(map(_declared, named))
+        return helper.make_graph(self.nodes, self.new_name(), takes, gives)
 
     def _name_of(self, value: Any) -> str:
         if isinstance(value, str | Tensor):
-            return getattr(value, "name", value)
+            return value if isinstance(value, str) else value.name
         array = np.asarray(value, np.int64 if isinstance(value, list) else None, order="C")
         # Equal constants get one name, so the weights are stored once however often they are used.
         digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())

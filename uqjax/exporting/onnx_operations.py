@@ -1,7 +1,7 @@
 """The ONNX operators that stand for each of JAX's primitives, apart from loops and branches.
 
 A rule takes the graph, the shapes and types of the primitive's outputs, its inputs and its
-parameters. It returns a value or a name, or a list of them for several outputs.
+parameters, to which new versions of JAX add. It returns a value or a name, or a list of them.
 """
 
 import functools
@@ -52,12 +52,12 @@ def _reduce(operator: str, g: Graph, out: Any, x: Value, *, axes: Any, **_: Any)
     return g.add(operator, x, list(axes), keepdims=0) if axes else x
 
 
-def _sub(g: Graph, out: Any, x: Value, y: Value) -> str:
+def _sub(g: Graph, out: Any, x: Value, y: Value, **_: Any) -> str:
     # Runtimes merge the addition of a constant into a convolution, but not its subtraction.
     return g.add("Add", x, -y) if isinstance(y, np.ndarray) else g.add("Sub", x, y)
 
 
-def _max(g: Graph, out: Any, x: Value, y: Value) -> str:
+def _max(g: Graph, out: Any, x: Value, y: Value, **_: Any) -> str:
     is_relu = isinstance(y, np.ndarray) and y.shape == () and y == 0 and y.dtype == np.float32
     return g.add("Relu", x) if is_relu else g.add("Max", x, y)
 
@@ -70,7 +70,7 @@ def _log1p(g: Graph, out: Any, x: Value, **_: Any) -> str:
     return g.add("Where", g.add("Equal", rounded, one), x, value)
 
 
-def _select(g: Graph, out: Any, which: Value, *cases: Value) -> str:
+def _select(g: Graph, out: Any, which: Value, *cases: Value, **_: Any) -> str:
     if which.dtype != bool:
         refuse("select_n with a number as its choice")
     return g.add("Where", which, cases[1], cases[0])
@@ -130,19 +130,23 @@ def _gather(g: Graph, out: Any, x: Value, indices: Value, **params: Any) -> Any:
     return g.reshape(part, out[0].shape)
 
 
-def _reverse(g: Graph, out: Any, x: Value, *, dimensions: Any) -> Any:
+def _reverse(g: Graph, out: Any, x: Value, *, dimensions: Any, **_: Any) -> Any:
     return _sliced(g, x, dict.fromkeys(dimensions, (-1, -_END, -1)))
 
 
-def _split(g: Graph, out: Any, x: Value, *, sizes: Any, axis: int) -> list[str]:
+def _split(g: Graph, out: Any, x: Value, *, sizes: Any, axis: int, **_: Any) -> list[str]:
     return g.add_with_outputs(len(out), "Split", x, list(sizes), axis=axis)
 
 
-def _unstack(g: Graph, out: Any, x: Value, *, axis: int) -> list[str]:
+def _stack(g: Graph, out: Any, *parts: Value, axis: int, **_: Any) -> str:
+    return g.add("Concat", *(g.add("Unsqueeze", part, [axis]) for part in parts), axis=axis)
+
+
+def _unstack(g: Graph, out: Any, x: Value, *, axis: int, **_: Any) -> list[str]:
     return [g.add("Gather", x, np.int64(i), axis=axis) for i in range(len(out))]
 
 
-def _pad(g: Graph, out: Any, x: Value, fill: Value, *, padding_config: Any) -> str:
+def _pad(g: Graph, out: Any, x: Value, fill: Value, *, padding_config: Any, **_: Any) -> str:
     before, after, between = zip(*padding_config, strict=True)
     if any(between):
         refuse("padding between elements")
@@ -202,6 +206,10 @@ def _pads(padding: Any) -> list[int]:
     return [int(n) for side in zip(*padding, strict=True) for n in side]
 
 
+def _cumsum(g: Graph, out: Any, x: Value, *, axis: int, reverse: bool, **_: Any) -> str:
+    return g.add("CumSum", x, np.int64(axis), reverse=reverse)
+
+
 def _top_k(g: Graph, out: Any, x: Value, *, k: int, axis: int = -1, **_: Any) -> list[str]:
     values, indices = g.add_with_outputs(2, "TopK", x, [k], axis=axis)
     return [values, g.add("Cast", indices, to=element_type(out[1].dtype))]
@@ -211,20 +219,20 @@ RULES: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(_same, operator) for name, operator in _SAME.items()},
     **{name: functools.partial(_reduce, operator) for name, operator in _REDUCTIONS.items()},
     **dict.fromkeys(_MARKERS, lambda g, out, *inputs, **_: list(inputs)),
-    "and": lambda g, out, x, y: g.add("And" if x.dtype == bool else "BitwiseAnd", x, y),
+    "and": lambda g, out, x, y, **_: g.add("And" if x.dtype == bool else "BitwiseAnd", x, y),
     "broadcast_in_dim": _broadcast,
-    "concatenate": lambda g, out, *parts, dimension: g.add("Concat", *parts, axis=dimension),
+    "concatenate": lambda g, out, *parts, dimension, **_: g.add("Concat", *parts, axis=dimension),
     "conv_general_dilated": _convolve,
     "convert_element_type": lambda g, out, x, **_: g.add("Cast", x, to=element_type(out[0].dtype)),
-    "cumsum": lambda g, out, x, axis, reverse: g.add("CumSum", x, np.int64(axis), reverse=reverse),
+    "cumsum": _cumsum,
     "dot_general": _dot,
-    "erfc": lambda g, out, x: g.add("Sub", np.ones((), x.dtype), g.add("Erf", x)),
+    "erfc": lambda g, out, x, **_: g.add("Sub", np.ones((), x.dtype), g.add("Erf", x)),
     "expm1": lambda g, out, x, **_: g.add("Sub", g.add("Exp", x), np.ones((), x.dtype)),
     "gather": _gather,
-    "integer_pow": lambda g, out, x, y: g.add("Pow", x, np.asarray(y, x.dtype)),
+    "integer_pow": lambda g, out, x, y, **_: g.add("Pow", x, np.asarray(y, x.dtype)),
     "log1p": _log1p,
     "max": _max,
-    "ne": lambda g, out, x, y: g.add("Not", g.add("Equal", x, y)),
+    "ne": lambda g, out, x, y, **_: g.add("Not", g.add("Equal", x, y)),
     "pad": _pad,
     "reduce_window_max": functools.partial(_pool, False),
     "reduce_window_sum": functools.partial(_pool, True),
@@ -234,10 +242,11 @@ RULES: dict[str, Callable[..., Any]] = {
     "select_n": _select,
     "slice": _slice,
     "split": _split,
-    "square": lambda g, out, x: g.add("Mul", x, x),
+    "square": lambda g, out, x, **_: g.add("Mul", x, x),
     "squeeze": lambda g, out, x, **_: g.reshape(x, out[0].shape),
+    "stack": _stack,
     "sub": _sub,
     "top_k": _top_k,
-    "transpose": lambda g, out, x, permutation: g.transpose(x, permutation),
+    "transpose": lambda g, out, x, permutation, **_: g.transpose(x, permutation),
     "unstack": _unstack,
 }

@@ -69,7 +69,7 @@ def _sets(log_probs: Array, score: str, threshold: float) -> Array:
 def _of_values(task: Regression, samples: Array, fitted: Mapping[str, Any]) -> dict[str, Array]:
     # The moments are taken in z-scores, where a large offset cannot swamp the spread.
     means, variances = task.standard(samples)
-    offset, unit = np.float32(task.target_mean), np.float32(task.target_std)
+    offset, unit = np.array([task.target_mean, task.target_std], np.float32)
     scale = unit * np.sqrt(np.float32(fitted.get("scaling", {}).get("variance_scale", 1)))
     centre = means.mean(axis=0)
     aleatoric, epistemic = variances.mean(axis=0), jnp.square(means - centre).mean(axis=0)

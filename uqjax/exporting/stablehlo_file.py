@@ -26,7 +26,7 @@ def serialise(function: Callable[..., Any], batch: Any, metadata: dict[str, Any]
         jax.config.update(_TRACEBACKS, limit)
     check_size(len(exported.mlir_module_serialized))
     # The format has no place for metadata, and its reader ignores whatever follows the program.
-    return b"%b\n%b\n" % (exported.serialize(), to_json(metadata).encode())
+    return b"".join([exported.serialize(), f"\n{to_json(metadata)}\n".encode()])
 
 
 def load(content: bytes) -> Callable[[np.ndarray], Sequence[Any]]:
