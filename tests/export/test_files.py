@@ -4,6 +4,7 @@ import dataclasses
 import json
 import subprocess
 import sys
+from typing import get_args, get_type_hints
 
 import jax
 import numpy as np
@@ -16,8 +17,11 @@ from tests import tiny
 from tests.export.exported import run
 from tests.test_docs import examples
 from uqjax import InputError, methods
+from uqjax.core.tasks import Classification
 from uqjax.data.images import conform
-from uqjax.exporting import limits, metadata, onnx_operations
+from uqjax.evaluation.decisions import Decisions
+from uqjax.exporting import limits, metadata, onnx_file, onnx_operations
+from uqjax.exporting.outputs import summarise
 
 DATA = tiny.blobs()
 
@@ -77,12 +81,20 @@ def test_the_command_puts_the_runs_decisions_inside(workdir, tmp_path, suffix, a
     assert "abstain" not in run(path, x)
 
 
-def test_lac_sets(ensemble, tmp_path):
-    decisions = {"conformal": {"fitted": {"score": "lac", "threshold": -np.log(0.3)}}}
-    uqjax.export(ensemble, path := tmp_path / "m.onnx", num_samples=4, decisions=decisions)
-    found = run(path, DATA["x_test"])
-    assert 0 < found["set"].mean() < 1
-    assert np.array_equal(found["set"], found["probabilities"] >= 0.3)
+@pytest.mark.parametrize("score", get_args(get_type_hints(Decisions)["conformal_score"]))
+def test_each_kind_of_set_among_many_classes(score):
+    logits, task = np.random.default_rng(0).normal(size=(1, 50, 12)), Classification(("a",) * 12)
+    threshold = {"lac": 2.5, "aps": 2.0, "raps": 0.9}[score]
+    fitted = {"conformal": {"score": score, "threshold": threshold}}
+    model = onnx_file.serialise(
+        lambda x: [summarise(task, x, fitted)["set"]],
+        jax.ShapeDtypeStruct((1, *jax.export.symbolic_shape("batch"), 12), np.float32),
+        {"outputs": ["set"]},
+    )
+    (found,) = onnx_file.load(model)(np.float32(logits))
+    expected = uqjax.calibration.conformal_sets(logits[0], threshold, score=score, from_logits=True)
+    assert 0.2 < found.mean() < 0.8
+    assert np.array_equal(found, expected)
 
 
 def test_a_table_is_encoded_by_the_metadata_alone(tmp_path):

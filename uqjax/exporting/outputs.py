@@ -1,5 +1,6 @@
 """What an exported model returns, in the few operations that every format has."""
 
+import inspect
 import math
 import statistics
 from collections import OrderedDict
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from uqjax import calibration
 from uqjax.core.tasks import Regression, Task
 from uqjax.evaluation.predict import DEFAULT_LEVEL, or_infinite
 
@@ -59,10 +61,17 @@ def _entropy(log_probs: Array) -> Array:
 def _sets(log_probs: Array, score: str, threshold: float) -> Array:
     if score == "lac":
         return -log_probs <= threshold
-    # Under aps, a class is in the set if it and the less probable ones hold enough of the mass.
-    ordered = lax.top_k(log_probs, log_probs.shape[1])[0]
+    # The other scores rise with the rank, so the set ends at the last class that is in it.
+    count = log_probs.shape[1]
+    ordered = lax.top_k(log_probs, count)[0]
     tails = lax.cumsum(jnp.exp(ordered), axis=1, reverse=True)
-    is_in = tails >= math.exp(-threshold) * tails.max(axis=1, keepdims=True)
+    tails /= tails.max(axis=1, keepdims=True)
+    if score == "aps":
+        is_in = tails >= math.exp(-threshold)
+    else:  # A run's raps threshold is fitted with the default penalty.
+        defaults = inspect.signature(calibration.conformal_sets).parameters
+        places = np.arange(1, count + 1) - defaults["free_classes"].default
+        is_in = np.float32(defaults["penalty"].default * places.clip(0)) + (1 - tails) <= threshold
     return log_probs >= jnp.where(is_in, ordered, jnp.inf).min(axis=1, keepdims=True)
 
 
