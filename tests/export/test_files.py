@@ -83,16 +83,16 @@ def test_the_command_puts_the_runs_decisions_inside(workdir, tmp_path, suffix, a
 
 @pytest.mark.parametrize("score", get_args(get_type_hints(Decisions)["conformal_score"]))
 def test_each_kind_of_set_among_many_classes(score):
-    logits, task = np.random.default_rng(0).normal(size=(1, 50, 12)), Classification(("a",) * 12)
+    logits, task = np.random.default_rng(0).normal(size=(50, 12)), Classification(("a",) * 12)
     threshold = {"lac": 2.5, "aps": 2.0, "raps": 0.9}[score]
     fitted = {"conformal": {"score": score, "threshold": threshold}}
     model = onnx_file.serialise(
-        lambda x: [summarise(task, x, fitted)["set"]],
-        jax.ShapeDtypeStruct((1, *jax.export.symbolic_shape("batch"), 12), np.float32),
+        lambda x: [summarise(task, x[None], fitted)["set"]],
+        jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), 12), np.float32),
         {"outputs": ["set"]},
     )
     (found,) = onnx_file.load(model)(np.float32(logits))
-    expected = uqjax.calibration.conformal_sets(logits[0], threshold, score=score, from_logits=True)
+    expected = uqjax.calibration.conformal_sets(logits, threshold, score=score, from_logits=True)
     assert 0.2 < found.mean() < 0.8
     assert np.array_equal(found, expected)
 
