@@ -8,6 +8,7 @@ import dataclasses
 import inspect
 import io
 import re
+import typing
 from unittest import mock
 
 import uqjax
@@ -29,7 +30,7 @@ def _names(path, item):
                 yield from _names(f"{path}.{name}", getattr(item, name))
     elif item is uqjax.Ensemble:
         yield from (f"{path}.{name}" for name in ("classes", "num_members") if hasattr(item, name))
-    elif item is not uqjax.InputError:
+    elif item is not uqjax.InputError and not typing.get_origin(item):
         yield from _arguments(path, item)
         if inspect.isclass(item) and path.startswith("uqjax.metrics"):
             yield from (f"{path}.{name}" for name in dir(item) if not name.startswith("_"))
