@@ -62,13 +62,13 @@ class Normalised(nn.Module):
 def test_each_stored_network_has_its_own_batch_statistics_and_is_one_sample():
     data = DATA | {name: DATA[name][:100] for name in ("x_train", "y_train")}
     method = methods.SWAG(num_iterates=3, num_draws=3, posterior_scale=5.0)
-    model = uqjax.fit(method, Normalised(), data, epochs=2, **FLAGS)
+    model = uqjax.fit(method, Normalised(), data, epochs=2, augment=lambda key, x: 2 * x, **FLAGS)
     found, samples = model.member_variables(0), uqjax.sample(model, data["x_test"], key=KEY)
     assert len(samples) == 3
     for index, sample in enumerate(samples):
         own = {name: take(found[f"drawn_{name}"], index) for name in ("params", "batch_stats")}
         first, stored = own["params"]["Dense_0"], own["batch_stats"]["BatchNorm_0"]
-        hidden = data["x_train"] @ np.asarray(first["kernel"]) + np.asarray(first["bias"])
+        hidden = 2 * data["x_train"] @ np.asarray(first["kernel"]) + np.asarray(first["bias"])
         np.testing.assert_allclose(stored["mean"], hidden.mean(axis=0), atol=1e-3)
         np.testing.assert_allclose(stored["var"], hidden.var(axis=0), rtol=1e-3)
         np.testing.assert_allclose(

@@ -9,6 +9,7 @@ import numpy as np
 from flax import struct
 from jax import Array, lax
 
+from uqjax.core.augmentation import augmented
 from uqjax.core.ensemble import Ensemble
 from uqjax.machine import devices
 from uqjax.machine.progress import Progress
@@ -52,15 +53,33 @@ class Forward(struct.PyTreeNode):
                 bar.update(start)
 
     def batch_statistics(
-        self, variables: Variables, inputs: Any, key: Array, batch_size: int, num_batches: int
+        self,
+        variables: Variables,
+        inputs: Any,
+        key: Array,
+        batch_size: int,
+        num_batches: int,
+        *,
+        augment: bool = False,
     ) -> Variables:
         """Computes each BatchNorm's mean and variance in random batches of `inputs`.
 
         The result is arranged like `variables["batch_stats"]`, with a first axis over the batches.
+        With `augment`, the batches are augmented as those of training are.
         """
+        spec = self.model.spec
+
+        def read(piece: np.ndarray, number: int) -> Any:
+            if not augment:
+                return inputs[piece]
+            keys = jax.random.split(jax.random.fold_in(key, number), len(piece))
+            batches = zip(keys, jnp.asarray(inputs[piece]), strict=True)
+            return jnp.stack([augmented(spec.training, spec.scaling, *each)[0] for each in batches])
+
         rows = draw_batches(key, len(inputs), batch_size, num_batches)
         pieces = np.array_split(rows, -(-len(rows) // _BATCHES_AT_ONCE))
-        return _joined([self._batch_statistics(variables, inputs[piece]) for piece in pieces])
+        batches = (read(piece, number) for number, piece in enumerate(pieces))
+        return _joined([self._batch_statistics(variables, each) for each in batches])
 
     def _trunk(self, inputs: Array) -> Array:
         return self.model.trunk_network.apply(self.model.trunk, self.model.scaling(inputs))[0]

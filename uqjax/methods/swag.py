@@ -120,7 +120,10 @@ class SWAG(Method):
             own = variables | {"params": params}
             if not jax.tree.leaves(variables.get("batch_stats")):
                 return {"params": params}
-            statistics = forward.batch_statistics(own, data[0], key, _BATCH_SIZE, _NUM_BATCHES)
+            # The weights are used to augmented images, and plain ones have other statistics.
+            statistics = forward.batch_statistics(
+                own, data[0], key, _BATCH_SIZE, _NUM_BATCHES, augment=True
+            )
             return {"params": params, "batch_stats": _averaged(statistics)}
 
         drawn = [

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from uqjax.core.augmentation import augmented
 from uqjax.core.settings import Training
 from uqjax.core.spec import Spec
-from uqjax.data.augment import augment, cut_out, mix_up, partners
+from uqjax.data.augment import partners
 from uqjax.errors import InputError
 from uqjax.machine import fast_paths
 from uqjax.models.modules import Mode
@@ -129,23 +130,8 @@ class Objective:
         return jax.tree.map_with_path(moved, average, variables)
 
     def _augmented(self, key: Array, x: Array, targets: Array) -> _Batch:
-        training, shares = self.training, None
-        own_key, cutout_key, mixup_key, dropout_key = (
-            jax.random.fold_in(key, stream) for stream in range(1, 5)
-        )
-        x = augment(key, x, shift=training.shift, flip=training.flip)
-        if training.augment:
-            shape, x = x.shape, training.augment.value(own_key, x.astype(jnp.float32))
-            if getattr(x, "shape", None) != shape:
-                raise InputError(
-                    f"augment(key, inputs) must return inputs of the same shape, {shape}."
-                )
-        if training.cutout:
-            mean_colour = jnp.array(self.spec.scaling.mean) * self.spec.scaling.divisor
-            x = cut_out(cutout_key, x, training.cutout, mean_colour)
-        if training.mixup:
-            x, shares = mix_up(mixup_key, x, training.mixup)
-        return _Batch(x, targets, shares, dropout_key)
+        x, shares = augmented(self.training, self.spec.scaling, key, x)
+        return _Batch(x, targets, shares, dropout_key=jax.random.fold_in(key, 4))
 
     def _objective(
         self, variables: Variables, trunk: Variables, batch: _Batch, mode: Mode
