@@ -10,7 +10,15 @@ from typing import Any
 
 import uqjax
 
-_TOTALS = ("compute", "empty", "merge", "merge_leading_axis", "num_examples", "update")
+_TOTALS = (
+    "compute",
+    "empty",
+    "merge",
+    "merge_across",
+    "merge_leading_axis",
+    "num_examples",
+    "update",
+)
 # What is public beside each `__all__`, and beside the fields in a class's signature.
 ATTRIBUTES = {
     "uqjax": ("__version__",),
