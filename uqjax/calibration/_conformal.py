@@ -20,6 +20,7 @@ from uqjax.metrics._labelled import read_predictions
 from uqjax.metrics._ranking import ceil_of_share
 
 ConformalScore = Literal["lac", "aps", "raps"]
+RAPS_PENALTY, RAPS_FREE_CLASSES = 0.01, 5
 
 
 @checked
@@ -30,8 +31,8 @@ def conformal_threshold(
     alpha: ArrayLike = 0.1,
     score: ConformalScore = "lac",
     key: Array | None = None,
-    penalty: ArrayLike = 0.01,
-    free_classes: ArrayLike = 5,
+    penalty: ArrayLike = RAPS_PENALTY,
+    free_classes: ArrayLike = RAPS_FREE_CLASSES,
     from_logits: bool = False,
     where: ArrayLike | None = None,
 ) -> Array:
@@ -63,8 +64,8 @@ def conformal_sets(
     *,
     score: ConformalScore = "lac",
     key: Array | None = None,
-    penalty: ArrayLike = 0.01,
-    free_classes: ArrayLike = 5,
+    penalty: ArrayLike = RAPS_PENALTY,
+    free_classes: ArrayLike = RAPS_FREE_CLASSES,
     from_logits: bool = False,
     where: ArrayLike | None = None,
 ) -> Array:

@@ -1,6 +1,5 @@
 """What an exported model returns, in the few operations that every format has."""
 
-import inspect
 import math
 import statistics
 from collections import OrderedDict
@@ -12,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from uqjax import calibration
+from uqjax.calibration._conformal import RAPS_FREE_CLASSES, RAPS_PENALTY
 from uqjax.core.tasks import Regression, Task
 from uqjax.evaluation.predict import DEFAULT_LEVEL, or_infinite
 
@@ -69,9 +68,8 @@ def _sets(log_probs: Array, score: str, threshold: float) -> Array:
     if score == "aps":
         is_in = tails >= math.exp(-threshold)
     else:  # A run's raps threshold is fitted with the default penalty.
-        defaults = inspect.signature(calibration.conformal_sets).parameters
-        places = np.arange(1, count + 1) - defaults["free_classes"].default
-        is_in = np.float32(defaults["penalty"].default * places.clip(0)) + (1 - tails) <= threshold
+        places = np.arange(1, count + 1) - RAPS_FREE_CLASSES
+        is_in = np.float32(RAPS_PENALTY * places.clip(0)) + (1 - tails) <= threshold
     return log_probs >= jnp.where(is_in, ordered, jnp.inf).min(axis=1, keepdims=True)
 
 

@@ -114,8 +114,12 @@ def _scan_classes_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[An
 
 def _reduce_classes(probs: Array) -> tuple[Array, None, Array]:
     """The max and sum of `_scan_classes`, which would gather if the classes are sharded."""
-    total = jnp.where(probs.min(axis=-1) < 0, jnp.inf, probs.sum(axis=-1))
-    return probs.max(axis=-1), None, total
+    return probs.max(axis=-1), None, sum_of_shares(probs)
+
+
+def sum_of_shares(shares: Array) -> Array:
+    """Sums over the last axis. A negative entry makes the sum infinite."""
+    return jnp.where(shares.min(axis=-1) < 0, jnp.inf, shares.sum(axis=-1))
 
 
 def safe_log(probs: Array) -> Array:
@@ -139,9 +143,8 @@ def read_ranked(x: ArrayLike, from_logits: bool, mask: Array) -> Ranked:
     x = jnp.where(jnp.broadcast_to(mask[..., None], x.shape), x, 1 / x.shape[-1])
     if from_logits:
         return _from_logits(x)
-    confidence, predicted, total = (_scan_classes if jax.device_count() == 1 else _reduce_classes)(
-        x
-    )
+    reduce = _scan_classes if jax.device_count() == 1 else _reduce_classes
+    confidence, predicted, total = reduce(x)
     advice = " For logits or log-probabilities, pass from_logits=True."
     require_sum_of_1(total, "probabilities", advice)
     return Ranked(Distribution(x, safe_log(x)), confidence, predicted, x)

@@ -6,7 +6,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from uqjax.metrics._distribution import Ranked, one_hot, read_ranked, require_sum_of_1
+from uqjax.metrics._distribution import (
+    Ranked,
+    one_hot,
+    read_ranked,
+    require_sum_of_1,
+    sum_of_shares,
+)
 from uqjax.metrics._inputs import as_float, read_labels, read_weights
 
 
@@ -84,8 +90,8 @@ def read_predictions(
     if not (may_be_soft and labels.shape == shape):
         return Predictions(ranked, read_labels(labels, num_classes, mask), weights)
     shares = jnp.where(jnp.broadcast_to(mask[..., None], shape), as_float(labels), 1 / num_classes)
-    total = jnp.where(shares.min(axis=-1) < 0, jnp.inf, shares.sum(axis=-1))
-    require_sum_of_1(total, "soft labels", " For independent labels, pass multilabel=True.")
+    advice = " For independent labels, pass multilabel=True."
+    require_sum_of_1(sum_of_shares(shares), "soft labels", advice)
     return Predictions(ranked, shares, weights)
 
 

@@ -151,8 +151,8 @@ def check_training(spec: Spec, data: Dataset, *, all_trained: bool) -> None:
 def check_plan(spec: Spec, data: Dataset, init_method: Method | None) -> None:
     """Lets the method refuse the job, and refuses one that would leave layers untrained."""
     method, epochs = spec.method, spec.training.epochs
-    had_layers = init_method is not None and any(map(init_method.overrides, _OWN_LAYERS))
-    if init_method and had_layers and not epochs and type(init_method) is not type(method):
+    is_taken_over = not epochs and type(init_method) is not type(method)
+    if is_taken_over and init_method and any(map(init_method.overrides, _OWN_LAYERS)):
         raise InputError(
             f"The layers that {init_method.name} gave init do not carry over to {method.name}, so "
             "the network must train. Use at least 1 epoch, or another init."
