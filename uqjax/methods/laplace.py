@@ -18,7 +18,7 @@ from uqjax.metrics import Gaussian
 from uqjax.models.noise import Noise, Variables
 from uqjax.options import option
 
-# Up to so many weights, a full Hessian takes seconds to decompose.
+# The time to decompose a full Hessian grows with the cube of the number of weights.
 _MOST_FOR_FULL = 2048
 _LEAST_PRIOR, _GREATEST_PRIOR = 1e-4, 1e8
 

@@ -18,7 +18,7 @@ from uqjax.metrics import Gaussian
 from uqjax.models.noise import Noise, Variables
 from uqjax.options import option
 
-# The prior's standard deviation of an output. With it, this layer learns as fast as a linear one.
+# The prior's standard deviation of an output. It gives the random features a usual layer's scale.
 AMPLITUDE = 4.0
 # A convolution's norm is taken on a periodic image of this side, which bounds padded ones closely.
 _SIDE = 8
