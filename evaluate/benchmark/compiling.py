@@ -20,12 +20,13 @@ def race(work: Literal["sampling", "training"]) -> Race:
 def _compiler(work: str, model: str) -> Runner:
     job = ours.one_batch_job(uqjax.methods.MCSD(), uqjax.Architecture(model), ours.CIFAR, 128)
     ensemble = ours.untrained(job)
-    build: Callable[[], Runner] = partial(ours.training, job, ensemble, [[0]])
+    build: Callable[[], object] = partial(ours.training, job, ensemble, [[0]])
     if work == "sampling":
-        build = partial(ours.sampling, ensemble, ours.random_images(16, ours.CIFAR))
+        build = partial(ours.sampling_program, ensemble, ours.random_images(16, ours.CIFAR))
 
     def run(turn: int) -> int:
         jax.clear_caches()
-        return build().peak_bytes or 1
+        build()
+        return 1  # There is no output to compare.
 
     return Runner(run)

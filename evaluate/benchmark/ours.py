@@ -68,13 +68,19 @@ def forward_flops(ensemble: uqjax.Ensemble) -> tuple[int, int]:
 
 
 def sampling(ensemble: uqjax.Ensemble, images: np.ndarray, **options: Any) -> Runner:
-    def sample(ensemble: uqjax.Ensemble, images: jax.Array, turn: jax.Array) -> jax.Array:
-        return uqjax.sample(ensemble, images, key=jax.random.key(turn), **options)
-
+    """Calls `uqjax.sample` as a user does, with its checks of the inputs."""
     arguments = jax.device_put((ensemble, images))
+    return Runner(
+        lambda turn: np.asarray(uqjax.sample(*arguments, key=jax.random.key(turn), **options)),
+        lambda: compiled_bytes(sampling_program(*arguments, **options)),
+    )
+
+
+def sampling_program(ensemble: uqjax.Ensemble, images: Any, **options: Any) -> jax.stages.Compiled:
+    """Compiles `uqjax.sample` for all the images as one program, without running it."""
+    sample = functools.partial(uqjax.sample, **options)
     jitted = jax.jit(sample, compiler_options=devices.compiler_options())
-    program = jitted.lower(*arguments, 0).compile()
-    return Runner(lambda turn: np.asarray(program(*arguments, turn)), compiled_bytes(program))
+    return jitted.lower(ensemble, images, key=jax.random.key(0)).compile()
 
 
 def training(job: Job, ensemble: uqjax.Ensemble, groups: list[list[int]]) -> Runner:

@@ -17,11 +17,11 @@ TOLERANCES = {"float32": 3e-3, "bfloat16": 3e-2}
 class Runner(NamedTuple):
     """`run(turn)` does the work and returns its output on the host. A turn picks the masks.
 
-    The first call is of turn 0.
+    The first call is of turn 0. `peak_bytes` may be a function, which is called after the timing.
     """
 
     run: Callable[[int], Any]
-    peak_bytes: int | None = None
+    peak_bytes: int | Callable[[], int | None] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,12 +78,13 @@ def run_race(race: Race) -> dict[str, Any]:
     rows, matmul_rate = {}, _matmul_rate(race.dtype)
     for name, seconds in times.items():
         low, median, high = np.quantile(seconds, [0.25, 0.5, 0.75]).tolist()
+        peak = runners[name].peak_bytes
         rows[name] = {
             "seconds": median,
             "quartiles": [low, high],
             "examples_per_second": race.examples / median,
             "compile_seconds": max(setup[name] - median, 0),
-            "peak_bytes": runners[name].peak_bytes,
+            "peak_bytes": peak() if callable(peak) else peak,
             "share_of_matmul_rate": race.flops / median / matmul_rate or None,
             "relative_gap": gaps[name],
         }

@@ -1,4 +1,5 @@
 import re
+from functools import partial
 
 import chex
 import flax.linen as nn
@@ -13,30 +14,51 @@ from uqjax.models.conv import _folded, conv
 from uqjax.models.convnets import _max_pool
 
 
-def gradient(stride, padding, cpu_gradient):
-    def loss(x, kernel):
-        return jnp.sin(conv(x, kernel, stride, padding, cpu_gradient=cpu_gradient)).sum()
+def plain(x, kernel, stride, padding):
+    layout = ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(
+        x, kernel, (stride, stride), [(padding, padding)] * 2, dimension_numbers=layout
+    )
 
-    return jax.jit(jax.grad(loss, argnums=(0, 1)))
+
+def gradient(convolve, stride, padding):
+    def loss(x, kernel):
+        y = convolve(x, kernel, stride, padding)
+        return jnp.sin(y).sum(), y
+
+    return jax.jit(jax.grad(loss, argnums=(0, 1), has_aux=True))
 
 
 @pytest.mark.parametrize(
     ("size", "stride", "padding", "side"),
-    [(3, 1, 1, 32), (3, 1, 0, 6), (3, 2, 1, 8), (3, 2, 1, 1), (1, 2, 0, 7), (7, 2, 3, 12)],
+    [
+        (3, 1, 1, 32),
+        (3, 1, 1, 31),  # An even width, so pixels are paired.
+        (3, 1, 1, 1),
+        (3, 1, 0, 6),
+        (1, 1, 0, 5),
+        (3, 2, 1, 8),
+        (3, 2, 1, 1),
+        (1, 2, 0, 7),
+        (7, 2, 3, 12),
+    ],
 )
-def test_cpu_gradient_equals_the_native_one(size, stride, padding, side):
+def test_cpu_forms_equal_the_native_output_and_gradients(size, stride, padding, side):
     random = np.random.default_rng(0)
     x, kernel = random.normal(size=(6, side, side + 1, 3)), random.normal(size=(size, size, 3, 5))
-    ours, native = (gradient(stride, padding, fast)(x, kernel / size) for fast in (True, False))
-    chex.assert_trees_all_close(ours, native, rtol=1e-4, atol=5e-4)
+    native = gradient(plain, stride, padding)(x, kernel / size)
+    for own_gradient in (True, False):
+        ours = gradient(partial(conv, cpu_gradient=own_gradient), stride, padding)(x, kernel / size)
+        chex.assert_trees_all_close(ours, native, rtol=1e-4, atol=5e-4)
 
 
-@pytest.mark.parametrize(
-    ("platform", "has_matmul"), [("cpu", True), ("tpu", False), ("cuda", False)]
-)
-def test_only_cpu_programs_hold_it(platform, has_matmul):
-    traced = gradient(1, 1, True).trace(jnp.ones((2, 8, 8, 4)), jnp.ones((3, 3, 4, 4)))
-    assert ("dot_general" in traced.lower(lowering_platforms=(platform,)).as_text()) == has_matmul
+@pytest.mark.parametrize("platform", ["cpu", "tpu", "cuda"])
+def test_only_cpu_programs_hold_them(platform):
+    program = gradient(partial(conv, cpu_gradient=True), 1, 1)
+    traced = program.trace(jnp.ones((2, 8, 8, 4)), jnp.ones((3, 3, 4, 4)))
+    text = traced.lower(lowering_platforms=(platform,)).as_text()
+    has_matmul, has_pairs = "dot_general" in text, "tensor<3x4x4x8xf32>" in text
+    assert has_matmul == has_pairs == (platform == "cpu")
 
 
 @pytest.mark.parametrize("model", ["resnet8", "vgg"])
@@ -56,7 +78,7 @@ def test_folding_changes_neither_output_nor_gradients(channels, width):
         y, backward = jax.vjp(function, x, kernel)
         return y, backward(dy)
 
-    native = both_ways(lambda x, kernel: conv(x, kernel, 1, 1, cpu_gradient=False))
+    native = both_ways(lambda x, kernel: plain(x, kernel, 1, 1))
     chex.assert_trees_all_close(both_ways(_folded), native, rtol=1e-4, atol=1e-4)
 
 

@@ -21,7 +21,7 @@ def test_unrolling_changes_neither_gradients_nor_statistics():
             return output.mean(), updated
 
         traced = jax.jit(jax.grad(loss, has_aux=True)).trace(variables)
-        assert ("scan" in str(traced.jaxpr)) != unroll
+        assert ("scan" in str(traced.jaxpr)) != bool(unroll)
         return traced.lower().compile()(variables)
 
-    chex.assert_trees_all_close(gradient(True), gradient(False), rtol=1e-4, atol=1e-5)
+    chex.assert_trees_all_close(gradient(2), gradient(0), rtol=1e-4, atol=1e-5)

@@ -15,8 +15,10 @@ from uqjax.data.npz import MAX_BYTES
 from uqjax.errors import InputError
 from uqjax.machine import devices
 from uqjax.machine.batches import map_batches
+from uqjax.machine.side_by_side import default_batch_size
 from uqjax.options import check_range
 from uqjax.sampling.sample import sample_checked
+from uqjax.sampling.samplers import drops_only_blocks
 
 
 def sample_in_batches(ensemble: Ensemble, inputs: Any, title: str, **options: Any) -> Any:
@@ -45,14 +47,15 @@ def sample_batches(
 ) -> Iterator[Any]:
     """Yields the samples `[S, B, ...]` of each batch."""
     if batch_size is None:
-        batch_size = devices.examples_per_chunk(ensemble.scaling.shape)
+        batch_size = default_batch_size(ensemble.scaling.shape, len(inputs))
     check_range("batch_size", batch_size, 1, whole=True)
     mesh = devices.data_mesh()
     ensemble = devices.replicate(ensemble, mesh)
     mirror = bool(options.get("mirror"))
     if are_features := is_worth_caching(ensemble.spec, len(inputs) * (2 if mirror else 1)):
         inputs = CachedFeatures(ensemble.spec, ensemble.trunk, inputs, mirror)
-    function = functools.partial(batch_sampler(mesh, are_features, **options), ensemble, key)
+    program = batch_sampler(mesh, are_features, drops_only_blocks(ensemble), **options)
+    function = functools.partial(program, ensemble, key)
     for samples in map_batches(function, inputs, batch_size, title):
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(samples)):
             raise InputError(
@@ -63,7 +66,9 @@ def sample_batches(
 
 
 @functools.cache
-def batch_sampler(mesh: Mesh, are_features: bool = False, **options: Any) -> Any:
+def batch_sampler(
+    mesh: Mesh, are_features: bool = False, tree: bool = False, **options: Any
+) -> Any:
     # Under jit, the inputs are not checked again batch by batch.
     def by_example(ensemble: Ensemble, key: Array, x: Array) -> Any:
         x = x if are_features else ensemble.scaling.check(x, "inputs")
@@ -73,7 +78,7 @@ def batch_sampler(mesh: Mesh, are_features: bool = False, **options: Any) -> Any
     return jax.jit(
         by_example,
         out_shardings=devices.everywhere(mesh),
-        compiler_options=devices.compiler_options(),
+        compiler_options=devices.compiler_options(tree=tree),
     )
 
 

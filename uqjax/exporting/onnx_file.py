@@ -93,6 +93,9 @@ def _apply(g: Graph, equation: Any, inputs: list[Value]) -> Any:
         refuse("random numbers that depend on its inputs, or that a module draws itself")
     if name in _CALLS:
         return _translate(g, params[_CALLS[name]], inputs)
+    if name == "platform_index" and None in params["platforms"]:
+        # The default branch is the plain one. The others are tuned for XLA, and not for ONNX.
+        return np.asarray(params["platforms"].index(None), np.int32)
     is_fixed = not any(jax.export.is_symbolic_dim(n) for each in out for n in each.shape)
     if is_fixed and name != "dim_as_value" and all(isinstance(x, np.ndarray) for x in inputs):
         return jax.tree.map(np.asarray, equation.primitive.bind(*inputs, **params))

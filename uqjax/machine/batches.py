@@ -1,23 +1,25 @@
 """Runs a function over many examples, a batch at a time on all devices."""
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 
 from uqjax.machine import devices
 from uqjax.machine.progress import Progress
+from uqjax.machine.side_by_side import run_batches
 from uqjax.machine.stacking import take
 from uqjax.machine.threads import READERS
 
 
 def map_batches(
-    function: Callable[[Array], Any], inputs: Any, batch_size: int, title: str
+    function: functools.partial[Any], inputs: Any, batch_size: int, title: str
 ) -> Iterator[Any]:
     """Yields each batch's result on the host. Results have the examples on their first axis.
 
+    `function` is as in `run_batches`.
     Each host reads only the rows of its own devices, and gets every result.
     """
     mesh, total = devices.data_mesh(), len(inputs)
@@ -25,14 +27,11 @@ def map_batches(
     own, sharding = devices.own_rows(mesh, size), devices.by_example(mesh)
     remedy = f"Predict with a batch_size below {size}, or train with a smaller image_size."
     with Progress(title, total) as bar, devices.if_out_of_memory(remedy):
-        pending = None
-        for start, batch in zip(range(0, total, size), _read(inputs, size, own), strict=True):
-            result = function(jax.make_array_from_process_local_data(sharding, batch))
-            if pending is not None:  # One batch behind, so that the device never waits.
-                yield jax.device_get(pending)
-                bar.update(start)
-            pending = result
-        yield take(jax.device_get(pending), slice(total - start))
+        place = functools.partial(jax.make_array_from_process_local_data, sharding)
+        results = run_batches(function, map(place, _read(inputs, size, own)))
+        for start, result in zip(range(0, total, size), results, strict=True):
+            yield take(result, slice(total - start))
+            bar.update(min(start + size, total))
 
 
 def _read(inputs: Any, size: int, own: slice) -> Iterator[np.ndarray]:

@@ -86,14 +86,16 @@ def share_of_chunk(examples: int, input_shape: tuple[int, ...]) -> float:
     return examples * math.prod(input_shape) / (values * len(all_devices()))
 
 
-def compiler_options(*, training: bool = False) -> dict[str, str]:
-    """For an outermost `jit`; JAX refuses them on a nested one."""
-    # jax 0.10 hands CPU convolutions of over 16 channels to YNNPACK, which is slower than Eigen.
-    # Its reductions and matmuls pay off in BatchNorm and the kernel gradient.
-    if platform() == "cpu" and jax.__version_info__[:2] == (0, 10):
-        kept = "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-        return {"xla_cpu_experimental_ynn_fusion_type": kept if training else ""}
-    return {}
+def compiler_options(*, training: bool = False, tree: bool = False) -> dict[str, str]:
+    """Returns XLA's options for an outermost `jit`. JAX refuses them on a nested one."""
+    if platform() != "cpu" or jax.__version_info__[:2] != (0, 10):
+        return {}
+    # jax 0.10 hands much CPU work to YNNPACK, which is mostly slower than Eigen. Its reductions and
+    # matmuls pay off in BatchNorm and the kernel gradient. Its convolutions use one core well,
+    # which pays off in the prefix tree, where each core has a batch of its own.
+    kept = ["REDUCE", "INDIVIDUAL_DOT"] if training else ["INDIVIDUAL_CONVOLUTION"] if tree else []
+    kinds = ",".join(f"LIBRARY_FUSION_TYPE_{kind}" for kind in kept)
+    return {"xla_cpu_experimental_ynn_fusion_type": kinds}
 
 
 def memory_bytes() -> int:

@@ -2,7 +2,8 @@
 
 XLA's CPU backend has a slow kernel gradient, and both gradients are ten times slower again
 inside `scan` or `cond`. Written as a plain convolution and a matmul they stay fast.
-On GPU, cuDNN is slow with few channels, so `fold` moves neighbouring pixels into them.
+Both backends are slow with few channels. On CPU two neighbouring pixels are computed together,
+and on GPU `fold` moves neighbouring pixels into the channels.
 """
 
 import functools
@@ -15,6 +16,8 @@ from jax import Array, lax
 
 # Output positions per matmul of the kernel gradient, so that the shifted copies stay in cache.
 _POSITIONS_PER_MATMUL = 2048
+# With at most so many outputs, a CPU spends longer gathering patches than multiplying them.
+_NARROW = 16
 # The fewest channels that keep a GPU's matrix units busy.
 _FOLDED_CHANNELS = 64
 
@@ -30,10 +33,11 @@ def conv(
     forward: Callable[..., Array] = functools.partial(_native, stride=stride, padding=padding)
     if fold and (stride, padding) == (1, 1) and _gains_from_folding(x, kernel):
         forward = _folded
-    if not cpu_gradient:
+    if not (cpu_gradient or _gains_from_pairing(x, kernel, stride, padding)):
         return forward(x, kernel)
+    on_cpu = _with_own_gradient if cpu_gradient else _on_cpu
     return lax.platform_dependent(
-        x, kernel, default=forward, cpu=lambda x, kernel: _on_cpu(x, kernel, stride, padding)
+        x, kernel, default=forward, cpu=lambda x, kernel: on_cpu(x, kernel, stride, padding)
     )
 
 
@@ -71,10 +75,34 @@ def _folded(x: Array, kernel: Array) -> Array:
     return _native(x.reshape(batch, height, -1, _FOLDED_CHANNELS), wide, 1, 1).reshape(x.shape)
 
 
+def _gains_from_pairing(x: Array, kernel: Array, stride: int, padding: int) -> bool:
+    keeps_size = (kernel.shape[0], stride, padding) == (3, 1, 1)
+    narrow = kernel.shape[3] <= _NARROW
+    return keeps_size and narrow and x.dtype == jnp.float32 and x.shape[2] % 2 == 0
+
+
+def _on_cpu(x: Array, kernel: Array, stride: int, padding: int) -> Array:
+    """Convolves `x`. With few outputs, it takes each two pixels of a row from one 3 x 4 patch.
+
+    That is a third more arithmetic, but on fewer patches and with twice as many outputs.
+    """
+    if not _gains_from_pairing(x, kernel, stride, padding):
+        return _native(x, kernel, stride, padding)
+    halves = [jnp.pad(kernel, ((0, 0), (left, 1 - left), (0, 0), (0, 0))) for left in (0, 1)]
+    pairs = lax.conv_general_dilated(
+        x,
+        jnp.concatenate(halves, axis=-1),
+        window_strides=(1, 2),
+        padding=[(1, 1)] * 2,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+    )
+    return pairs.reshape(*x.shape[:3], kernel.shape[3])
+
+
 def _forward(
     x: Array, kernel: Array, stride: int, padding: int
 ) -> tuple[Array, tuple[Array, Array]]:
-    return _native(x, kernel, stride, padding), (x, kernel)
+    return _on_cpu(x, kernel, stride, padding), (x, kernel)
 
 
 def _backward(
@@ -87,8 +115,8 @@ def _backward(
     )
 
 
-_on_cpu = jax.custom_vjp(_native, nondiff_argnums=(2, 3))
-_on_cpu.defvjp(_forward, _backward)
+_with_own_gradient = jax.custom_vjp(_on_cpu, nondiff_argnums=(2, 3))
+_with_own_gradient.defvjp(_forward, _backward)
 
 
 def _input_gradient(
@@ -100,6 +128,8 @@ def _input_gradient(
     phases are computed as extra channels and then interleaved, which skips the zeros that
     dilating `dy` would multiply.
     """
+    if stride == 1 and padding < kernel.shape[0]:
+        return _on_cpu(dy, kernel[::-1, ::-1].swapaxes(2, 3), 1, kernel.shape[0] - 1 - padding)
     batch, height, width, channels = shape
     taps = -(-kernel.shape[0] // stride)
     extra = taps * stride - kernel.shape[0]
@@ -124,28 +154,23 @@ def _input_gradient(
 
 def _kernel_gradient(dy: Array, x: Array, size: int, stride: int, padding: int) -> Array:
     """Row-shifted copies of `x` times column-shifted copies of `dy`, a few images at a time."""
-    batch, rows, columns, _ = dy.shape
-    width = x.shape[2] + 2 * padding
-    row_span, column_span = (rows - 1) * stride + 1, (columns - 1) * stride + 1
-    zero = jnp.zeros((), dy.dtype)
-
-    def add_chunk(total: Array, chunk: tuple[Array, ...]) -> tuple[Array, None]:
-        x, dy = chunk
-        x = jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
-        left = jnp.concatenate([x[:, i : i + row_span : stride] for i in range(size)], axis=-1)
-        spreads = [(j, width - column_span - j, stride - 1) for j in range(size)]
-        right = jnp.concatenate(
-            [lax.pad(dy, zero, ((0, 0, 0), (0, 0, 0), spread, (0, 0, 0))) for spread in spreads],
-            axis=-1,
-        )
-        left, right = left.reshape(-1, left.shape[-1]), right.reshape(-1, right.shape[-1])
-        return total + jnp.matmul(left.T, right, preferred_element_type=total.dtype), None
-
+    (batch, rows, columns, _), width = dy.shape, x.shape[2]
     limit = max(1, _POSITIONS_PER_MATMUL // (rows * columns))
     images = max(n for n in range(1, limit + 1) if batch % n == 0)
-    chunks = tuple(a.reshape(-1, images, *a.shape[1:]) for a in (x, dy))
+    row_span, column_span = (rows - 1) * stride + 1, (columns - 1) * stride + 1
+    # This puts each column of `dy` under the column of `x` that the kernel's last tap sees.
+    spread = (size - 1 - padding, width + padding - column_span, stride - 1)
+
+    def add_chunk(number: Array, total: Array) -> Array:
+        some_x, some_dy = (lax.dynamic_slice_in_dim(a, number * images, images) for a in (x, dy))
+        some_x = jnp.pad(some_x, ((0, 0), (padding, padding), (0, 0), (0, 0)))
+        some_dy = lax.pad(some_dy, np.zeros((), dy.dtype), [(0, 0, 0)] * 2 + [spread, (0, 0, 0)])
+        left = jnp.concatenate([some_x[:, i : i + row_span : stride] for i in range(size)], -1)
+        right = jnp.concatenate([some_dy[:, :, j : j + width] for j in range(size)[::-1]], -1)
+        left, right = left.reshape(-1, left.shape[-1]), right.reshape(-1, right.shape[-1])
+        return total + jnp.matmul(left.T, right, preferred_element_type=total.dtype)
+
     dtype = jnp.promote_types(x.dtype, jnp.float32)
-    total, _ = lax.scan(
-        add_chunk, jnp.zeros((size * x.shape[-1], size * dy.shape[-1]), dtype), chunks
-    )
+    zeros = jnp.zeros((size * x.shape[-1], size * dy.shape[-1]), dtype)
+    total = lax.fori_loop(0, batch // images, add_chunk, zeros)
     return total.reshape(size, x.shape[-1], size, -1).transpose(0, 2, 1, 3).astype(x.dtype)

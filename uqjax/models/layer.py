@@ -16,8 +16,6 @@ from uqjax.models.noise import Variables
 
 # Each kind of noise draws from its own stream of a layer's key.
 _GATE, _ACTIVATIONS, _VARIABLES = range(3)
-# Enough for ResNet-110 and ResNet-101. Compile time grows with every copy.
-_MAX_UNROLLED = 24
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +73,7 @@ class Layer:
             copy, variables, gate = scanned
             return self.apply_copy(copy, variables, x, mode, gate)
 
-        unroll = mode.unroll and self.count <= _MAX_UNROLLED
+        unroll = self.count <= mode.unroll
         if unroll:
             step = jax.jit(step)  # Traced once for all copies.
         elif mode.cpu_gradient:

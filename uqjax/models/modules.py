@@ -30,7 +30,7 @@ class Mode:
         key: The PRNG key of the noise.
         index: Which of the noise's fixed networks runs, if it has such.
         cpu_gradient: See `uqjax.models.conv.conv`.
-        unroll: Repeated blocks are written out, which compiles slower and runs faster on GPU.
+        unroll: A layer with at most so many copies is written out, and not run as a loop.
         depth: Set by each layer for its own module; see `Noise`.
     """
 
@@ -38,7 +38,7 @@ class Mode:
     noise: Noise = Noise()
     key: Array | None = None
     cpu_gradient: bool = False
-    unroll: bool = False
+    unroll: int = 0
     depth: Array | float = 0.0
     index: Array | int = 0
 
@@ -96,16 +96,35 @@ class ActivationNoise(nn.Module):
         return mode.noise.on_activation(self.make_rng("noise"), x, jnp.asarray(mode.depth))
 
 
+class BatchNorm(nn.Module):
+    """Flax's BatchNorm with the same variables, computed as one multiplication and one addition.
+
+    Flax subtracts the mean first. Its gradient then stores and reads that difference too.
+    """
+
+    first_scale: float = 1.0
+
+    @nn.compact
+    def __call__(self, x: Array, mode: Mode) -> Array:
+        shape, exact = x.shape[-1:], x.astype(jnp.promote_types(x.dtype, jnp.float32))
+        running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape, jnp.float32)
+        running_var = self.variable("batch_stats", "var", jnp.ones, shape, jnp.float32)
+        scale = self.param("scale", nn.initializers.constant(self.first_scale), shape, jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, shape, jnp.float32)
+        mean, var = running_mean.value, running_var.value
+        if mode.batch_stats:
+            mean, squares = (each.mean(range(x.ndim - 1)) for each in (exact, jnp.square(exact)))
+            var = jnp.maximum(squares - jnp.square(mean), 0)
+            for running, new in (running_mean, mean), (running_var, var):
+                moved = BATCH_NORM_MOMENTUM * running.value + (1 - BATCH_NORM_MOMENTUM) * new
+                running.value = moved.astype(running.value.dtype)
+        factor = scale * jax.lax.rsqrt(var + 1e-5)
+        return (exact * factor + (bias - mean * factor)).astype(x.dtype)
+
+
 def batch_norm(x: Array, mode: Mode, name: str, *, scale: float = 1.0) -> Array:
     """BatchNorm as a child of the calling module, starting at `scale`."""
-    return nn.BatchNorm(
-        use_running_average=not mode.batch_stats,
-        momentum=BATCH_NORM_MOMENTUM,
-        epsilon=1e-5,
-        scale_init=nn.initializers.constant(scale),
-        dtype=x.dtype,
-        name=name,
-    )(x)
+    return BatchNorm(scale, name=name)(x, mode)
 
 
 def noisy_batch_norm(x: Array, mode: Mode, name: str, *, scale: float = 1.0) -> Array:

@@ -15,6 +15,7 @@ from uqjax.core.ensemble import Ensemble
 from uqjax.core.spec import Spec
 from uqjax.errors import InputError
 from uqjax.machine.devices import compiler_options, examples_per_chunk
+from uqjax.machine.side_by_side import batches_at_once, default_batch_size, run_batches
 from uqjax.machine.stacking import is_key, map_chunks
 from uqjax.models.noise import Noise
 from uqjax.options import check_range
@@ -45,7 +46,7 @@ def sample(
     chunk_size: int | None = None,
     mirror: bool = False,
 ) -> Any:
-    """Draws predictions in one jitted program. It works under `jit`, `vmap` and `grad`.
+    """Draws predictions with one jitted program. It works under `jit`, `vmap` and `grad`.
 
     Sample s is one fixed network for every example: member s mod M, with noise that follows from
     `key` and s. So the result depends on neither the batch nor `sampler`, `batch_size` and
@@ -63,6 +64,7 @@ def sample(
         sampler: On CPU, by default `tree` for stochastic depth and otherwise `loop`. On GPU and
             TPU, by default `vmap`.
         batch_size: The most examples to hold activations for. The default suits the device.
+            On CPU, each core takes a batch of its own, unless the call is inside `jit`.
         chunk_size: The most samples that `vmap` computes at once, but at least M. The default
             suits the device and the batch.
         mirror: Whether every second sample of each member sees the images mirrored left to
@@ -106,25 +108,40 @@ def sample_checked(
     With `mirror`, features are `[N, 2, ...]`: those of each image, and of its mirror image.
     """
     ensemble = with_noise(ensemble, sampling_rate, stratified)
+    key, shape = as_key(key), ensemble.scaling.shape
+    # Under jit every operation is traced, even if all arguments are closed over.
+    leaves = jax.tree.leaves((ensemble, inputs, key, jnp.negative(0)))
+    nested = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
     if batch_size is None:
-        batch_size = examples_per_chunk(ensemble.scaling.shape)
+        batch_size = examples_per_chunk(shape) if nested else default_batch_size(shape, len(inputs))
     check_range("batch_size", batch_size, 1, whole=True)
-    arguments, examples = (ensemble, inputs, as_key(key)), min(len(inputs), batch_size)
+    examples = min(len(inputs), batch_size)
     if chunk_size is None:
         chunk_size = choose_chunk_size(ensemble, examples)
     check_range("chunk_size", chunk_size, 1, whole=True)
-    # Under jit every operation is traced, even if all arguments are closed over.
-    leaves = jax.tree.leaves((arguments, jnp.negative(0)))
-    nested = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
-    return _compiled(nested)(
-        *arguments,
+    sampler = choose_sampler(ensemble, sampler, examples)
+    function = functools.partial(
+        _compiled(nested, sampler == "tree"),
+        ensemble,
+        key,
         are_features=are_features,
         num_samples=count_samples(ensemble.num_members, ensemble.noise, num_samples, mirror),
         mirror=bool(mirror),
-        sampler=choose_sampler(ensemble, sampler, examples),
-        batch_size=batch_size,
+        sampler=sampler,
+        batch_size=examples or 1,
         chunk_size=chunk_size,
     )
+    if nested or len(inputs) <= batch_size or batches_at_once() == 1:
+        return function(inputs)
+    return _side_by_side(function, np.asarray(inputs), batch_size)
+
+
+def _side_by_side(function: functools.partial[Any], inputs: np.ndarray, batch_size: int) -> Any:
+    """Samples a batch on each core. The last is padded, so that there is one shape to compile."""
+    total = len(inputs)
+    rows = np.minimum(np.arange(total + -total % batch_size), total - 1).reshape(-1, batch_size)
+    batches = run_batches(function, (jax.device_put(inputs[some]) for some in rows))
+    return jax.device_put(jax.tree.map(lambda *parts: np.hstack(parts)[:, :total], *batches))
 
 
 def with_noise(
@@ -193,7 +210,7 @@ def count_distinct(ensemble: Ensemble, num_samples: int, mirror: bool) -> int:
 
 
 @functools.cache
-def _compiled(nested: bool) -> Callable[..., Any]:
+def _compiled(nested: bool, tree: bool) -> Callable[..., Any]:
     return jax.jit(
         _sample,
         static_argnames=(
@@ -204,14 +221,14 @@ def _compiled(nested: bool) -> Callable[..., Any]:
             "batch_size",
             "chunk_size",
         ),
-        compiler_options=None if nested else compiler_options(),
+        compiler_options=None if nested else compiler_options(tree=tree),
     )
 
 
 def _sample(
     ensemble: Ensemble,
-    inputs: Array,
     key: Array,
+    inputs: Array,
     *,
     are_features: bool,
     num_samples: int,

@@ -60,7 +60,7 @@ def looped(ensemble: Ensemble, features: Array, draws: PassNoise, chunk_size: in
 
 def prefix_tree(ensemble: Ensemble, features: Array, draws: PassNoise, chunk_size: int) -> Array:
     """Runs each distinct prefix of a head's layer-drop masks once."""
-    if not _only_gates(ensemble):  # Any other noise leaves the passes nothing to share.
+    if not drops_only_blocks(ensemble):  # Any other noise leaves the passes nothing to share.
         return looped(ensemble, features, draws, chunk_size)
     network = ensemble.head_network
     return _each_head(
@@ -85,7 +85,7 @@ SAMPLERS = {"vmap": vectorised, "loop": looped, "tree": prefix_tree}
 
 def choose_sampler(ensemble: Ensemble, name: SamplerName | None, examples: int) -> SamplerName:
     """Returns `name` if it is given, or the fastest for this many `examples` at a time."""
-    drops_blocks = _only_gates(ensemble)
+    drops_blocks = drops_only_blocks(ensemble)
     if name is None:
         if devices.platform() == "cpu":
             return "tree" if drops_blocks else "loop"
@@ -104,7 +104,8 @@ def choose_chunk_size(ensemble: Ensemble, examples: int) -> int:
     return min(max(int(10 / devices.share_of_chunk(examples, ensemble.scaling.shape)), 1), 64)
 
 
-def _only_gates(ensemble: Ensemble) -> bool:
+def drops_only_blocks(ensemble: Ensemble) -> bool:
+    """Whether layer-drop gates are the only noise, which is when the prefix tree applies."""
     return ensemble.noise.touches == {"gate"}
 
 

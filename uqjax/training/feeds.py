@@ -114,6 +114,7 @@ def _over_all(function: Any, trainer: Trainer, inputs: Any, title: str) -> np.nd
 def _features(trainer: Trainer, trunk: Variables, inputs: Any) -> np.ndarray:
     spec = trainer.spec
     if is_worth_caching(spec, len(inputs)):
-        return _over_all(lambda x: x, trainer, CachedFeatures(spec, trunk, inputs), "trunk")
+        unchanged = functools.partial(jax.jit(lambda x: x))
+        return _over_all(unchanged, trainer, CachedFeatures(spec, trunk, inputs), "trunk")
     encode = functools.partial(compiled_trunk(spec.trunk, spec.scaling, trainer.mesh), trunk)
     return _over_all(encode, trainer, inputs, "trunk")

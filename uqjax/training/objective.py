@@ -13,7 +13,7 @@ from uqjax.core.settings import Training
 from uqjax.core.spec import Spec
 from uqjax.data.augment import partners
 from uqjax.errors import InputError
-from uqjax.machine import fast_paths
+from uqjax.machine import devices, fast_paths
 from uqjax.models.modules import Mode
 from uqjax.models.noise import Variables, scaled_mask
 
@@ -92,9 +92,7 @@ class Objective:
         step_key = jax.random.fold_in(jax.random.split(key)[1], index)
         augment_key, noise_key = jax.random.split(step_key)
         batch = self._augmented(augment_key, *batch)
-        mode = Mode(
-            True, key=noise_key, cpu_gradient=cpu_gradient, unroll=fast_paths.is_on("unroll")
-        )
+        mode = Mode(True, key=noise_key, cpu_gradient=cpu_gradient, unroll=_most_unrolled())
 
         def objective(params: Variables) -> tuple[Array, tuple[Array, Variables]]:
             return self._objective(_with_params(learner.variables, params), trunk, batch, mode)
@@ -167,6 +165,16 @@ class Objective:
             setting = "class_weight" if weights else "mixup"
             raise InputError(f"With {setting}, loss must return one value for each example.")
         return losses if weights is None else jnp.array(weights)[targets] * losses
+
+
+def _most_unrolled() -> int:
+    """Returns how many copies of a block training writes out. Compile time grows with each.
+
+    A loop has to stack its activations for the gradient, and written-out blocks do not.
+    """
+    if fast_paths.is_on("unroll"):
+        return 24  # Enough for ResNet-110 and ResNet-101.
+    return 3 if devices.platform() == "cpu" else 0  # So few compile as quickly as a loop.
 
 
 def params_of(variables: Variables) -> Variables:
