@@ -1,4 +1,4 @@
-"""DINOv2-small: its features against PyTorch's, and stochastic depth by each sampler."""
+"""DINOv2-small against PyTorch: its features, and stochastic depth under the same masks."""
 
 from functools import partial
 from typing import Any
@@ -9,11 +9,13 @@ import numpy as np
 import uqjax
 from evaluate.benchmark import ours
 from evaluate.benchmark.race import Race, Runner, compiled_bytes, has_pytorch
-from evaluate.benchmark.sampling import PASSES
+from evaluate.benchmark.sampling import PASSES, block_gates
 from uqjax.core.trunk_features import compiled_trunk
 from uqjax.machine import devices
+from uqjax.machine.side_by_side import run_batches
 
 MODEL = "dinov2_small"
+_TURNS = 5
 
 
 def features(dtype: Any, side: int, count: int) -> Race:
@@ -36,9 +38,15 @@ def sampling(dtype: Any, side: int, count: int) -> Race:
     ensemble = _untrained(uqjax.methods.MCSD(), dtype, side)
     images = ours.random_images(count, (side, side, 3))
     sample = partial(ours.sampling, ensemble, images, num_samples=PASSES)
-    entrants = {f"uqjax {name}": partial(sample, sampler=name) for name in ("tree", "vmap", "loop")}
+    entrants = {f"uqjax {name}": partial(sample, sampler=name) for name in ("tree", "vmap")}
+    if has_pytorch():
+        from evaluate.benchmark import torch_vit
+
+        theirs = ensemble, images, block_gates(ensemble, _TURNS + 1)
+        entrants["PyTorch loop"] = partial(torch_vit.sampling_loop, *theirs)
+        entrants["PyTorch one batch"] = partial(torch_vit.sampling_batched, *theirs)
     flops = PASSES * count * sum(ours.forward_flops(ensemble))
-    return Race(f"Sampling {MODEL}, batch {count}", entrants, dtype, count, flops, turns=5)
+    return Race(f"Sampling {MODEL}, batch {count}", entrants, dtype, count, flops, turns=_TURNS)
 
 
 def _untrained(method: uqjax.methods.Method, dtype: Any, side: int) -> uqjax.Ensemble:
@@ -51,8 +59,7 @@ def _features(ensemble: uqjax.Ensemble, images: np.ndarray) -> Runner:
     size = min(devices.examples_per_chunk(ensemble.scaling.shape), len(images))
     batches = jax.device_put([images[i : i + size] for i in range(0, len(images), size)])
     encode = compiled_trunk(ensemble.trunk_network, ensemble.scaling, devices.data_mesh())
-    program = encode.lower(ensemble.trunk, batches[0]).compile()
     return Runner(
-        lambda turn: np.concatenate([program(ensemble.trunk, batch) for batch in batches]),
-        compiled_bytes(program),
+        lambda turn: np.concatenate(list(run_batches(partial(encode, ensemble.trunk), batches))),
+        lambda: compiled_bytes(encode.lower(ensemble.trunk, batches[0]).compile()),
     )

@@ -128,7 +128,7 @@ def sample_checked(
         num_samples=count_samples(ensemble.num_members, ensemble.noise, num_samples, mirror),
         mirror=bool(mirror),
         sampler=sampler,
-        batch_size=examples or 1,
+        batch_size=examples,
         chunk_size=chunk_size,
     )
     if nested or len(inputs) <= batch_size or batches_at_once() == 1:
