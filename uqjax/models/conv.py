@@ -1,7 +1,9 @@
 """2-D convolution, in the forms that XLA runs fastest on CPU and on GPU.
 
 XLA's CPU backend has a slow kernel gradient, and both gradients are ten times slower again
-inside `scan` or `cond`. Written as a plain convolution and a matmul they stay fast.
+inside `scan` or `cond`, in jax 0.12.1 too. Written as a plain convolution and a matmul they stay
+fast.
+
 Both backends are slow with few channels. On CPU two neighbouring pixels are computed together,
 and on GPU `fold` moves neighbouring pixels into the channels.
 """

@@ -4,6 +4,9 @@ Stratified masks come from a Sobol' sequence with one dimension for each block, 
 digital shift. The shift makes every point uniform, so each mask alone has the distribution of an
 independent one and the mean over passes is unbiased. Together they cover the masks more evenly,
 and so does every prefix of them, which a Latin hypercube's would not.
+
+Enumerating the likely masks with their exact weights would give samples of unequal weight, and
+whatever reads the samples takes their plain mean.
 """
 
 import functools
