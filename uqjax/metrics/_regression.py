@@ -5,10 +5,10 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 
 from uqjax.metrics._checks import checked, require
+from uqjax.metrics._crps import crps_of
 from uqjax.metrics._gaussian import (
     Gaussian,
     as_samples,
@@ -146,7 +146,10 @@ def mixture_crps(
     where: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> Array:
-    """`gaussian_crps` for the equal mixture of samples `[S, N, D]`. Its time grows with S squared.
+    """`gaussian_crps` for the equal mixture of samples `[S, N, D]`.
+
+    Its time grows in proportion to S, unless one mixture has both very narrow and wide
+    components. Then, in float64 and for its gradient, the time grows with S squared.
 
     >>> round(float(mixture_crps(Gaussian([[-1.0], [1.0]], [[1e-12], [1e-12]]), [0.0])), 4)
     0.5
@@ -163,16 +166,3 @@ def log_mixture_density(samples: Gaussian, targets: Array) -> Array:
     )
     log_density = log_density.sum(axis=-1) if mean.ndim > 2 else log_density
     return jax.nn.logsumexp(log_density, axis=0) - math.log(len(mean))
-
-
-def crps_of(samples: Gaussian, targets: Array) -> Array:
-    """For each example and target."""
-
-    def mean_distance(other: Gaussian) -> Array:
-        """E|X - Y| for X from the mixture and Y from the normal `other`."""
-        gap = samples.mean - other.mean[None]
-        std = jnp.sqrt(samples.variance + other.variance[None])
-        return (2 * std * norm.pdf(gap / std) + gap * (2 * norm.cdf(gap / std) - 1)).mean(axis=0)
-
-    to_target = mean_distance(Gaussian(targets, jnp.zeros_like(targets)))
-    return to_target - jax.lax.map(mean_distance, samples).mean(axis=0) / 2

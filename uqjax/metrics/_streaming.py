@@ -11,10 +11,11 @@ from jax.typing import ArrayLike
 
 from uqjax.metrics._bins import bin_of, sum_by_bin
 from uqjax.metrics._checks import AxisName, checked, require
+from uqjax.metrics._crps import crps_of
 from uqjax.metrics._gaussian import Gaussian, read_gaussian, read_targets, with_targets
 from uqjax.metrics._inputs import weighted
 from uqjax.metrics._labelled import read_predictions
-from uqjax.metrics._regression import crps_of, log_mixture_density
+from uqjax.metrics._regression import log_mixture_density
 
 
 @dataclasses.dataclass(frozen=True)
