@@ -4,7 +4,8 @@ If calibration and test examples are exchangeable, a set or interval holds the t
 probability at least 1 - alpha, on average over both. That says nothing of any one example.
 """
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +22,8 @@ from uqjax.metrics._ranking import ceil_of_share
 
 ConformalScore = Literal["lac", "aps", "raps"]
 RAPS_PENALTY, RAPS_FREE_CLASSES = 0.01, 5
+# Ranking takes several times the memory of its input, so it gets this many values at a time.
+_VALUES_TO_RANK = 2**20
 
 
 @checked
@@ -130,21 +133,44 @@ def _scores(
         return -log_probs
     if score not in ("aps", "raps"):
         raise ValueError(f"score must be lac, aps or raps, not {score!r}.")
-    order = jnp.argsort(-log_probs, axis=-1)
-    ordered = jnp.take_along_axis(log_probs, order, axis=-1)
-    tail = jax.lax.cumlogsumexp(ordered, axis=ordered.ndim - 1, reverse=True)
-    scores = tail[..., :1] - tail
-    if key is not None:
-        own_share = jnp.exp(ordered - jnp.where(ordered > -jnp.inf, tail, 0))
-        scores -= jnp.log1p(-jax.random.uniform(key, (*ordered.shape[:-1], 1)) * own_share)
-    if score == "raps":  # This one can pass 1, so it stays as it is.
+    if score == "raps":
         penalty, free_classes = as_float(penalty), as_float(free_classes)
         require(
             (penalty >= 0) & (free_classes >= 0), "penalty and free_classes must be at least 0."
         )
-        places = 1 + jax.lax.broadcasted_iota(scores.dtype, scores.shape, scores.ndim - 1)
-        scores = penalty * jnp.maximum(places - free_classes, 0) - jnp.expm1(-scores)
-    return jnp.take_along_axis(scores, order.argsort(axis=-1), axis=-1)
+
+    def by_rank(log_probs: Array, draws: Array | None) -> Array:
+        order = jnp.argsort(-log_probs, axis=-1)
+        ordered = jnp.take_along_axis(log_probs, order, axis=-1)
+        tail = jax.lax.cumlogsumexp(ordered, axis=ordered.ndim - 1, reverse=True)
+        scores = tail[..., :1] - tail
+        if draws is not None:
+            own_share = jnp.exp(ordered - jnp.where(ordered > -jnp.inf, tail, 0))
+            scores -= jnp.log1p(-draws * own_share)
+        if score == "raps":  # This one can pass 1, so it stays as it is.
+            places = 1 + jax.lax.broadcasted_iota(scores.dtype, scores.shape, scores.ndim - 1)
+            scores = penalty * jnp.maximum(places - free_classes, 0) - jnp.expm1(-scores)
+        return jnp.take_along_axis(scores, order.argsort(axis=-1), axis=-1)
+
+    draws = None if key is None else jax.random.uniform(key, (*log_probs.shape[:-1], 1))
+    # Slices of rows that are sharded would be gathered.
+    if log_probs.size <= _VALUES_TO_RANK or log_probs.ndim < 2 or jax.device_count() > 1:
+        return by_rank(log_probs, draws)
+    return _in_chunks(by_rank, log_probs, draws)
+
+
+def _in_chunks(function: Callable[..., Array], values: Array, *others: Any) -> Array:
+    """Computes a row-wise function that keeps the shape of `values`, some rows at a time."""
+    size = max(_VALUES_TO_RANK * len(values) // values.size, 1)
+
+    def fill(index: Array, result: Array) -> Array:
+        # JAX moves the last chunk back to fit, so it repeats some rows.
+        chunk = jax.tree.map(
+            lambda x: jax.lax.dynamic_slice_in_dim(x, index * size, size), (values, *others)
+        )
+        return jax.lax.dynamic_update_slice_in_dim(result, function(*chunk), index * size, 0)
+
+    return jax.lax.fori_loop(0, -(-len(values) // size), fill, jnp.zeros_like(values))
 
 
 def _quantile(scores: Array, mask: Array, alpha: ArrayLike) -> Array:

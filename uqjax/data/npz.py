@@ -15,18 +15,18 @@ MAX_BYTES = 16 * 2**30
 
 def read_npz(path: Path, names: Collection[str]) -> dict[str, np.ndarray]:
     """Those of the arrays `names` that the file holds, whatever their case (`X_train`)."""
-    with _opened(path) as archive:
-        members = _find(archive, path, names)
+    with opened(path) as archive:
+        members = find_members(archive, path, names)
         if (size := sum(member.file_size for member in members.values())) > MAX_BYTES:
             raise InputError(
                 f"{path} unpacks to {size / 2**30:.1f} GiB, and the limit is "
                 f"{MAX_BYTES // 2**30} GiB. Store images as uint8, or use a subset."
             )
-        return {name: _read(archive, member, path) for name, member in members.items()}
+        return {name: read_member(archive, member, path) for name, member in members.items()}
 
 
 def array_names(path: Path) -> list[str]:
-    with _opened(path) as archive:
+    with opened(path) as archive:
         return list(dict.fromkeys(name.removesuffix(".npy").lower() for name in archive.namelist()))
 
 
@@ -42,7 +42,7 @@ def read_npy(path: Path) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+def opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with path.open("rb") as file, zipfile.ZipFile(file) as archive:
             yield archive
@@ -54,7 +54,7 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
         ) from error
 
 
-def _find(
+def find_members(
     archive: zipfile.ZipFile, path: Path, names: Collection[str]
 ) -> dict[str, zipfile.ZipInfo]:
     members = {}
@@ -70,7 +70,7 @@ def _find(
     return members
 
 
-def _read(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> np.ndarray:
+def read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> np.ndarray:
     with archive.open(member) as file:
         try:
             return np.lib.format.read_array(file, allow_pickle=False)

@@ -1,6 +1,7 @@
 """Predictions in a table: a `label` column, and one column for each class."""
 
 import dataclasses
+import functools
 import logging
 import re
 import warnings
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from uqjax.errors import InputError
+from uqjax.evaluation.score_limits import check_table
 from uqjax.options import option
 from uqjax.storage.text import TextFormat, folded, whole_number_text
 
@@ -49,12 +51,13 @@ class ClassColumns(NamedTuple):
     classes: tuple[str, ...]
 
 
-def read_csv_predictions(path: Path, form: ScoreFormat) -> ClassColumns | TopLabels:
+def read_csv_predictions(path: Path, form: ScoreFormat, limited: bool) -> ClassColumns | TopLabels:
     from uqjax.storage.table import read_table  # It loads pyarrow.
 
     if form.header is False:
         raise InputError("A table of predictions needs a header, with a column named 'label'.")
-    table = read_table(path, _LABEL, form)
+    check_shape = functools.partial(check_table, path) if limited else None
+    table = read_table(path, _LABEL, form, check_shape=check_shape)
     names = list(map(folded, table.names))
     truths = [name for name in _LABEL if name in names] or ["label"]
     if len(truths) > 1:
@@ -74,7 +77,9 @@ def read_csv_predictions(path: Path, form: ScoreFormat) -> ClassColumns | TopLab
 
     named = _class_columns(table, candidates, set(labels), form)
     log.info("The classes are the columns %s.", ", ".join(table.names[i] for i in [*named][:20]))
-    values = np.stack([table.numbers(column) for column in named], axis=1)
+    values = np.empty((len(table.rows), len(named)), order="F")
+    for place, column in enumerate(named):
+        values[:, place] = table.numbers(column)
     classes = tuple(named.values())
     if not form.columns:
         _check_columns(path, classes, values, set(labels))
@@ -114,18 +119,22 @@ def _key(label: str) -> str:
 
 
 def _top_labels(table: "Table", goal: int, predicted: int) -> TopLabels:
+    texts, codes = zip(*map(table.texts, (goal, predicted)), strict=True)
+    # Names become numbers, since an array of texts pads every row to the longest.
+    numbers: dict[str, int] = {"": 0}
     labels, guesses = (
-        np.array([*map(whole_number_text, texts)])[codes]
-        for texts, codes in map(table.texts, (goal, predicted))
+        np.array([numbers.setdefault(whole_number_text(text), len(numbers)) for text in own])[rows]
+        for own, rows in zip(texts, codes, strict=True)
     )
     confidence = table.numbers(table.column(_CONFIDENCE))
     # NA is a class only if it is predicted too.
-    unknown = table.is_missing(goal) & ~np.isin(labels, guesses) | (guesses == "")
+    is_predicted = np.isin(labels, guesses)
+    unknown = table.is_missing(goal) & ~is_predicted | (guesses == numbers[""])
     if not (valid := (confidence >= 0.001) & (confidence <= 1) & ~unknown).all():
         raise InputError(
             f"In {table.place(valid.argmin())}, give both labels and a confidence from 0.001 to 1."
         )
-    if not set(guesses) & set(labels) and len(labels) > 10:
+    if not is_predicted.any() and len(labels) > 10:
         raise InputError(
             f"No predicted label in {table.source} is among the true ones. Spell both alike."
         )
@@ -181,11 +190,13 @@ def _check_columns(
             f"A lone column is read as class 1, but that of {path} is named {classes[0]!r}. "
             "Add the other class's column, or rename it."
         )
-    whole = (values == np.round(values)).all(axis=0)
-    for name, column in zip(np.array(classes)[whole], values.T[whole], strict=True):
-        if not whole.all() and np.ptp(column) > 1 and _key(name) not in labels:
+    whole = [(column == np.round(column)).all() for column in values.T]
+    if all(whole):
+        return
+    for name, column, is_whole in zip(classes, values.T, whole, strict=True):
+        if is_whole and np.ptp(column) > 1 and _key(name) not in labels:
             raise InputError(
-                f"The column {str(name)!r} of {path} holds whole numbers, unlike the others, so "
+                f"The column {name!r} of {path} holds whole numbers, unlike the others, so "
                 "it is probably no class. List the columns of the classes as --columns."
             )
 

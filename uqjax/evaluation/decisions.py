@@ -13,6 +13,7 @@ from uqjax import calibration, metrics
 from uqjax.core.tasks import Task
 from uqjax.data.dataset import FEW_ROWS
 from uqjax.errors import InputError
+from uqjax.evaluation.blocks import average
 from uqjax.evaluation.predictions import Predictions
 from uqjax.evaluation.temperatures import fit_scales
 from uqjax.machine.stacking import take
@@ -93,18 +94,16 @@ def decide(predictions: Predictions, wanted: Decisions) -> dict[str, Any]:
     if wanted.calibrate and wanted.coverage is not None:
         # Rows that fitted the scale are not exchangeable with test rows, so each gets half.
         order = np.random.RandomState(0).permutation(len(targets))
-        scaling_rows, other_rows = np.array_split(order, 2)
+        scaling_rows, other_rows = map(np.sort, np.array_split(order, 2))
     _warn_if_few(wanted, len(scaling_rows), len(other_rows))
-    test_samples = predictions.samples
+    temperature = 1
     if wanted.scale_samples:
         fitted = fit_scales(task, samples[:, scaling_rows], targets[scaling_rows], True)
         softening = {"sample_temperature": (temperature := fitted["sample_temperature"])}
-        samples, test_samples = samples / temperature, test_samples / temperature
-    test, held_out = (
-        (task.average(test_samples), predictions.targets),
-        (task.average(samples), targets),
-    )
-    for_scaling, for_rest = take(held_out, scaling_rows), take(held_out, other_rows)
+    test = average(task, predictions.samples, temperature), predictions.targets
+    for_scaling = for_rest = average(task, samples, temperature), targets
+    if scaling_rows is not other_rows:
+        for_scaling, for_rest = take(for_scaling, scaling_rows), take(for_rest, other_rows)
     if task.classes is None:
         return _for_values(wanted, for_scaling, for_rest, test)
     decisions = _for_classes(wanted, task.from_logits, for_scaling, for_rest, test)
@@ -148,7 +147,7 @@ def _for_classes(
                 f"mends. It is fitted on the other {possible.sum()} rows.",
                 stacklevel=2,
             )
-        for_scaling = take(for_scaling, np.flatnonzero(possible))
+            for_scaling = take(for_scaling, np.flatnonzero(possible))
         temperature = calibration.fit_temperature(*for_scaling, **form)
         rest, test = (
             (calibration.apply_temperature(x, temperature, **form), y) for x, y in (rest, test)

@@ -1,79 +1,114 @@
-"""The figures that a report adds to a task's own scores. Each kind of task has three functions."""
+"""The figures of a report, from the tally of its samples. Each kind of task has its own."""
 
+import collections
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from uqjax import metrics
 from uqjax.core.tasks import Classification, Regression
+from uqjax.evaluation.blocks import blocks
+from uqjax.evaluation.running import NUM_BINS, Arrays, Tally, mean_correlation
 from uqjax.metrics import Gaussian
-from uqjax.metrics._regression import log_mixture_density
+from uqjax.metrics._calibration import TopLabel, errors_if_calibrated
+from uqjax.metrics._checks import checked
 
 # Reports draw from one fixed key, so that they depend on the predictions alone.
 REPORT_SEED = 0
+_NUM_DRAWS = 200
 
 
 class Figures(NamedTuple):
-    """Further scores; the per-example values whose means get error bars; further OOD scores."""
+    """What is reported for one kind of task.
 
-    more: Callable[[Any, Any, Array], dict[str, Array]]
-    by_example: Callable[[Any, Any, Array], dict[str, Array]]
-    ood_scores: Callable[[Any, Any], dict[str, Array]]
+    Attributes:
+        scores: Gives the task's own scores, from the means of a tally.
+        more: Gives the further scores of a full report.
+        uncertainties: The figures that need no labels.
+        with_intervals: The figures whose means get error bars.
+    """
+
+    scores: Callable[[Arrays], dict[str, Any]]
+    more: Callable[[Any, Any, np.ndarray, Tally], dict[str, Any]]
+    uncertainties: tuple[str, ...]
+    with_intervals: tuple[str, ...]
 
 
-def _more_of_classes(task: Classification, samples: Array, labels: Array) -> dict[str, Array]:
-    mean, key = task.average(samples), jax.random.key(REPORT_SEED)
-    form: dict[str, Any] = {"from_logits": task.from_logits}
+def _scores_of_classes(means: Arrays) -> dict[str, Any]:
+    return {n: means[n] for n in ("error", "nll", "brier")} | {"ece": abs(means["gaps"]).sum()}
+
+
+def _more_of_classes(task: Classification, samples: Any, _: Any, found: Tally) -> dict[str, Any]:
+    means, rows = found.means[-1], found.by_example
+    confidence, correct = rows["confidence"], 1 - rows["error"]
+    # The doubt still ranks the examples whose probability has rounded to 1.
+    ranked = _of_top_label(confidence, correct, -rows["doubt"] if task.from_logits else confidence)
     figures = {
-        "ece_if_calibrated": metrics.ece_if_calibrated(mean, key=key, **form).value,
-        "ece_equal_mass": metrics.expected_calibration_error(mean, labels, binning="mass", **form),
-        "classwise_ece": metrics.classwise_calibration_error(mean, labels, **form),
-        "max_calibration_error": metrics.maximum_calibration_error(mean, labels, **form),
-        "brier_top_label": metrics.brier_score(mean, labels, top_label=True, **form),
-        "aurc": metrics.aurc(mean, labels, **form),
+        "ece_if_calibrated": ranked["ece_if_calibrated"],
+        "ece_equal_mass": ranked["ece_equal_mass"],
+        "classwise_ece": abs(means["class_gaps"]).sum(axis=1).mean(),
+        "max_calibration_error": ranked["max_calibration_error"],
+        "brier_top_label": np.square(confidence - correct).mean(dtype=float),
+        "aurc": ranked["aurc"],
     }
-    if (count := len(samples)) == 1:
+    if len(samples) == 1:
         return figures
-    correlation = metrics.member_correlation(samples, **form)
-    return figures | {
-        "expected_entropy": metrics.expected_entropy(samples, **form).mean(),
-        "probability_variance": metrics.probability_variance(samples, **form).mean(),
-        "disagreement": metrics.disagreement(samples, **form).mean(),
-        "correlation": (correlation.sum() - count) / (count * (count - 1)),
-    }
+    figures |= {n: means[n] for n in ("expected_entropy", "probability_variance", "disagreement")}
+    return figures | {"correlation": mean_correlation(task, samples, means["squares"])}
 
 
-def _classes_by_example(task: Classification, samples: Array, labels: Array) -> dict[str, Array]:
-    def of_one(mean: Array, label: Array) -> dict[str, Array]:
-        scores = {"error": metrics.error_rate, "nll": metrics.nll, "brier": metrics.brier_score}
-        return {name: f(mean, label, from_logits=task.from_logits) for name, f in scores.items()}
-
-    return jax.vmap(of_one)(task.average(samples), labels)
-
-
-def _ood_scores_of_classes(task: Classification, samples: Array) -> dict[str, Array]:
-    names = ("confidence", "energy", "max_logit") if task.from_logits else ("confidence",)
-    return {n: metrics.ood_score(samples, score=n, from_logits=task.from_logits) for n in names}  # type: ignore[arg-type]
-
-
-def _more_of_values(task: Regression, samples: Gaussian, targets: Array) -> dict[str, Array]:
-    bounds = metrics.prediction_interval(task.average(samples), level=0.95)
+@checked
+def _of_top_label(confidence: Array, correct: Array, ranks: Array) -> dict[str, Array]:
+    rows = TopLabel(confidence, correct, jnp.ones(confidence.shape, bool))
+    key = jax.random.key(REPORT_SEED)
+    drawn = errors_if_calibrated(confidence, rows.weights, key, NUM_BINS, "width", _NUM_DRAWS)
     return {
-        "crps": metrics.mixture_crps(samples, targets),
-        "coverage_95": metrics.interval_coverage(bounds, targets),
-        "width_95": metrics.interval_width(bounds),
+        "ece_if_calibrated": drawn.mean(),
+        "ece_equal_mass": rows.expected_error(NUM_BINS, "mass"),
+        "max_calibration_error": rows.maximum_error(NUM_BINS, "width"),
+        "aurc": metrics.aurc(correct, jnp.ones_like(correct), confidence=ranks),
     }
 
 
-def _values_by_example(task: Regression, samples: Gaussian, targets: Array) -> dict[str, Array]:
-    squares = jnp.square(samples.mean.mean(axis=0) - targets).mean(axis=1)
-    return {"mse": squares, "nll": -log_mixture_density(samples, targets)}
+def _scores_of_values(means: Arrays) -> dict[str, Any]:
+    return {"rmse": math.sqrt(means["mse"])} | {n: means[n] for n in ("nll", "gaussian_nll")}
+
+
+def _more_of_values(task: Regression, samples: Any, targets: Any, _: Tally) -> dict[str, Any]:
+    figures: dict[str, float] = collections.defaultdict(float)
+    for rows, block in blocks(samples):
+        share = (rows.stop - rows.start) / len(targets)
+        for name, value in _of_mixtures(block, targets[rows]).items():
+            figures[name] += share * float(value)
+    return figures
+
+
+@checked
+def _of_mixtures(samples: Gaussian, targets: Array) -> dict[str, Array]:
+    bounds = metrics.prediction_interval(metrics.mixture_moments(samples), level=0.95)
+    return collections.OrderedDict(  # Jit would sort a dict.
+        crps=metrics.mixture_crps(samples, targets),
+        coverage_95=metrics.interval_coverage(bounds, targets),
+        width_95=metrics.interval_width(bounds),
+    )
 
 
 FIGURES = {
-    "classification": Figures(_more_of_classes, _classes_by_example, _ood_scores_of_classes),
-    "regression": Figures(_more_of_values, _values_by_example, lambda task, samples: {}),
+    "classification": Figures(
+        _scores_of_classes,
+        _more_of_classes,
+        ("entropy", "mutual_information"),
+        ("brier", "error", "nll"),
+    ),
+    "regression": Figures(
+        _scores_of_values,
+        _more_of_values,
+        ("variance", "aleatoric_variance", "epistemic_variance"),
+        ("mse", "nll"),
+    ),
 }

@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,14 @@ from uqjax.core.tasks import Classification, Probabilities, Regression, Task
 from uqjax.data import arrays
 from uqjax.data.labels import as_names
 from uqjax.data.npz import array_names, read_npz
+from uqjax.data.npz_rows import StoredArray, open_npz, with_three_axes
 from uqjax.errors import InputError
+from uqjax.evaluation import score_limits
+from uqjax.evaluation.blocks import average, blocks, shape_of
 from uqjax.evaluation.csv_predictions import ScoreFormat, TopLabels, read_csv_predictions
+from uqjax.evaluation.given_samples import Given, class_samples, gaussian_samples
 from uqjax.evaluation.top_labels import NEEDS_PROBABILITIES
 from uqjax.metrics import Gaussian
-from uqjax.metrics._distribution import SUM_TOLERANCE
 from uqjax.storage.buckets import as_path, is_remote
 from uqjax.storage.files import replacing
 
@@ -29,8 +32,6 @@ PredictionsLike = str | os.PathLike[str] | Mapping[str, Any]
 
 _ARRAYS = ("logits", "probs", "labels", "mean", "variance", "targets")
 _KEYS = ["classes", *(prefix + name for prefix in ("", "ood_", "val_") for name in _ARRAYS)]
-# Rounding may move a row's sum by this much at the most; beyond it, something else is wrong.
-_MAX_ROUNDING = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,11 +47,11 @@ class Predictions:
     def averaged(self) -> "Predictions":
         """The averaged predictions as one sample, without the validation examples."""
 
-        def average(samples: Any) -> Any:
-            return jax.tree.map(lambda leaf: np.asarray(leaf)[None], self.task.average(samples))
+        def as_one(samples: Any) -> Any:
+            return jax.tree.map(lambda leaf: leaf[None], average(self.task, samples))
 
-        ood = None if self.ood is None else average(self.ood)
-        return Predictions(self.task, average(self.samples), self.targets, ood)
+        ood = None if self.ood is None else as_one(self.ood)
+        return Predictions(self.task, as_one(self.samples), self.targets, ood)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +73,7 @@ def holds_saved_samples(path: Path) -> bool:
     )
     with contextlib.suppress(InputError):
         if re.fullmatch(written, " ".join(array_names(path))):
-            (samples,) = read_npz(path, ("logits", "variance")).values()
+            (samples,) = open_npz(path, ("logits", "variance")).values()
             return samples.ndim == 3 and samples.dtype == np.float32
     return False
 
@@ -95,13 +96,26 @@ def write_predictions(path: Path, predictions: Predictions) -> None:
 
 
 def read_predictions(data: PredictionsLike, form: ScoreFormat | None = None) -> Predictions:
-    if isinstance(predictions := read_any_predictions(data, form or ScoreFormat()), TopLabels):
+    """Reads predictions into memory."""
+    lazy = with_samples(open_predictions(data, form or ScoreFormat(), limited=False), data)
+    parts = jax.tree.map(np.asarray, (lazy.samples, lazy.targets, lazy.ood, lazy.validation))
+    return Predictions(lazy.task, *parts)
+
+
+def with_samples(found: Predictions | TopLabels, data: PredictionsLike) -> Predictions:
+    if isinstance(found, TopLabels):
         raise InputError(f"{data} has only predicted labels and confidences. {NEEDS_PROBABILITIES}")
-    return predictions
+    return found
 
 
-def read_any_predictions(data: PredictionsLike, form: ScoreFormat) -> Predictions | TopLabels:
-    """Reads predictions. `form` is for a table, because arrays say by their names what they are."""
+def open_predictions(
+    data: PredictionsLike, form: ScoreFormat, *, limited: bool = True, for_decisions: bool = False
+) -> Predictions | TopLabels:
+    """Checks predictions, whose samples are `LazySamples`.
+
+    `form` is for a table, because arrays say by their names what they are. If `limited`, a file
+    must keep to `score_limits`, and an .npz file's samples stay in it.
+    """
     from_logits = form.from_logits
     if isinstance(data, Mapping):
         source = _Source("the given predictions", data)
@@ -112,12 +126,14 @@ def read_any_predictions(data: PredictionsLike, form: ScoreFormat) -> Prediction
     elif not (path := as_path(data)).is_file():
         raise InputError(f"There is no file {path}. Give an .npz or CSV file of predictions.")
     elif path.suffix.lower() == ".npz":
-        source = _Source(str(path), read_npz(path, _KEYS))
+        source = _Source(str(path), (open_npz if limited else read_npz)(path, _KEYS))
+        if limited:
+            score_limits.check_arrays(path, source.arrays, for_decisions)
     else:
-        if isinstance(found := read_csv_predictions(path, form), TopLabels):
+        if isinstance(found := read_csv_predictions(path, form, limited), TopLabels):
             return found
         table, values, labels, classes = found
-        samples = _class_samples(values, from_logits, table.place, classes)
+        samples = class_samples(values, from_logits, table.place, classes)
         return _checked(
             (Classification if from_logits else Probabilities)(classes), samples, labels
         )
@@ -133,43 +149,40 @@ def read_any_predictions(data: PredictionsLike, form: ScoreFormat) -> Prediction
             raise InputError(
                 f"{source.describe(prefix + other)} must be given as {prefix}{kinds[0]}."
             )
-    return _from_arrays(_centred(source) if kinds[0] == "mean" else source, kinds[0])
-
-
-def _centred(source: _Source) -> _Source:
-    """Float64 means and targets less a common offset, which would swamp their gap in float32."""
-    targets = np.asarray(source.arrays.get("targets", np.float32(0)))
-    if targets.dtype not in (np.float64, np.int64) or not targets.size or not targets.ndim:
-        return source
-    offset = np.nan_to_num(targets.astype(np.float64).mean(axis=0))
-    moved = {
-        name: arrays.read_numbers(values, source.describe(name)) - offset
-        for name, values in source.arrays.items()
-        if name.endswith(("mean", "targets"))
-    }
-    return _Source(source.name, {**source.arrays, **moved})
+    return _from_arrays(source, kinds[0])
 
 
 def _from_arrays(source: _Source, kind: str) -> Predictions:
-    def array(key: str) -> np.ndarray:
+    def array(key: str) -> Given:
         if key not in source.arrays:
             raise InputError(f"There is no {key} in {source.name}. Save it beside {kind}.")
-        values = arrays.read_numbers(source.arrays[key], source.describe(key))
+        if isinstance(values := source.arrays[key], StoredArray):
+            arrays.read_numbers(
+                np.broadcast_to(np.zeros((), values.dtype), values.shape), source.describe(key)
+            )
+        else:
+            values = arrays.read_numbers(values, source.describe(key))
         if values.ndim > 3:
             raise InputError(f"{source.describe(key)} is {values.shape}. Use [N, C] or [S, N, C].")
         return values
 
     def samples_of(prefix: str) -> Any:
-        if kind == "mean":
-            parts = (array(prefix + name).astype(np.float32) for name in Gaussian._fields)
-            return Gaussian._make(map(_with_sample_axis, parts))
         name = source.describe(prefix + kind)
-        return _class_samples(
-            array(prefix + kind), kind == "logits", lambda i: f"row {i} of {name}"
-        )
+        if kind == "mean":
+            return gaussian_samples(array(prefix + kind), array(prefix + "variance"), offset, name)
+        return class_samples(array(prefix + kind), kind == "logits", lambda i: f"row {i} of {name}")
 
+    offset: Any = np.float32(0)
+    if kind == "mean":
+        _check_widths(
+            source,
+            {key: array(key).shape for key in source.arrays if key.endswith(("mean", "targets"))},
+        )
+        # A common offset of float64 means and targets would swamp their gap in float32.
+        if array("targets").dtype in (np.float64, np.int64):
+            offset = np.nan_to_num(np.asarray(array("targets")).mean(axis=0))
     samples = samples_of("")
-    width = jax.tree.leaves(samples)[0].shape[2]
+    width = shape_of(samples)[2]
     classes = as_names(source.arrays.get("classes", range(width)))
     task: Task = (Classification if kind == "logits" else Probabilities)(classes)
     if kind == "mean":
@@ -178,7 +191,7 @@ def _from_arrays(source: _Source, kind: str) -> Predictions:
     def targets_of(prefix: str) -> np.ndarray:
         key = prefix + ("targets" if kind == "mean" else "labels")
         if kind == "mean":
-            return arrays.read_values(array(key), source.describe(key))
+            return arrays.read_values(np.asarray(array(key)) - offset, source.describe(key))
         return arrays.read_labels(array(key), width, source.describe(key))
 
     predictions = _checked(task, samples, targets_of(""))
@@ -187,10 +200,7 @@ def _from_arrays(source: _Source, kind: str) -> Predictions:
             predictions, _checked(task, samples_of("val_"), targets_of("val_"))
         )
     ood = samples_of("ood_") if f"ood_{kind}" in source.arrays else None
-    if (
-        ood is not None
-        and jax.tree.leaves(ood)[0].shape[::2] != jax.tree.leaves(samples)[0].shape[::2]
-    ):
+    if ood is not None and shape_of(ood)[::2] != shape_of(samples)[::2]:
         raise InputError(
             f"ood_{kind} in {source.name} needs as many samples and columns as {kind}."
         )
@@ -203,57 +213,32 @@ def with_validation(test: Predictions, validation: Predictions) -> Predictions:
     return dataclasses.replace(test, validation=(validation.samples, validation.targets))
 
 
-def _with_sample_axis(values: np.ndarray) -> np.ndarray:
-    values = values[:, None] if values.ndim == 1 else values
-    return values[None] if values.ndim == 2 else values
-
-
-def _class_samples(
-    values: np.ndarray,
-    from_logits: bool,
-    place: Callable[[int], str],
-    columns: tuple[str, ...] = (),
-) -> np.ndarray:
-    """`[S, N, C]` in float32. Probabilities that were rounded are scaled to sum to 1."""
-    values = _with_sample_axis(values).astype(np.float64)
-    if values.shape[2] == 1:
-        values = np.concatenate([np.zeros_like(values) if from_logits else 1 - values, values], 2)
-    if from_logits:
-        valid = (values < np.inf).all(axis=2) & (values > -np.inf).any(axis=2)
-        if not valid.all():
+def _check_widths(source: _Source, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Refuses means or targets whose columns are not those of `mean`."""
+    width = with_three_axes(shapes["mean"])[2]
+    for key, shape in shapes.items():
+        if with_three_axes(shape)[2] != width:
             raise InputError(
-                f"The logits in {place(int(valid.all(axis=0).argmin()))} are NaN or infinite."
+                f"{source.describe(key)} is {shape}, but needs the {width} columns of mean, which "
+                f"is {shapes['mean']}. Use [N], [N, D] or [S, N, D]."
             )
-        return values.astype(np.float32)
-
-    some, sums = values[0, :1000], values.sum(axis=2, keepdims=True)
-    digits = next((d for d in range(1, 6) if np.allclose(some.round(d), some, 0, 1e-7)), 6)
-    rounding = min(values.shape[2] * 10.0**-digits / 2, _MAX_ROUNDING)
-    tolerance = max(rounding, SUM_TOLERANCE) + 1e-9
-    valid = (values >= 0).all(axis=2) & (abs(sums[..., 0] - 1) <= tolerance)
-    if not valid.all():
-        row, sample = np.argwhere(~valid.T)[0]
-        taken = f" The classes are taken to be {', '.join(columns[:12])}." if columns else ""
-        raise InputError(
-            f"The values in {place(row)} are not probabilities: they sum to "
-            f"{sums[sample, row, 0]:.4g} and the least is {values[sample, row].min():.4g}.{taken} "
-            "For logits, use --from_logits with CSV, or name the array logits."
-        )
-    return (values / sums).astype(np.float32)
 
 
 def _checked(task: Task, samples: Any, targets: np.ndarray) -> Predictions:
-    shape = jax.tree.leaves(samples)[0].shape
+    shape = shape_of(samples)
     if shape[1] != len(targets) or (task.classes and len(task.classes) != shape[2]):
         raise InputError(
             f"The predictions are {shape} as [samples, examples, columns], which does not fit "
             f"the {len(targets)} labels or targets, or the list of classes."
         )
     if isinstance(task, Probabilities):
-        impossible = ~samples[:, np.arange(len(targets)), targets].any(axis=0)
-        if impossible.any():
+        impossible = sum(
+            (~block[:, np.arange(block.shape[1]), targets[rows]].any(axis=0)).sum()
+            for rows, block in blocks(samples)
+        )
+        if impossible:
             warnings.warn(
-                f"{impossible.sum()} of the labels have probability 0, so the NLL is infinite. "
+                f"{impossible} of the labels have probability 0, so the NLL is infinite. "
                 "Save logits, or probabilities with more digits.",
                 stacklevel=2,
             )

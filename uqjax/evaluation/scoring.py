@@ -13,18 +13,19 @@ from jax import Array
 from uqjax import metrics
 from uqjax.core.tasks import Task
 from uqjax.errors import InputError
+from uqjax.evaluation.blocks import shape_of
 from uqjax.evaluation.csv_predictions import ScoreFormat, TopLabels
 from uqjax.evaluation.decisions import Decisions, decide
 from uqjax.evaluation.figures import FIGURES, REPORT_SEED
 from uqjax.evaluation.predictions import (
     Predictions,
     PredictionsLike,
-    read_any_predictions,
-    read_predictions,
+    open_predictions,
+    with_samples,
     with_validation,
 )
+from uqjax.evaluation.running import Arrays, Tally, tally
 from uqjax.evaluation.top_labels import score_top_labels
-from uqjax.machine.stacking import length, take
 from uqjax.metrics._checks import checked
 from uqjax.options import check_keywords, from_settings
 
@@ -52,14 +53,13 @@ def score(
     check_keywords(options, Decisions, ScoreFormat)
     wanted = from_settings(Decisions, options)
     form = from_settings(ScoreFormat, options | {"from_logits": from_logits})
-    if wanted or validation is not None:
-        test = read_predictions(predictions, form)
-    elif isinstance(found := read_any_predictions(predictions, form), TopLabels):
+    found = open_predictions(predictions, form, for_decisions=bool(wanted))
+    if isinstance(found, TopLabels) and not wanted and validation is None:
         return score_top_labels(found)
-    else:
-        test = found
+    test = with_samples(found, predictions)
     if validation is not None:
-        test = with_validation(test, read_predictions(validation, form))
+        found = open_predictions(validation, form, for_decisions=bool(wanted))
+        test = with_validation(test, with_samples(found, validation))
     wanted.check(test.task, has_validation=test.validation is not None)
     return score_predictions(test, wanted, num_members=1)
 
@@ -73,24 +73,22 @@ def score_predictions(predictions: Predictions, wanted: Decisions, num_members: 
 
 def summarise(task: Task, samples: Any, targets: np.ndarray) -> Results:
     """Computes the task's scores, then the means of its per-example uncertainties."""
-    return _floats(_summarise(samples, targets, task=task))
+    return _summary(task, tally(task, samples, targets).means[0])
 
 
 def score_ood(task: Task, samples: Any, ood: Any) -> Results:
     """Scores how well uncertainty tells the samples of unfamiliar inputs from the test's."""
-    count, auroc = jax.tree.leaves(ood)[0].shape[1], float(_ood_auroc(samples, ood, task=task))
-    return {"num_examples": count, "auroc": auroc} | _floats(_ood(samples, ood, task=task))
+    return _ood(task, *(tally(task, each, further=True) for each in (samples, ood)))
 
 
 def ood_aurocs(familiar: Results, unfamiliar: Results) -> Results:
     """Computes the AUROC of each named score, which is higher for unfamiliar inputs."""
-    return {
-        f"auroc_{n}": float(metrics.auroc(*_pooled(s, unfamiliar[n]))) for n, s in familiar.items()
-    }
+    return {f"auroc_{name}": _auroc(ours, unfamiliar[name]) for name, ours in familiar.items()}
 
 
-def by_example(task: Task, samples: Any, targets: np.ndarray) -> dict[str, np.ndarray]:
-    return jax.device_get(_by_example(samples, targets, task=task))
+def by_example(task: Task, samples: Any, targets: np.ndarray) -> Arrays:
+    """Returns the figures `[N]` whose means get error bars."""
+    return _with_intervals(task, tally(task, samples, targets))
 
 
 @jax.jit
@@ -101,23 +99,39 @@ def mean_interval(values: Array) -> tuple[Array, Array]:
 
 
 def _score(predictions: Predictions, wanted: Decisions, num_members: int) -> Results:
-    task, samples, targets = predictions.task, predictions.samples, predictions.targets
-    curve = []
-    for count in _curve_points(length(samples), num_members):
-        first, first_ood = take((samples, predictions.ood), slice(count))
-        curve.append({"num_samples": count} | summarise(task, first, targets))
-        if first_ood is not None:
-            curve[-1]["ood_auroc"] = float(_ood_auroc(first, first_ood, task=task))
-
-    results = {"num_examples": len(targets)} | curve[-1]
-    results.pop("ood_auroc", None)
-    results |= _floats(_more(samples, targets, task=task))
-    results["intervals"] = _intervals(by_example(task, samples, targets))
-    if predictions.ood is not None:
-        results["ood"] = score_ood(task, samples, predictions.ood)
+    results, curve = _figures(predictions, num_members)
     if wanted:
         results["decisions"] = decide(predictions, wanted)
     return results | {"curve": curve}
+
+
+def _figures(predictions: Predictions, num_members: int) -> tuple[Results, list[Results]]:
+    """Returns the figures of all samples, and the curve of those of the first few."""
+    task, samples, targets = predictions.task, predictions.samples, predictions.targets
+    counts = _curve_points(shape_of(samples)[0], num_members)
+    test = tally(task, samples, targets, counts, further=True)
+    curve = [
+        {"num_samples": count} | _summary(task, means)
+        for count, means in zip(counts, test.means, strict=True)
+    ]
+    results = {"num_examples": len(targets)} | curve[-1]
+    results |= _floats(FIGURES[task.name].more(task, samples, targets, test))
+    results["intervals"] = _intervals(_with_intervals(task, test))
+    if predictions.ood is not None:
+        ood = tally(task, predictions.ood, counts=counts, further=True)
+        results["ood"] = _ood(task, test, ood)
+        for point, ours, theirs in zip(curve, test.uncertainty, ood.uncertainty, strict=True):
+            point["ood_auroc"] = _auroc(ours, theirs)
+    return results, curve
+
+
+def _summary(task: Task, means: Arrays) -> Results:
+    figures = FIGURES[task.name]
+    return _floats(figures.scores(means) | {name: means[name] for name in figures.uncertainties})
+
+
+def _with_intervals(task: Task, found: Tally) -> Arrays:
+    return {name: found.by_example[name] for name in FIGURES[task.name].with_intervals}
 
 
 def _intervals(values: dict[str, np.ndarray]) -> dict[str, list[float]]:
@@ -140,51 +154,38 @@ def _curve_points(num_samples: int, num_members: int) -> list[int]:
     return sorted(count for count in counts if count <= num_samples)
 
 
-def _floats(figures: dict[str, Array]) -> Results:
+def _floats(figures: dict[str, Any]) -> Results:
     return {name: float(value) for name, value in figures.items()}
 
 
-# Each function below is one program. Where order shows, it is an OrderedDict: jit sorts a dict.
-
-
-@checked
-def _summarise(samples: Any, targets: Any, *, task: Task) -> dict[str, Array]:
-    means = {name: values.mean() for name, values in task.uncertainty(samples).items()}
-    return OrderedDict(task.scores(samples, targets) | means)
-
-
-@checked
-def _more(samples: Any, targets: Any, *, task: Task) -> dict[str, Array]:
-    return OrderedDict(FIGURES[task.name].more(task, samples, targets))
-
-
-@functools.partial(jax.jit, static_argnames="task")
-def _by_example(samples: Any, targets: Any, *, task: Task) -> dict[str, Array]:
-    return FIGURES[task.name].by_example(task, samples, targets)
-
-
-def _pooled(familiar: Array, unfamiliar: Array) -> tuple[Array, Array]:
-    """Scores and labels, with the unfamiliar inputs as the positive class."""
-    scores = jnp.concatenate([familiar, unfamiliar])
-    return scores, jnp.arange(len(scores)) >= len(familiar)
-
-
-@checked
-def _ood_auroc(samples: Any, ood: Any, *, task: Task) -> Array:
-    totals = (task.uncertainty(group)[task.total_uncertainty] for group in (samples, ood))
-    return metrics.auroc(*_pooled(*totals))
-
-
-@checked
-def _ood(samples: Any, ood: Any, *, task: Task) -> dict[str, Array]:
-    ours, theirs = (
-        task.uncertainty(s) | FIGURES[task.name].ood_scores(task, s) for s in (samples, ood)
+def _ood(task: Task, test: Tally, ood: Tally) -> Results:
+    names, total = FIGURES[task.name].uncertainties, task.total_uncertainty
+    # The score that is named after the confidence is 1 minus it, so as to rise with the others.
+    others = {"confidence" if n == "doubt" else n: n for n in ood.by_example if n != total}
+    ours, theirs = ({new: t.by_example[old] for new, old in others.items()} for t in (test, ood))
+    totals = test.by_example[total], ood.by_example[total]
+    return (
+        {"num_examples": len(totals[1]), "auroc": _auroc(*totals)}
+        | _floats(_detection(*_pooled(*totals)))
+        | ood_aurocs(ours, theirs)
+        | _floats({name: ood.means[-1][name] for name in names})
     )
-    scores, is_ood = _pooled(ours.pop(task.total_uncertainty), theirs[task.total_uncertainty])
-    return OrderedDict(
+
+
+def _auroc(familiar: np.ndarray, unfamiliar: np.ndarray) -> float:
+    return float(metrics.auroc(*_pooled(familiar, unfamiliar)))
+
+
+def _pooled(familiar: np.ndarray, unfamiliar: np.ndarray) -> tuple[Any, Any]:
+    """Scores and labels, with the unfamiliar inputs as the positive class."""
+    scores = np.concatenate([familiar, unfamiliar])
+    return scores, np.arange(len(scores)) >= len(familiar)
+
+
+@checked
+def _detection(scores: Array, is_ood: Array) -> dict[str, Array]:
+    return OrderedDict(  # Jit would sort a dict.
         average_precision=metrics.average_precision(scores, is_ood),
         fpr95_ood_positive=metrics.fpr_at_tpr(scores, is_ood),
         fpr95_in_distribution_positive=metrics.fpr_at_tpr(-scores, ~is_ood),
-        **{f"auroc_{name}": metrics.auroc(*_pooled(ours[name], theirs[name])) for name in ours},
-        **{name: values.mean() for name, values in task.uncertainty(ood).items()},
     )

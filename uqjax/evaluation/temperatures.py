@@ -7,6 +7,7 @@ import numpy as np
 
 from uqjax import calibration, metrics
 from uqjax.core.tasks import Task
+from uqjax.evaluation.blocks import average
 
 # At 1 the samples' probabilities are averaged. The last is close to averaging their logits.
 _SAMPLE_TEMPERATURES = (1.0, 2.0, 4.0, 8.0, 16.0)
@@ -22,7 +23,7 @@ def fit_scales(
     if not scale_samples:
         return {"temperature": _temperature(task.average(samples), targets)}
     fits = [
-        {"sample_temperature": t, "temperature": _temperature(task.average(samples / t), targets)}
+        {"sample_temperature": t, "temperature": _temperature(average(task, samples, t), targets)}
         for t in _SAMPLE_TEMPERATURES[: None if len(samples) > 1 else 1]
     ]
     return min(fits, key=lambda fitted: scaled_nll(task, samples, targets, fitted))
@@ -33,7 +34,7 @@ def scaled(task: Task, samples: Any, fitted: dict[str, Any]) -> Any:
     if task.classes is None:
         mixture = metrics.mixture_moments(samples)
         return mixture._replace(variance=mixture.variance * np.float32(fitted["variance_scale"]))
-    mean = task.average(samples / fitted.get("sample_temperature", 1))
+    mean = average(task, samples, fitted.get("sample_temperature", 1))
     return calibration.apply_temperature(mean, fitted["temperature"], from_logits=True)
 
 

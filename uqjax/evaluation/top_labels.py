@@ -1,12 +1,16 @@
 """The scores that need only each prediction's confidence, and whether it was right."""
 
-import math
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from uqjax import metrics
 from uqjax.evaluation.csv_predictions import TopLabels
+from uqjax.evaluation.running import NUM_BINS
+from uqjax.metrics._calibration import TopLabel
+from uqjax.metrics._checks import checked
 
 NEEDS_PROBABILITIES = (
     "The NLL, the Brier score, entropies, decisions and compare need every class's probability."
@@ -14,27 +18,36 @@ NEEDS_PROBABILITIES = (
 
 
 def score_top_labels(predictions: TopLabels) -> dict[str, Any]:
-    # Class 0 stands for the predicted one. The rest is spread so thinly that it stays on top.
-    confidence = predictions.confidence[:, None].astype(np.float32)
-    others = math.ceil(1 / confidence.min())
-    probs = np.hstack([confidence, np.repeat((1 - confidence) / others, others, axis=1)])
-    labels = 1 - predictions.correct.astype(np.int32)
-    error, low, high = map(float, metrics.binomial_interval(labels.sum(), len(labels)))
-    curves: dict[str, Any] = {
-        "reliability": metrics.reliability_curve(probs, labels),
-        "risk_coverage": metrics.risk_coverage_curve(probs, labels, thresholds=np.arange(20) / 20),
-    }
+    confidence, correct = (x.astype(np.float32) for x in predictions)
+    (error, low, high), scores, curves = _figures(confidence, correct)
     return {
-        "num_examples": len(labels),
+        "num_examples": len(correct),
         "num_samples": 1,
-        "error": error,
-        "ece": float(metrics.expected_calibration_error(probs, labels)),
-        "max_calibration_error": float(metrics.maximum_calibration_error(probs, labels)),
-        "aurc": float(metrics.aurc(probs, labels)),
-        "intervals": {"error": [low, high]},
+        "error": float(error),
+        **dict(zip(("ece", "max_calibration_error", "aurc"), map(float, scores), strict=True)),
+        "intervals": {"error": [float(low), float(high)]},
         **{
             name: {n: x.tolist() for n, x in curve._asdict().items()}
             for name, curve in curves.items()
         },
         "note": NEEDS_PROBABILITIES,
     }
+
+
+@checked
+def _figures(confidence: Array, correct: Array) -> tuple[Any, tuple[Array, ...], dict[str, Any]]:
+    rows = TopLabel(confidence, correct, jnp.ones(confidence.shape, bool))
+    # As a binary problem whose labels are all 1, the same examples are right.
+    binary = correct, jnp.ones_like(correct)
+    scores = (
+        rows.expected_error(NUM_BINS, "width"),
+        rows.maximum_error(NUM_BINS, "width"),
+        metrics.aurc(*binary, confidence=confidence),
+    )
+    curves = {
+        "reliability": rows.reliability(NUM_BINS, "width"),
+        "risk_coverage": metrics.risk_coverage_curve(
+            *binary, confidence=confidence, thresholds=np.arange(20) / 20
+        ),
+    }
+    return metrics.binomial_interval((correct == 0).sum(), len(correct)), scores, curves

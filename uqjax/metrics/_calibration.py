@@ -3,7 +3,7 @@
 In every function `probs` is `[N, C]`, and `labels`, `where` and `weights` are `[N]`.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from uqjax.metrics._checks import checked
 from uqjax.metrics._distribution import read_ranked
 from uqjax.metrics._error_bars import Estimate, binomial_interval, central_range
 from uqjax.metrics._inputs import count_rows, read_share, read_weights
-from uqjax.metrics._labelled import read_predictions
+from uqjax.metrics._labelled import Predictions, read_predictions
 
 
 class ReliabilityCurve(NamedTuple):
@@ -26,6 +26,44 @@ class ReliabilityCurve(NamedTuple):
     accuracy: Array
     low: Array
     high: Array
+
+
+class TopLabel(NamedTuple):
+    """Each example's confidence, whether it was right, and its weight. They decide the ECE."""
+
+    confidence: Array
+    correct: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, rows: Predictions) -> Self:
+        return cls(rows.confidence, rows.correct, rows.weights)
+
+    def expected_error(self, num_bins: int, binning: Binning) -> Array:
+        bins = bin_of(self.confidence, self.weights, num_bins, binning)
+        gap = _total_gap(self.correct - self.confidence, bins, self.weights, num_bins)
+        return gap / count_rows(self.weights)
+
+    def maximum_error(self, num_bins: int, binning: Binning) -> Array:
+        curve = self.reliability(num_bins, binning)
+        gaps = jnp.abs(curve.accuracy - curve.confidence)
+        return jnp.where(curve.num_examples > 0, gaps, 0).max()
+
+    def reliability(
+        self, num_bins: int, binning: Binning, level: ArrayLike = 0.95
+    ) -> ReliabilityCurve:
+        count_rows(self.weights)
+        bins = bin_of(self.confidence, self.weights, num_bins, binning)
+        count, correct = (
+            sum_by_bin(values.astype(int), bins, self.weights, num_bins)
+            for values in (self.weights.astype(bool), self.correct)
+        )
+        trials = jnp.where(count > 0, count, 1)
+        confidence = sum_by_bin(self.confidence, bins, self.weights, num_bins) / trials
+        accuracy = binomial_interval(jnp.minimum(correct, trials), trials, level=level)
+        return ReliabilityCurve(
+            count, *(jnp.where(count > 0, x, jnp.nan) for x in (confidence, *accuracy))
+        )
 
 
 @checked
@@ -51,9 +89,7 @@ def expected_calibration_error(
     0.48
     """
     rows = read_predictions(probs, labels, from_logits, where, weights, multilabel)
-    bins = bin_of(rows.confidence, rows.weights, num_bins, binning)
-    gap = _total_gap(rows.correct - rows.confidence, bins, rows.weights, num_bins)
-    return gap / count_rows(rows.weights)
+    return TopLabel.of(rows).expected_error(num_bins, binning)
 
 
 @checked
@@ -103,17 +139,8 @@ def maximum_calibration_error(
     >>> float(maximum_calibration_error([[0.75, 0.25], [1.0, 0.0]], [1, 0]))
     0.75
     """
-    curve = reliability_curve(
-        probs,
-        labels,
-        num_bins=num_bins,
-        binning=binning,
-        from_logits=from_logits,
-        where=where,
-        weights=weights,
-        multilabel=multilabel,
-    )
-    return jnp.where(curve.num_examples > 0, jnp.abs(curve.accuracy - curve.confidence), 0).max()
+    rows = read_predictions(probs, labels, from_logits, where, weights, multilabel)
+    return TopLabel.of(rows).maximum_error(num_bins, binning)
 
 
 @checked
@@ -137,18 +164,7 @@ def reliability_curve(
     [nan, 0.5]
     """
     rows = read_predictions(probs, labels, from_logits, where, weights, multilabel)
-    count_rows(rows.weights)
-    bins = bin_of(rows.confidence, rows.weights, num_bins, binning)
-    count, correct = (
-        sum_by_bin(values.astype(int), bins, rows.weights, num_bins)
-        for values in (rows.mask, rows.correct)
-    )
-    trials = jnp.where(count > 0, count, 1)
-    confidence = sum_by_bin(rows.confidence, bins, rows.weights, num_bins) / trials
-    accuracy = binomial_interval(jnp.minimum(correct, trials), trials, level=level)
-    return ReliabilityCurve(
-        count, *(jnp.where(count > 0, x, jnp.nan) for x in (confidence, *accuracy))
-    )
+    return TopLabel.of(rows).reliability(num_bins, binning, level)
 
 
 @checked
@@ -175,14 +191,21 @@ def ece_if_calibrated(
     """
     counted = read_weights(where, weights, jnp.shape(probs)[:-1])
     confidence = read_ranked(probs, from_logits, counted.astype(bool)).confidence
-    bins = bin_of(confidence, counted, num_bins, binning)
+    errors = errors_if_calibrated(confidence, counted, key, num_bins, binning, num_draws)
+    return Estimate(errors.mean(), *central_range(errors, read_share(level, "level")))
+
+
+def errors_if_calibrated(
+    confidence: Array, weights: Array, key: Array, num_bins: int, binning: Binning, num_draws: int
+) -> Array:
+    """Returns the ECE of each draw of `ece_if_calibrated`."""
+    bins = bin_of(confidence, weights, num_bins, binning)
 
     def draw(key: Array) -> Array:
         gaps = jax.random.bernoulli(key, confidence) - confidence
-        return _total_gap(gaps, bins, counted, num_bins)
+        return _total_gap(gaps, bins, weights, num_bins)
 
-    errors = lax.map(draw, jax.random.split(key, num_draws)) / count_rows(counted)
-    return Estimate(errors.mean(), *central_range(errors, read_share(level, "level")))
+    return lax.map(draw, jax.random.split(key, num_draws)) / count_rows(weights)
 
 
 def _total_gap(gaps: Array, bins: Array, weights: Array, num_bins: int) -> Array:

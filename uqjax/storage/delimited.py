@@ -139,9 +139,20 @@ def body_of(text: str, start: Start) -> bytes:
     quoted = rb'("(?:[^"]|"")*+")'  # Whatever is inside quotes stays as it is.
     if start.delimiter == " ":
         padding = rb"(?m)(?<!\S)" + quoted + rb"|^[ \t]+|[ \t]+(?=\r?$)|([ \t]{2,}|\t)"
-        return re.sub(padding, lambda found: found[1] or (b" " if found[2] else b""), body)
+        return _replaced(padding, lambda found: found[1] or (b" " if found[2] else b""), body)
     cell_start = rb"(?m)(?:^|(?<=" + re.escape(start.delimiter.encode()) + b")) *"
-    return re.sub(cell_start + quoted, rb"\1", body) if b' "' in body else body
+    return _replaced(cell_start + quoted, lambda found: found[1], body) if b' "' in body else body
+
+
+def _replaced(pattern: bytes, replace: Callable[[re.Match[bytes]], bytes], body: bytes) -> bytes:
+    """Does what `re.sub` does, without holding an object for every match."""
+    with io.BytesIO() as file:
+        end = 0
+        for found in re.finditer(pattern, body):
+            file.write(body[end : found.start()] + replace(found))
+            end = found.end()
+        file.write(memoryview(body)[end:])
+        return file.getvalue()
 
 
 def parse_rows(body: bytes, start: Start, name: str) -> tuple[list[str], list[Any], np.ndarray]:
