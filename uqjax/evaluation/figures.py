@@ -63,7 +63,7 @@ def _more_of_classes(task: Classification, samples: Any, _: Any, found: Tally) -
 
 
 @checked
-def _of_top_label(confidence: Array, correct: Array, ranks: Array) -> dict[str, Array]:
+def _of_top_label(confidence: Any, correct: Any, ranks: Any) -> dict[str, Array]:
     rows = TopLabel(confidence, correct, jnp.ones(confidence.shape, bool))
     key = jax.random.key(REPORT_SEED)
     drawn = errors_if_calibrated(confidence, rows.weights, key, NUM_BINS, "width", _NUM_DRAWS)

@@ -80,7 +80,7 @@ def mean_correlation(task: Task, samples: Any, squares: np.ndarray) -> float:
     count, size, _ = shape_of(samples)
     if not squares.all():
         return math.nan
-    weights, total = np.float32(1 / np.sqrt(squares * size)), 0.0
+    weights, total = (1 / np.sqrt(squares * size)).astype(np.float32), 0.0
     for _, block in blocks(samples):
         with np.errstate(over="ignore"):
             probs = _softmax(_laid_out(block))[0] if getattr(task, "from_logits", False) else block
@@ -182,7 +182,7 @@ def _of_values(
         yield figures, {}
 
 
-def _laid_out(samples: np.ndarray) -> np.ndarray:
+def _laid_out(samples: Any) -> np.ndarray:
     """Returns float32 `[S, n, C]`, with the rows innermost in memory if the classes are few."""
     if samples.shape[2] >= _SHORT_AXIS:
         return np.ascontiguousarray(samples, np.float32)

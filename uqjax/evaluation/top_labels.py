@@ -35,7 +35,7 @@ def score_top_labels(predictions: TopLabels) -> dict[str, Any]:
 
 
 @checked
-def _figures(confidence: Array, correct: Array) -> tuple[Any, tuple[Array, ...], dict[str, Any]]:
+def _figures(confidence: Any, correct: Any) -> tuple[Any, tuple[Array, ...], dict[str, Any]]:
     rows = TopLabel(confidence, correct, jnp.ones(confidence.shape, bool))
     # As a binary problem whose labels are all 1, the same examples are right.
     binary = correct, jnp.ones_like(correct)

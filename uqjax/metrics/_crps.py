@@ -27,10 +27,13 @@ _POINTS_PER_PAIR = 4
 
 def crps_of(samples: Gaussian, targets: Array) -> Array:
     """Returns the CRPS of each example and target."""
-    to_target = _mean_distance(samples.mean - targets[None], samples.variance).mean(axis=0)
+    # With a short last axis, such as that of one target, a CPU takes up to 25 times as long.
+    samples = Gaussian(*(part.reshape(len(part), targets.size) for part in samples))
+    to_target = _mean_distance(samples.mean - targets.ravel()[None], samples.variance).mean(axis=0)
     # The grid is sized for float32, so float64 keeps its digits by taking all pairs.
     is_plain = len(samples.mean) <= _FEW_COMPONENTS or samples.mean.dtype != jnp.float32
-    return to_target - (_spread_by_pairs if is_plain else _spread)(samples) / 2
+    spread = _spread_by_pairs(samples) if is_plain else _spread(samples)
+    return (to_target - spread / 2).reshape(targets.shape)
 
 
 def _mean_distance(gap: Array, variance: Array) -> Array:
