@@ -8,8 +8,7 @@ import pytest
 from scipy import integrate, special, stats
 
 from uqjax import metrics
-from uqjax.metrics import Gaussian
-from uqjax.metrics._crps import crps_of
+from uqjax.metrics import Gaussian, _crps
 
 S = 200
 A, B = np.random.default_rng(0).normal(size=(2, S))
@@ -72,8 +71,9 @@ def test_hard_mixtures(column, name):
     np.testing.assert_allclose(found, sum(pieces), rtol=1e-5)
 
 
-def test_mixtures_of_all_kinds_together_under_jit_and_vmap():
-    together = jax.jit(crps_of)(Gaussian(MEAN, VARIANCE), TARGETS)
+def test_mixtures_of_all_kinds_together_under_jit_and_vmap(monkeypatch):
+    monkeypatch.setattr(_crps, "_VALUES_IN_CACHE", 4 * S)  # The last chunk overlaps.
+    together = jax.jit(_crps.crps_of)(Gaussian(MEAN, VARIANCE), TARGETS)
     mapped = jax.jit(jax.vmap(of_one, -1))(MEAN, VARIANCE, TARGETS)
     np.testing.assert_allclose([together, mapped], [EXPECTED] * 2, rtol=1e-5)
 
@@ -89,6 +89,16 @@ def test_gradient_agrees_with_differences():
         above, below = (closed_form(*each) for each in moved)
         expected = (above - below) / 2e-5
         np.testing.assert_allclose(np.sum(slopes[index] * direction), expected, rtol=1e-4)
+
+
+def test_gradient_in_chunks_counts_each_example_once(monkeypatch):
+    def slopes():
+        return jax.jit(jax.grad(lambda x: _crps.crps_of(x, TARGETS[:3]).sum()))(samples)
+
+    samples = Gaussian(MEAN[:5, :3], VARIANCE[:5, :3])
+    expected = slopes()
+    monkeypatch.setattr(_crps, "_VALUES_IN_CACHE", 10)
+    np.testing.assert_allclose(slopes(), expected, rtol=1e-5, atol=1e-7)
 
 
 def test_zero_variance_is_refused_unless_it_is_masked():

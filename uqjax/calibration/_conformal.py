@@ -4,8 +4,7 @@ If calibration and test examples are exchangeable, a set or interval holds the t
 probability at least 1 - alpha, on average over both. That says nothing of any one example.
 """
 
-from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from uqjax.metrics._checks import checked, require
+from uqjax.metrics._chunks import in_chunks
 from uqjax.metrics._coverage import Bounds, around
 from uqjax.metrics._distribution import pick, read_batch
 from uqjax.metrics._gaussian import Gaussian, read_z_scores
@@ -153,24 +153,9 @@ def _scores(
         return jnp.take_along_axis(scores, order.argsort(axis=-1), axis=-1)
 
     draws = None if key is None else jax.random.uniform(key, (*log_probs.shape[:-1], 1))
-    # Slices of rows that are sharded would be gathered.
-    if log_probs.size <= _VALUES_TO_RANK or log_probs.ndim < 2 or jax.device_count() > 1:
+    if log_probs.ndim == 1:
         return by_rank(log_probs, draws)
-    return _in_chunks(by_rank, log_probs, draws)
-
-
-def _in_chunks(function: Callable[..., Array], values: Array, *others: Any) -> Array:
-    """Computes a row-wise function that keeps the shape of `values`, some rows at a time."""
-    size = max(_VALUES_TO_RANK * len(values) // values.size, 1)
-
-    def fill(index: Array, result: Array) -> Array:
-        # JAX moves the last chunk back to fit, so it repeats some rows.
-        chunk = jax.tree.map(
-            lambda x: jax.lax.dynamic_slice_in_dim(x, index * size, size), (values, *others)
-        )
-        return jax.lax.dynamic_update_slice_in_dim(result, function(*chunk), index * size, 0)
-
-    return jax.lax.fori_loop(0, -(-len(values) // size), fill, jnp.zeros_like(values))
+    return in_chunks(by_rank, log_probs, draws, axis=0, max_values=_VALUES_TO_RANK)
 
 
 def _quantile(scores: Array, mask: Array, alpha: ArrayLike) -> Array:

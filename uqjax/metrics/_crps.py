@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import erf
 
+from uqjax.metrics._chunks import in_chunks
 from uqjax.metrics._gaussian import Gaussian
 
 # Up to here, all pairs cost less than the smallest grid.
@@ -23,17 +24,25 @@ _REACH = 5.0
 _STEP_IN_STDS, _MAX_STEP = 0.85, 0.3
 # One pair costs about as much as this many points of the grid.
 _POINTS_PER_PAIR = 4
+# Every point of a grid goes over the components again, so this many should stay in the cache.
+_VALUES_IN_CACHE = 2**17
 
 
 def crps_of(samples: Gaussian, targets: Array) -> Array:
     """Returns the CRPS of each example and target."""
     # With a short last axis, such as that of one target, a CPU takes up to 25 times as long.
     samples = Gaussian(*(part.reshape(len(part), targets.size) for part in samples))
-    to_target = _mean_distance(samples.mean - targets.ravel()[None], samples.variance).mean(axis=0)
+    row = targets.ravel()[None].astype(jnp.result_type(targets, *samples))
+    scores = in_chunks(_crps_of_columns, row, samples, axis=1, max_values=_VALUES_IN_CACHE)
+    return scores.reshape(targets.shape)
+
+
+def _crps_of_columns(targets: Array, samples: Gaussian) -> Array:
+    """Returns the CRPS `[1, N]` of targets `[1, N]` and samples `[S, N]`."""
+    to_target = _mean_distance(samples.mean - targets, samples.variance).mean(axis=0)
     # The grid is sized for float32, so float64 keeps its digits by taking all pairs.
-    is_plain = len(samples.mean) <= _FEW_COMPONENTS or samples.mean.dtype != jnp.float32
-    spread = _spread_by_pairs(samples) if is_plain else _spread(samples)
-    return (to_target - spread / 2).reshape(targets.shape)
+    is_plain = len(samples.mean) <= _FEW_COMPONENTS or targets.dtype != jnp.float32
+    return (to_target - (_spread_by_pairs if is_plain else _spread)(samples) / 2)[None]
 
 
 def _mean_distance(gap: Array, variance: Array) -> Array:
@@ -49,7 +58,9 @@ def _spread_by_pairs(samples: Gaussian) -> Array:
         gap, variance = samples.mean - one.mean[None], samples.variance + one.variance[None]
         return total + _mean_distance(gap, variance).mean(axis=0), None
 
-    return lax.scan(add, jnp.zeros_like(samples.mean[0]), samples)[0] / len(samples.mean)
+    return lax.scan(add, jnp.zeros_like(samples.mean[0] + samples.variance[0]), samples)[0] / len(
+        samples.mean
+    )
 
 
 @jax.custom_jvp
@@ -66,7 +77,7 @@ def _spread(samples: Gaussian) -> Array:
     neighbours = len(mean) * jnp.minimum(_REACH * std.max(axis=0) / scatter, 1)
     on_grid = points < _POINTS_PER_PAIR * (neighbours + _FEW_COMPONENTS)
 
-    # All mixtures take as many points as the hardest one, which costs the others nothing more.
+    # All mixtures take as many points as the hardest one, since they share one loop.
     count = jnp.ceil(jnp.where(on_grid, points, 0).max(initial=0)).astype(int)
     by_grid = _spread_on_grid(mean, std, unit, first, length / jnp.maximum(count, 1), count)
     by_neighbours = lax.cond(
