@@ -9,7 +9,6 @@ import zipfile
 import chex
 import jax
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import special
 
@@ -17,8 +16,8 @@ import uqjax
 from uqjax import InputError, metrics
 from uqjax.calibration import _conformal
 from uqjax.core.tasks import Classification, Probabilities, Regression
-from uqjax.data import npz_rows
-from uqjax.evaluation import blocks, score_limits
+from uqjax.data import npz, npz_rows
+from uqjax.evaluation import blocks
 from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.predictions import Predictions, read_predictions
 from uqjax.evaluation.running import tally
@@ -222,29 +221,9 @@ def test_a_damaged_file_and_a_full_disk(tmp_path, monkeypatch):
         uqjax.score(saved(tmp_path, ARRAYS, np.savez_compressed))
 
 
-@pytest.mark.parametrize(
-    ("limit", "message"),
-    [
-        ("MAX_EXAMPLES", "110 examples"),
-        ("MAX_COLUMNS", "4 columns"),
-        ("MAX_VALUES_OF_ONE_EXAMPLE", "24 values for each example"),
-        ("MAX_BYTES_OF_TRUTH", "labels in .* 880 bytes"),
-        ("MAX_VALUES_TO_DECIDE", "440 values"),
-    ],
-)
-def test_a_file_past_a_limit_is_refused_but_its_arrays_are_not(
-    tmp_path, monkeypatch, limit, message
-):
-    monkeypatch.setattr(score_limits, limit, 3)
-    with pytest.raises(InputError, match=f"{message}.* the limit is 3"):
-        uqjax.score(saved(tmp_path, ARRAYS), calibrate=True)
-    assert uqjax.score(ARRAYS)["num_examples"] == N
-
-
-@pytest.mark.parametrize("form", ["csv", "parquet"])
-def test_a_table_past_a_limit_is_refused(tmp_path, monkeypatch, form):
-    frame = pd.DataFrame({"label": LABELS, "p": 0.5}).set_index("label")
-    getattr(frame, f"to_{form}")(path := tmp_path / f"predictions.{form}")
-    monkeypatch.setattr(score_limits, "MAX_CELLS", 2 * N - 1)
-    with pytest.raises(InputError, match="220 cells"):
-        uqjax.score(path)
+def test_only_what_is_read_whole_has_a_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(npz, "MAX_BYTES", 9 * N + 128)  # The labels fit, and the samples do not.
+    assert uqjax.score(saved(tmp_path, ARRAYS))["num_examples"] == N
+    monkeypatch.setattr(npz, "MAX_BYTES", N)
+    with pytest.raises(InputError, match="the limit is"):
+        uqjax.score(saved(tmp_path, ARRAYS))

@@ -17,12 +17,17 @@ def read_npz(path: Path, names: Collection[str]) -> dict[str, np.ndarray]:
     """Those of the arrays `names` that the file holds, whatever their case (`X_train`)."""
     with opened(path) as archive:
         members = find_members(archive, path, names)
-        if (size := sum(member.file_size for member in members.values())) > MAX_BYTES:
-            raise InputError(
-                f"{path} unpacks to {size / 2**30:.1f} GiB, and the limit is "
-                f"{MAX_BYTES // 2**30} GiB. Store images as uint8, or use a subset."
-            )
+        check_unpacked_size(path, sum(member.file_size for member in members.values()))
         return {name: read_member(archive, member, path) for name, member in members.items()}
+
+
+def check_unpacked_size(path: Path, size: int) -> None:
+    """Refuses to hold more than `MAX_BYTES` of a file's arrays in memory."""
+    if size > MAX_BYTES:
+        raise InputError(
+            f"{path} unpacks to {size / 2**30:.1f} GiB, and the limit is "
+            f"{MAX_BYTES // 2**30} GiB. Store images as uint8, or use a subset."
+        )
 
 
 def array_names(path: Path) -> list[str]:

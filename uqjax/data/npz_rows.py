@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from uqjax.data.npz import find_members, opened, read_member
+from uqjax.data.npz import check_unpacked_size, find_members, opened, read_member
 from uqjax.errors import InputError
 from uqjax.storage.buckets import is_remote
 
@@ -41,6 +41,7 @@ class StoredArray:
             raise ValueError(f"{member.filename} is cut short")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        check_unpacked_size(self._path, self._member.file_size)
         with opened(self._path) as archive:
             return np.asarray(read_member(archive, self._member, self._path), dtype)
 

@@ -1,7 +1,6 @@
 """Predictions in a table: a `label` column, and one column for each class."""
 
 import dataclasses
-import functools
 import logging
 import re
 import warnings
@@ -11,7 +10,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from uqjax.errors import InputError
-from uqjax.evaluation.score_limits import check_table
 from uqjax.options import option
 from uqjax.storage.text import TextFormat, folded, whole_number_text
 
@@ -51,13 +49,12 @@ class ClassColumns(NamedTuple):
     classes: tuple[str, ...]
 
 
-def read_csv_predictions(path: Path, form: ScoreFormat, limited: bool) -> ClassColumns | TopLabels:
+def read_csv_predictions(path: Path, form: ScoreFormat) -> ClassColumns | TopLabels:
     from uqjax.storage.table import read_table  # It loads pyarrow.
 
     if form.header is False:
         raise InputError("A table of predictions needs a header, with a column named 'label'.")
-    check_shape = functools.partial(check_table, path) if limited else None
-    table = read_table(path, _LABEL, form, check_shape=check_shape)
+    table = read_table(path, _LABEL, form)
     names = list(map(folded, table.names))
     truths = [name for name in _LABEL if name in names] or ["label"]
     if len(truths) > 1:

@@ -19,7 +19,6 @@ from uqjax.data.labels import as_names
 from uqjax.data.npz import array_names, read_npz
 from uqjax.data.npz_rows import StoredArray, open_npz, with_three_axes
 from uqjax.errors import InputError
-from uqjax.evaluation import score_limits
 from uqjax.evaluation.blocks import average, blocks, shape_of
 from uqjax.evaluation.csv_predictions import ScoreFormat, TopLabels, read_csv_predictions
 from uqjax.evaluation.given_samples import Given, class_samples, gaussian_samples
@@ -97,7 +96,7 @@ def write_predictions(path: Path, predictions: Predictions) -> None:
 
 def read_predictions(data: PredictionsLike, form: ScoreFormat | None = None) -> Predictions:
     """Reads predictions into memory."""
-    lazy = with_samples(open_predictions(data, form or ScoreFormat(), limited=False), data)
+    lazy = with_samples(open_predictions(data, form or ScoreFormat(), whole=True), data)
     parts = jax.tree.map(np.asarray, (lazy.samples, lazy.targets, lazy.ood, lazy.validation))
     return Predictions(lazy.task, *parts)
 
@@ -109,12 +108,12 @@ def with_samples(found: Predictions | TopLabels, data: PredictionsLike) -> Predi
 
 
 def open_predictions(
-    data: PredictionsLike, form: ScoreFormat, *, limited: bool = True, for_decisions: bool = False
+    data: PredictionsLike, form: ScoreFormat, *, whole: bool = False
 ) -> Predictions | TopLabels:
     """Checks predictions, whose samples are `LazySamples`.
 
-    `form` is for a table, because arrays say by their names what they are. If `limited`, a file
-    must keep to `score_limits`, and an .npz file's samples stay in it.
+    `form` is for a table, because arrays say by their names what they are. An .npz file's samples
+    stay in the file, unless it is to be read `whole`.
     """
     from_logits = form.from_logits
     if isinstance(data, Mapping):
@@ -126,11 +125,9 @@ def open_predictions(
     elif not (path := as_path(data)).is_file():
         raise InputError(f"There is no file {path}. Give an .npz or CSV file of predictions.")
     elif path.suffix.lower() == ".npz":
-        source = _Source(str(path), (open_npz if limited else read_npz)(path, _KEYS))
-        if limited:
-            score_limits.check_arrays(path, source.arrays, for_decisions)
+        source = _Source(str(path), (read_npz if whole else open_npz)(path, _KEYS))
     else:
-        if isinstance(found := read_csv_predictions(path, form, limited), TopLabels):
+        if isinstance(found := read_csv_predictions(path, form), TopLabels):
             return found
         table, values, labels, classes = found
         samples = class_samples(values, from_logits, table.place, classes)

@@ -53,13 +53,12 @@ def score(
     check_keywords(options, Decisions, ScoreFormat)
     wanted = from_settings(Decisions, options)
     form = from_settings(ScoreFormat, options | {"from_logits": from_logits})
-    found = open_predictions(predictions, form, for_decisions=bool(wanted))
+    found = open_predictions(predictions, form)
     if isinstance(found, TopLabels) and not wanted and validation is None:
         return score_top_labels(found)
     test = with_samples(found, predictions)
     if validation is not None:
-        found = open_predictions(validation, form, for_decisions=bool(wanted))
-        test = with_validation(test, with_samples(found, validation))
+        test = with_validation(test, with_samples(open_predictions(validation, form), validation))
     wanted.check(test.task, has_validation=test.validation is not None)
     return score_predictions(test, wanted, num_members=1)
 

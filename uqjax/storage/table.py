@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -191,27 +191,17 @@ def _fits(cells: Any, decimal: str) -> np.ndarray:
 
 
 def read_table(
-    source: Any,
-    keys: Collection[str],
-    form: TextFormat,
-    *,
-    alone: bool = False,
-    check_shape: Callable[[int, int], None] | None = None,
+    source: Any, keys: Collection[str], form: TextFormat, *, alone: bool = False
 ) -> Table:
-    """Reads a file or a DataFrame. A text file's header is the row that names one of `keys`.
-
-    `check_shape` is given the numbers of lines and of columns before any cell is parsed.
-    """
+    """Reads a file or a DataFrame. A text file's header is the row that names one of `keys`."""
     if isinstance(source, str | Path) and Path(source).suffix.lower() in PARQUET:
-        return _read_parquet(Path(source), check_shape)
+        return _read_parquet(Path(source))
     if hasattr(source, "to_csv"):
         name, form = "the DataFrame", TextFormat(header=True, decimal="point")
         text = source.to_csv(index=source.index.name is not None, index_label="index")
     else:
         name, text = str(source), read_text(source, form.encoding)
     start = delimited.find_start(text, name, keys, form.header, alone)
-    if check_shape:
-        check_shape(max(text.count(end, start.offset) for end in "\r\n"), len(start.names))
     body = delimited.body_of(text, start)
     del text  # A large file must not be held three times.
     names, columns, rows = delimited.parse_rows(body, start, name)
@@ -234,15 +224,13 @@ def read_table(
     )
 
 
-def _read_parquet(path: Path, check_shape: Callable[[int, int], None] | None) -> Table:
+def _read_parquet(path: Path) -> Table:
     from pyarrow import parquet
 
     try:
         with parquet.ParquetFile(path) as file:
             groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
             check_size(path, sum(group.total_byte_size for group in groups))
-            if check_shape:
-                check_shape(file.metadata.num_rows, file.metadata.num_columns)
             stored = file.read()
         stored.validate(full=True)
         names = stored.column_names
