@@ -19,7 +19,9 @@ def _compilation_cache(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     jax.config.update("jax_compilation_cache_dir", str(shared / "xla"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    # This covers the commands that fixtures of a wider scope run, before `_isolated` does.
+    os.environ["UQJAX_CACHE_DIR"] = str(base / "cache")
 
 
 @pytest.fixture(autouse=True)

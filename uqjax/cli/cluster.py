@@ -12,6 +12,7 @@ from typing import Any
 import jax
 
 from uqjax.cli import flags as flag_tools
+from uqjax.cli.compilation_cache import stop_keeping_programs
 from uqjax.cli.main import report_failure
 from uqjax.errors import InputError
 from uqjax.machine import hosts
@@ -52,6 +53,8 @@ def in_cluster(flags: dict[str, Any]) -> Iterator[None]:
     if jax.process_count() == 1:
         yield
         return
+    # Only process 0 would fill the cache, and hosts that compile together wait for each other.
+    stop_keeping_programs()
     _leave_reports_to_the_leader()
     try:
         yield

@@ -1,10 +1,13 @@
 """Picks the command, and turns bad input into one message."""
 
+import contextlib
+import gc
 import importlib
 import logging
 import sys
 import warnings
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import uqjax
@@ -42,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise InputError(f"Unknown command {command!r}. Use one of {', '.join(COMMANDS)}.")
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            importlib.import_module(f"uqjax.cli.{command}").run(rest)
+            _run(command, rest)
     except BaseException as error:
         if (status := report_failure(error)) is None:
             raise
@@ -60,6 +63,28 @@ def report_failure(error: BaseException) -> int | None:
         return None
     tell(f"error: {error}")
     return 2
+
+
+def _run(command: str, argv: Sequence[str]) -> None:
+    module = _import_command(command)
+    from uqjax.cli.compilation_cache import keeping_programs  # It imports JAX.
+
+    # `compile` makes programs for devices that are not here, so nothing could load them.
+    with contextlib.nullcontext() if command == "compile" else keeping_programs():
+        module.run(argv)
+
+
+def _import_command(command: str) -> ModuleType:
+    """Imports a command. In a new process, the garbage collector then leaves the modules alone."""
+    if "jax" in sys.modules or not gc.isenabled():
+        return importlib.import_module(f"uqjax.cli.{command}")
+    # The imports make many objects and little garbage, and searching them takes half a second.
+    gc.disable()
+    try:
+        return importlib.import_module(f"uqjax.cli.{command}")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _route_logs() -> None:
