@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 
 from tests import tiny
 from uqjax import InputError
-from uqjax.data import npz
+from uqjax.data import builtin, npz
 from uqjax.data.dataset import load_dataset
 from uqjax.data.examples import load_ood_sets, load_test_split
 from uqjax.data.labels import class_numbers
@@ -196,3 +197,12 @@ def test_scaling_standardises_each_channel():
 def test_pixels_in_other_units_are_refused():
     with pytest.raises(InputError, match="Divide them by 255"):
         Scaling.of(CLEAN["x_train"] / 255).check(np.float32(CLEAN["x_test"]), "inputs")
+
+
+def test_the_digits_are_those_of_scikit_learn():
+    theirs, ours = load_digits(), builtin.digits()
+    is_test = np.isin(np.arange(1797), np.argsort(theirs.target, kind="stable")[::5])
+    for split, rows in (("train", ~is_test), ("test", is_test)):
+        np.testing.assert_array_equal(ours[f"x_{split}"], np.round(theirs.images[rows] / 16 * 255))
+        np.testing.assert_array_equal(ours[f"y_{split}"], theirs.target[rows], strict=True)
+    np.testing.assert_array_equal(ours["classes"], theirs.target_names, strict=True)
