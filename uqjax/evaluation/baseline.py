@@ -69,13 +69,15 @@ def _scaled(predictions: Predictions, scale_samples: bool) -> _Scaled:
     rows = f"{len(targets):,} validation examples"
     doubt = f"the scales rest on only {rows}" if len(targets) < FEW_ROWS else None
     if task.classes is not None:
-        mistakes = (np.argmax(task.average(samples), axis=1) != targets).sum()
+        mistakes = (np.asarray(task.average(samples)).argmax(axis=1) != targets).sum()
         if not mistakes:
             doubt = f"no temperature can be fitted without a mistake among the {rows}"
         elif mistakes < _FEW_MISTAKES:
             doubt = f"a temperature rests on only {mistakes} wrong of the {rows}"
     fitted = fit_scales(task, samples, targets, scale_samples)
-    test = jax.tree.map(lambda leaf: leaf[None], scaled(task, predictions.samples, fitted))
+    test = jax.tree.map(
+        lambda leaf: np.asarray(leaf)[None], scaled(task, predictions.samples, fitted)
+    )
     losses = by_example(task, test, predictions.targets)
     return _Scaled(fitted, {n: losses[n] for n in ("nll", "error", "mse") if n in losses}, doubt)
 

@@ -41,6 +41,7 @@ def sample_batches(
     *,
     key: Array,
     batch_size: int | None = None,
+    pad_to: int = 0,
     **options: Any,
 ) -> Iterator[Any]:
     """Yields the samples `[S, B, ...]` of each batch."""
@@ -53,7 +54,7 @@ def sample_batches(
     if are_features := is_worth_caching(ensemble.spec, len(inputs) * (2 if mirror else 1)):
         inputs = CachedFeatures(ensemble.spec, ensemble.trunk, inputs, mirror)
     function = functools.partial(batch_sampler(mesh, are_features, **options), ensemble, key)
-    for samples in map_batches(function, inputs, batch_size, title):
+    for samples in map_batches(function, inputs, batch_size, title, pad_to):
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(samples)):
             raise InputError(
                 "The model predicts NaN or infinity. Check the scale of the inputs, "

@@ -115,7 +115,9 @@ def decide(predictions: Predictions, wanted: Decisions) -> dict[str, Any]:
 
 def _warn_if_few(wanted: Decisions, for_scaling: int, count: int) -> None:
     """Says what decisions that are fitted on few rows can hold, with 95% intervals."""
-    from scipy import stats
+    if min(for_scaling, count) >= FEW_ROWS:
+        return
+    from scipy import stats  # It takes over a second.
 
     def warn(rows: int, name: str, interval: str) -> None:
         if 0 < rows < FEW_ROWS:

@@ -120,7 +120,6 @@ def predict_and_score(
     draw_from = functools.partial(
         sample_in_batches, key=key, sampler=sampler, batch_size=batch_size, mirror=mirror
     )
-    draw = functools.partial(draw_from, ensemble, num_samples=num_samples)
 
     given = {
         "data_dir": data_dir,
@@ -135,10 +134,13 @@ def predict_and_score(
         if wanted or ood is not None or num_keys > 1:
             raise InputError("ood, num_keys and decisions need one split, like test_split=fog_3.")
         return None, {"num_samples": num_samples, "mirror": bool(mirror)} | score_corruptions(
-            ensemble, data, reading, draw
+            ensemble, data, reading, functools.partial(draw_from, ensemble, num_samples=num_samples)
         )
 
     inputs, targets = _labelled(ensemble, data, reading, "the test inputs")
+    # Padding a small validation or OOD set costs less than compiling for its size.
+    draw_from = functools.partial(draw_from, pad_to=len(inputs))
+    draw = functools.partial(draw_from, ensemble, num_samples=num_samples)
     rows = ensemble.spec.provenance.rows | {"test": row_hashes(inputs)}
     folds = validation.each if isinstance(validation, Folds) else ()
     if validation and not isinstance(validation, Folds):

@@ -12,7 +12,7 @@ from uqjax.evaluation.batches import sample_in_batches
 from uqjax.machine.progress import showing_progress
 from uqjax.machine.stacking import take
 from uqjax.models.network import Network
-from uqjax.models.noise import Noise
+from uqjax.models.noise import Noise, Variables
 
 
 def features(
@@ -33,7 +33,13 @@ def features(
 
 def without_output(ensemble: Ensemble) -> Ensemble:
     """Returns the first member without noise, as an ensemble whose samples are its features."""
-    return WithoutOutput(ensemble.trunk, take(ensemble.heads, slice(1)), ensemble.spec, Noise())
+    heads = ensemble.heads if ensemble.num_members == 1 else _first(ensemble.heads)
+    return WithoutOutput(ensemble.trunk, heads, ensemble.spec, Noise())
+
+
+@jax.jit
+def _first(heads: Variables) -> Variables:
+    return take(heads, slice(1))  # Outside jit, this would compile once for each shape.
 
 
 class WithoutOutput(Ensemble):

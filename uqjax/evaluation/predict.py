@@ -1,5 +1,6 @@
 """`uqjax.predict`: for each input, the prediction and how far to trust it."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ from uqjax.evaluation.decisions import DECISIONS, stored_fit
 from uqjax.evaluation.feature_scores import FeatureScores
 from uqjax.evaluation.temperatures import scaled
 from uqjax.machine.progress import showing_progress
+from uqjax.machine.small_programs import jit_by_size
 from uqjax.metrics import Gaussian
 from uqjax.options import check_keywords
 from uqjax.sampling.sample import as_key, check_mirror
@@ -145,23 +147,34 @@ def _in_pieces(batches: Iterator[Any]) -> Iterator[Any]:
         yield joined(held)
 
 
+@functools.partial(jit_by_size, most_values=_VALUES_PER_PIECE // 4)
+def _mean_and_entropies(samples: Array) -> tuple[Array, ...]:
+    entropies = metrics.predictive_entropy, metrics.expected_entropy, metrics.mutual_information
+    return tuple(f(samples, from_logits=True) for f in (metrics.log_mean_probs, *entropies))
+
+
+@jax.jit
+def _confidence(logits: Array) -> Array:
+    return jnp.exp(jax.nn.log_softmax(logits).max(axis=1))
+
+
 def _of_classes(samples: Any, classes: tuple[str, ...], fitted: dict[str, Any]) -> Columns:
-    logits = metrics.log_mean_probs(samples, from_logits=True)
+    logits, total, aleatoric, epistemic = jax.device_get(_mean_and_entropies(samples))
     if "scaling" in fitted:
-        logits = scaled(Classification(classes), samples, fitted["scaling"])
-    confidence, names = jnp.exp(jax.nn.log_softmax(logits).max(axis=1)), np.array(classes)
+        logits = np.asarray(scaled(Classification(classes), samples, fitted["scaling"]))
+    confidence, names = np.asarray(_confidence(logits)), np.array(classes)
     columns = {
         "class": names[logits.argmax(axis=1)],
         "confidence": confidence,
-        "total": metrics.predictive_entropy(samples, from_logits=True),
-        "aleatoric": metrics.expected_entropy(samples, from_logits=True),
-        "epistemic": metrics.mutual_information(samples, from_logits=True),
+        "total": total,
+        "aleatoric": aleatoric,
+        "epistemic": epistemic,
     }
     if conformal := fitted.get("conformal"):
         sets = calibration.conformal_sets(
             logits, or_infinite(conformal["threshold"]), score=conformal["score"], from_logits=True
         )
-        ranks = np.argsort(-np.asarray(logits), axis=1, kind="stable")
+        ranks = np.argsort(-logits, axis=1, kind="stable")
         members = (
             names[order[row[order]]] for row, order in zip(np.asarray(sets), ranks, strict=True)
         )

@@ -46,7 +46,7 @@ def scaled_nll(task: Task, samples: Any, targets: np.ndarray, fitted: dict[str, 
 
 def _temperature(logits: Any, labels: np.ndarray) -> float:
     """Fits a temperature. With no mistake the best would be 0, so then it is 1."""
-    if (np.argmax(logits, axis=1) == labels).all():
+    if (np.asarray(logits).argmax(axis=1) == labels).all():
         return 1.0
     # For a model that is no better than chance, the bound is the right answer.
     with warnings.catch_warnings(action="ignore"):

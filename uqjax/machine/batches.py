@@ -14,14 +14,15 @@ from uqjax.machine.threads import READERS
 
 
 def map_batches(
-    function: Callable[[Array], Any], inputs: Any, batch_size: int, title: str
+    function: Callable[[Array], Any], inputs: Any, batch_size: int, title: str, pad_to: int = 0
 ) -> Iterator[Any]:
     """Yields each batch's result on the host. Results have the examples on their first axis.
 
-    Each host reads only the rows of its own devices, and gets every result.
+    Each host reads only the rows of its own devices, and gets every result. Fewer inputs than
+    `pad_to` run in batches of the size that so many would have, and so share their program.
     """
     mesh, total = devices.data_mesh(), len(inputs)
-    size = -(-min(batch_size, total) // mesh.size) * mesh.size
+    size = -(-min(batch_size, max(total, pad_to)) // mesh.size) * mesh.size
     own, sharding = devices.own_rows(mesh, size), devices.by_example(mesh)
     remedy = f"Predict with a batch_size below {size}, or train with a smaller image_size."
     with Progress(title, total) as bar, devices.if_out_of_memory(remedy):

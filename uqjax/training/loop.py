@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -129,7 +128,7 @@ def _train_phase(
         learners = feeds[0].advance(
             trainer, learners, ensemble.trunk, keys, range(step, step + count)
         )
-        if not _is_finite(learners):
+        if not trainer.is_finite(learners.variables, learners.epoch_loss):
             raise _diverged(job, epoch)
         fitting = int(count * _SECONDS_PER_CALL / max(time.monotonic() - began, 1e-4))
         stride, step = hosts.largest(min(max(1, fitting), job.steps_per_epoch)), step + count
@@ -144,7 +143,7 @@ def _train_phase(
                 if job.spec.training.keep_best:
                     learners = trainer.keep_if_best(learners, scores["nll"])
                 figures |= {f"validation_{name}": values for name, values in scores.items()}
-            history += (rows := _history_rows(job, phase, epoch, figures))
+            history += (rows := _history_rows(trainer, phase, epoch, figures))
             if job.spec.training.callback and _callback_stops(
                 job, rows, State(step, ensemble_of(learners.current), (), history)
             ):
@@ -174,16 +173,12 @@ def _restored(fresh: Learners, stored: tuple[Any, ...]) -> Learners:
     )
 
 
-@jax.jit
-def _is_finite(learners: Learners) -> Array:
-    leaves = jax.tree.leaves((learners.variables, learners.epoch_loss))
-    return jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
-
-
-def _history_rows(job: Job, phase: Phase, epoch: int, figures: dict[str, Any]) -> tuple[Row, ...]:
-    training, last_step, rate = job.spec.training, (epoch + 1) * job.steps_per_epoch - 1, None
-    if isinstance(training.optimizer, str):  # The user's own optimiser does not tell its rate.
-        rate = float(training.learning_rates(job.steps_per_phase)(last_step))
+def _history_rows(
+    trainer: Trainer, phase: Phase, epoch: int, figures: dict[str, Any]
+) -> tuple[Row, ...]:
+    rate = None
+    if isinstance(trainer.training.optimizer, str):  # A user's optimiser does not tell its rate.
+        rate = float(trainer.learning_rate((epoch + 1) * trainer.steps_per_epoch - 1))
     return tuple(
         {"member": member, "epoch": epoch + 1, "learning_rate": rate}
         # JSON has no NaN, which early running statistics can give on validation data.

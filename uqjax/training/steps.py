@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
 from uqjax.machine import devices
+from uqjax.machine.small_programs import jit_by_size
 from uqjax.machine.stacking import length, map_chunks, stack, take
 from uqjax.models.modules import Mode
 from uqjax.models.noise import Variables
@@ -21,6 +22,7 @@ from uqjax.training.objective import Learners, Objective, params_of
 Examples = tuple[Any, ...]
 
 _jit_method = functools.partial(jax.jit, static_argnums=0)
+_bookkeeping = functools.partial(jit_by_size, most_values=2**20, static_argnums=0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Trainer(Objective):
         best = (zeros + jnp.inf, variables) if self.training.keep_best else None
         return Learners(variables, optimizer, zeros, average, best)
 
-    @_jit_method
+    @_bookkeeping
     def keep_if_best(self, learners: Learners, nll: Array) -> Learners:
         """Remembers each member's variables, unless an earlier epoch had a lower validation NLL."""
 
@@ -61,7 +63,16 @@ class Trainer(Objective):
         best = jax.vmap(better)(learners.best, (nll, learners.current))
         return learners._replace(best=self._on_every_device(best))
 
-    @_jit_method
+    @_bookkeeping
+    def is_finite(self, variables: Variables, epoch_loss: Array) -> Array:
+        leaves = jax.tree.leaves((variables, epoch_loss))
+        return jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
+
+    @_bookkeeping
+    def learning_rate(self, step: Array) -> Array:
+        return self.training.learning_rates(self.steps_per_epoch * self.training.epochs)(step)
+
+    @_bookkeeping
     def finish(
         self, trunk: Variables, heads: Variables, members: Array, learned: Variables
     ) -> tuple[Variables, Variables]:
@@ -123,7 +134,7 @@ class Trainer(Objective):
 
         return self._on_every_device(lax.map(of_member, learned).swapaxes(0, 1))
 
-    @_jit_method
+    @_bookkeeping
     def scores(self, outputs: Array, targets: Array) -> dict[str, Array]:
         """Scores the outputs of each member."""
         task: Any = self.spec.task
