@@ -24,9 +24,8 @@ from uqjax.evaluation.predictions import (
     with_validation,
 )
 from uqjax.evaluation.top_labels import score_top_labels
-from uqjax.machine.small_programs import jit_by_size
 from uqjax.machine.stacking import length, take
-from uqjax.metrics._checks import FEW_VALUES, checked
+from uqjax.metrics._checks import checked
 from uqjax.options import check_keywords, from_settings
 
 Results = dict[str, Any]
@@ -94,7 +93,7 @@ def by_example(task: Task, samples: Any, targets: np.ndarray) -> dict[str, np.nd
     return jax.device_get(_by_example(samples, targets, task=task))
 
 
-@functools.partial(jit_by_size, most_values=FEW_VALUES)
+@checked
 def mean_interval(values: Array) -> tuple[Array, Array]:
     """The 95% bootstrap interval of the mean over the first axis."""
     mean = functools.partial(jnp.mean, axis=0)

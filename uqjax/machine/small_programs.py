@@ -36,7 +36,7 @@ def _is_outermost() -> bool:
 
 
 def _quick_options() -> dict[str, Any]:
-    options: dict[str, Any] = {"xla_backend_optimization_level": 0}
+    options = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
     if jax.__version_info__[:2] == (0, 10):  # Later versions have only the slower code generator.
         options["xla_cpu_use_fusion_emitters"] = False
     return options

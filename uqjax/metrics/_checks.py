@@ -20,7 +20,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 AxisName = str | tuple[str, ...]
 # Up to this size, even a metric that resamples 1,000 times takes longer to optimise than to run.
-FEW_VALUES = 2**13
+_FEW_VALUES = 2**13
 
 # The conditions of the metric that is being traced: message, whether fatal, and truth.
 _Conditions = list[tuple[str, bool, Array]]
@@ -42,7 +42,7 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
     an `axis_name`, invalid input on one device spoils the result on all.
     """
 
-    @functools.partial(jit_by_size, most_values=FEW_VALUES, static_argnums=0)
+    @functools.partial(jit_by_size, most_values=_FEW_VALUES, static_argnums=0)
     def run(static: tuple[tuple[str, Any], ...], args: Any, kwargs: Any) -> tuple[R, Any]:
         return on_any_mesh(functools.partial(enforced, static), args, kwargs)
 
