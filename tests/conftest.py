@@ -6,11 +6,15 @@ import jax
 import pytest
 
 from uqjax.data.published import catalogue, download
+from uqjax.machine.small_programs import quick_options
 from uqjax.methods import registry
 
 # Tests run tiny programs, so their time goes to compiling.
 jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_default_matmul_precision", "highest")
+# As flags, these also reach the processes that tests start.
+_FLAGS = " ".join(f"--{name}={str(value).lower()}" for name, value in quick_options().items())
+os.environ["XLA_FLAGS"] = f"{_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -18,7 +18,7 @@ def jit_by_size(function: Callable[..., Any], most_values: int, **static: Any) -
 
     @functools.cache
     def unoptimised() -> Any:
-        return jax.jit(function, compiler_options=_quick_options(), **static)
+        return jax.jit(function, compiler_options=quick_options(), **static)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -35,7 +35,8 @@ def _is_outermost() -> bool:
     return type(find_top_trace(())).__name__ == "EvalTrace"
 
 
-def _quick_options() -> dict[str, Any]:
+def quick_options() -> dict[str, Any]:
+    """Returns the XLA options under which a CPU program compiles fastest."""
     options = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
     if jax.__version_info__[:2] == (0, 10):  # Later versions have only the slower code generator.
         options["xla_cpu_use_fusion_emitters"] = False
