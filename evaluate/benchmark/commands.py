@@ -81,7 +81,7 @@ def _extract_release(folder: Path) -> Path:
 
 def _time(command: tuple[str, ...], tree: Path, folder: Path, cache: Path) -> float:
     """Times `python -m COMMAND` in `folder`, with the source in `tree`."""
-    unwanted = "JAX_COMPILATION_CACHE", "JAX_ENABLE_COMPILATION_CACHE", "PYTHONDONTWRITEBYTECODE"
+    unwanted = "JAX_COMPILATION_", "JAX_ENABLE_COMPILATION_", "JAX_PERSISTENT_", "PYTHONDONTWRITE"
     environment = {name: v for name, v in os.environ.items() if not name.startswith(unwanted)} | {
         "PYTHONPATH": str(tree),
         "PYTHONPYCACHEPREFIX": str(folder.parent / "bytecode"),
