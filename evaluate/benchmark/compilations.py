@@ -3,7 +3,6 @@
 Nothing is timed. A program counts whether XLA compiles it or a cache holds it.
 """
 
-import functools
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -43,7 +42,9 @@ def measure() -> dict[str, dict[str, dict[str, Counts]]]:
         np.split(images.astype(np.uint8), 3), np.split(labels, 3), strict=True
     )
     common: dict[str, Any] = {"key": key, "progress": False}
-    fit = functools.partial(uqjax.fit, network="resnet8", data=train, epochs=1, **common)
+
+    def fit(method: str, **options: Any) -> uqjax.Ensemble:
+        return uqjax.fit(method, "resnet8", train, epochs=1, **common, **options)
 
     def count_scoring(model: uqjax.Ensemble, **options: Any) -> dict[str, Counts]:
         options |= common

@@ -94,7 +94,7 @@ def by_example(task: Task, samples: Any, targets: np.ndarray) -> dict[str, np.nd
 
 
 @checked
-def mean_interval(values: Array) -> tuple[Array, Array]:
+def mean_interval(values: Array | np.ndarray) -> tuple[Array, Array]:
     """The 95% bootstrap interval of the mean over the first axis."""
     mean = functools.partial(jnp.mean, axis=0)
     return metrics.bootstrap(mean, values, key=jax.random.key(REPORT_SEED))[1:]
