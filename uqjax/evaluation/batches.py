@@ -43,11 +43,12 @@ def sample_batches(
     *,
     key: Array,
     batch_size: int | None = None,
+    pad_to: int = 0,
     **options: Any,
 ) -> Iterator[Any]:
     """Yields the samples `[S, B, ...]` of each batch."""
     if batch_size is None:
-        batch_size = default_batch_size(ensemble.scaling.shape, len(inputs))
+        batch_size = default_batch_size(ensemble.scaling.shape, max(len(inputs), pad_to))
     check_range("batch_size", batch_size, 1, whole=True)
     mesh = devices.data_mesh()
     ensemble = devices.replicate(ensemble, mesh)
@@ -56,7 +57,7 @@ def sample_batches(
         inputs = CachedFeatures(ensemble.spec, ensemble.trunk, inputs, mirror)
     program = batch_sampler(mesh, are_features, drops_only_blocks(ensemble), **options)
     function = functools.partial(program, ensemble, key)
-    for samples in map_batches(function, inputs, batch_size, title):
+    for samples in map_batches(function, inputs, batch_size, title, pad_to):
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(samples)):
             raise InputError(
                 "The model predicts NaN or infinity. Check the scale of the inputs, "

@@ -90,8 +90,8 @@ def by_example(task: Task, samples: Any, targets: np.ndarray) -> Arrays:
     return _with_intervals(task, tally(task, samples, targets))
 
 
-@jax.jit
-def mean_interval(values: Array) -> tuple[Array, Array]:
+@checked
+def mean_interval(values: Array | np.ndarray) -> tuple[Array, Array]:
     """The 95% bootstrap interval of the mean over the first axis."""
     mean = functools.partial(jnp.mean, axis=0)
     return metrics.bootstrap(mean, values, key=jax.random.key(REPORT_SEED))[1:]
