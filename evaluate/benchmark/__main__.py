@@ -12,7 +12,15 @@ from typing import Any
 import jax
 
 from evaluate import hardware
-from evaluate.benchmark import equal_error, memory, scores
+from evaluate.benchmark import (
+    commands,
+    compilations,
+    equal_error,
+    growth,
+    memory,
+    score_memory,
+    scores,
+)
 from evaluate.benchmark.race import has_pytorch, run_race
 from evaluate.benchmark.races import ON_CPU, ON_GPU
 from uqjax import InputError
@@ -21,14 +29,24 @@ from uqjax.storage.formatting import table
 from uqjax.storage.outputs import begins_like, check_output
 
 _METRIC_ROWS = 1_000_000
+# These have no other library to race against. Each has `measure()` and `as_text(found)`.
+_MEASUREMENTS: dict[str, Any] = {
+    "memory": memory,
+    "compilations": compilations,
+    "growth": growth,
+    "score_memory": score_memory,
+    "commands": commands,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     jax.config.update("jax_enable_compilation_cache", False)  # Compiling is timed too.
     of_metrics = {f.__name__: partial(f, _METRIC_ROWS) for f in (scores.ece, scores.auroc)}
-    races = ON_CPU | of_metrics if jax.default_backend() == "cpu" else ON_GPU
+    on_cpu = jax.default_backend() == "cpu"
+    races = ON_CPU | of_metrics if on_cpu else ON_GPU
+    names = [*races, *(_MEASUREMENTS if on_cpu else ["memory"])]
     parser = argparse.ArgumentParser("python -m evaluate.benchmark", description=__doc__)
-    parser.add_argument("--races", nargs="*", choices=races, default=races, help="by default all")
+    parser.add_argument("--races", nargs="*", choices=names, default=names, help="by default all")
     text = "a finished mcsd run of resnet20, which adds the race at equal Monte Carlo error"
     parser.add_argument("--trained", type=Path, metavar="DIR", help=text)
     parser.add_argument("--output", type=Path, default="benchmark.json", help="for the results")
@@ -42,14 +60,20 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error("JAX and PyTorch must see the same single device. Set CUDA_VISIBLE_DEVICES.")
 
     results: dict[str, Any] = {"hardware": hardware.describe("torch"), "races": {}}
-    results["memory"] = memory.measure()
-    write_json(flags.output, results)
-    print(memory.as_text(results["memory"]), end="\n\n", flush=True)
-    chosen = {"equal_error": partial(equal_error.race, flags.trained)} if flags.trained else {}
-    for name, race in (chosen | {name: races[name] for name in flags.races}).items():
-        results["races"][name] = run_race(race())
+    if flags.trained:
+        races = races | {"equal_error": partial(equal_error.race, flags.trained)}
+    for name in ["equal_error"] * bool(flags.trained) + flags.races:
+        if name in races:
+            results["races"][name] = run_race(races[name]())
+            text = as_text(results["races"][name])
+        else:
+            try:
+                results[name] = _MEASUREMENTS[name].measure()
+            except InputError as error:
+                parser.exit(2, f"error: {error}\n")
+            text = _MEASUREMENTS[name].as_text(results[name])
         write_json(flags.output, results)
-        print(as_text(results["races"][name]), end="\n\n", flush=True)
+        print(text, end="\n\n", flush=True)
 
 
 def as_text(result: dict[str, Any]) -> str:

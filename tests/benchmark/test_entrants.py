@@ -18,8 +18,9 @@ from evaluate.benchmark import heads, ours, sampling, training, transformer
         partial(heads.predicting, "mlp", 2, "float32", 4),
         partial(heads.training, "mlp", 2, "float32", 4),
         partial(transformer.features, "float32", 28, 2),
+        partial(transformer.sampling, "float32", 28, 2),
     ],
-    ids=["training", "sampling", "predicting heads", "training heads", "features"],
+    ids=["training", "sampling", "predicting heads", "training heads", "features", "transformer"],
 )
 def test_entrants_do_the_same_work(make_race, monkeypatch):
     monkeypatch.setattr(ours, "CIFAR", (8, 8, 3))
