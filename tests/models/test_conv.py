@@ -34,7 +34,8 @@ def gradient(convolve, stride, padding):
     [
         (3, 1, 1, 32),
         (3, 1, 1, 31),  # An even width, so pixels are paired.
-        (3, 1, 1, 1),
+        (3, 1, 1, 2),  # Fewer pixels than the kernel has.
+        (7, 2, 3, 5),
         (3, 1, 0, 6),
         (1, 1, 0, 5),
         (3, 2, 1, 8),

@@ -35,7 +35,7 @@ def conv(
     forward: Callable[..., Array] = functools.partial(_native, stride=stride, padding=padding)
     if fold and (stride, padding) == (1, 1) and _gains_from_folding(x, kernel):
         forward = _folded
-    if not (cpu_gradient or _gains_from_pairing(x, kernel, stride, padding)):
+    if not (cpu_gradient or _is_tiny(x, kernel) or _gains_from_pairing(x, kernel, stride, padding)):
         return forward(x, kernel)
     on_cpu = _with_own_gradient if cpu_gradient else _on_cpu
     return lax.platform_dependent(
@@ -83,13 +83,34 @@ def _gains_from_pairing(x: Array, kernel: Array, stride: int, padding: int) -> b
     return keeps_size and narrow and x.dtype == jnp.float32 and x.shape[2] % 2 == 0
 
 
+def _is_tiny(x: Array, kernel: Array) -> bool:
+    """Whether an image has fewer pixels than the kernel. XLA is then up to 40 times too slow."""
+    return x.shape[1] * x.shape[2] < kernel.shape[0] * kernel.shape[1]
+
+
 def _on_cpu(x: Array, kernel: Array, stride: int, padding: int) -> Array:
-    """Convolves `x`. With few outputs, it takes each two pixels of a row from one 3 x 4 patch.
+    if _is_tiny(x, kernel):
+        return _by_patches(x, kernel, stride, padding)
+    if _gains_from_pairing(x, kernel, stride, padding):
+        return _paired(x, kernel)
+    return _native(x, kernel, stride, padding)
+
+
+def _by_patches(x: Array, kernel: Array, stride: int, padding: int) -> Array:
+    """Convolves by writing out every patch, and multiplying them all by the kernel."""
+    size, x = kernel.shape[0], jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
+    rows, columns = x.shape[1] - size + 1, x.shape[2] - size + 1
+    taps = [
+        x[:, i : i + rows : stride, j : j + columns : stride] for i, j in np.ndindex(size, size)
+    ]
+    return jnp.concatenate(taps, axis=-1) @ kernel.reshape(-1, kernel.shape[3])
+
+
+def _paired(x: Array, kernel: Array) -> Array:
+    """A padded 3 x 3 convolution, which takes each two pixels of a row from one 3 x 4 patch.
 
     That is a third more arithmetic, but on fewer patches and with twice as many outputs.
     """
-    if not _gains_from_pairing(x, kernel, stride, padding):
-        return _native(x, kernel, stride, padding)
     halves = [jnp.pad(kernel, ((0, 0), (left, 1 - left), (0, 0), (0, 0))) for left in (0, 1)]
     pairs = lax.conv_general_dilated(
         x,
