@@ -3,12 +3,13 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from scipy.stats import chisquare
+from scipy.stats import chisquare, qmc
 
 import uqjax
 from tests import tiny
 from tests.tiny import KEY
 from uqjax import InputError
+from uqjax.sampling import sobol
 from uqjax.sampling.sample import with_noise
 from uqjax.sampling.samplers import draw_passes
 
@@ -76,3 +77,11 @@ def test_the_option_overrides_the_models_own():
     pair = DATA["x_test"], DATA["y_test"]
     with pytest.raises(InputError, match="leave out stratified"):
         uqjax.evaluate(model(), pair, key=KEY, validation=pair, calibrate=True, stratified=False)
+
+
+@pytest.mark.parametrize(("count", "dimensions"), [(1, 1), (2, 3), (50, 9), (5000, 400)])
+def test_the_points_are_scipys_with_and_without_its_table(count, dimensions, monkeypatch):
+    expected = qmc.Sobol(dimensions, scramble=False).random_base2(13)[:count]
+    np.testing.assert_array_equal(sobol.sobol_points(count, dimensions) / 2**sobol.BITS, expected)
+    monkeypatch.setattr(sobol, "_TABLE", "moved.npz")
+    np.testing.assert_array_equal(sobol.sobol_points(count, dimensions) / 2**sobol.BITS, expected)

@@ -20,10 +20,9 @@ from jax import Array
 from uqjax.models.modules import Mode
 from uqjax.models.network import Network
 from uqjax.models.noise import BranchNoise, Noise
+from uqjax.sampling.sobol import BITS, sobol_points
 
 Gates = dict[str, Array]
-
-_BITS = 24  # As many as float32 holds.
 
 
 def draw_gates(network: Network, noise: Noise, keys: Array) -> Gates:
@@ -44,16 +43,13 @@ def is_stratified(noise: Noise) -> TypeGuard[BranchNoise]:
 
 
 def _stratified(network: Network, noise: BranchNoise, key: Array, passes: int) -> Gates:
-    from scipy.stats import qmc  # Slow to import.
-
     blocks = network.num_blocks
-    points = qmc.Sobol(blocks, scramble=False, bits=_BITS).random_base2((passes - 1).bit_length())
     # The first dimensions are the most even, so they go to the blocks that drop the most.
     shares = noise.shares[-blocks:] if noise.shares else range(blocks)
     dimensions = np.argsort(np.argsort(np.negative(shares), kind="stable"))
-    digits = (points[:passes, dimensions] * 2**_BITS).astype(np.uint32)
-    shift = jax.random.bits(key, (blocks,), jnp.uint32) >> (32 - _BITS)
-    uniform = (digits ^ shift).astype(jnp.float32) / 2**_BITS
+    digits = sobol_points(passes, blocks)[:, dimensions]
+    shift = jax.random.bits(key, (blocks,), jnp.uint32) >> (32 - BITS)
+    uniform = (digits ^ shift).astype(jnp.float32) / 2**BITS
 
     gates = {layer.name: jnp.ones((passes, layer.count)) for layer in network.layers}
     for layer in network.layers:

@@ -72,8 +72,9 @@ def _first_inputs(network: Network, variables: Variables, x: Array) -> list[Arra
     rooms, shape = [], x
     for layer in network.layers:
         rooms.append(jnp.zeros((layer.count, *shape.shape), shape.dtype))
-        apply = functools.partial(layer.apply, mode=Mode(), gates=jnp.ones(layer.count))
-        shape, _ = jax.eval_shape(apply, variables[layer.name], shape)
+        if layer.count == 1:  # Repeated copies keep the shape.
+            apply = functools.partial(layer.apply, mode=Mode(), gates=jnp.ones(1))
+            shape, _ = jax.eval_shape(apply, variables[layer.name], shape)
     return [rooms[0].at[0].set(x), *rooms[1:], jnp.zeros((1, *shape.shape), shape.dtype)]
 
 
@@ -92,6 +93,7 @@ def _resume(
     """
     own, following = inputs
 
+    @jax.jit  # Traced once for both loops.
     def run(copy: Array, x: Array) -> Array:
         return layer.apply_copy(copy, take(variables, copy), x, Mode(), gates[copy])[0]
 
