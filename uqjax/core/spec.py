@@ -15,6 +15,7 @@ from uqjax.core.tasks import Task
 from uqjax.data.reading import Reading
 from uqjax.data.scaling import Scaling
 from uqjax.errors import InputError
+from uqjax.machine.small_programs import count_values, jit_by_size
 from uqjax.models.architecture import Architecture, build
 from uqjax.models.modules import PooledInto
 from uqjax.models.network import Network
@@ -131,7 +132,11 @@ class Spec:
         return jax.eval_shape(network.apply, self.variable_shapes(), x)[0]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _count_weights(*arguments: Any) -> int:
+    return count_values(jax.eval_shape(lambda: _initialise(*arguments)))
+
+
+@functools.partial(jit_by_size, most_values=2**20, count=_count_weights, static_argnums=(0, 1, 2))
 def _initialise(
     network: Network, shape: tuple[int, ...], layers: tuple[str, ...] | None, key: Array
 ) -> Variables:

@@ -8,11 +8,21 @@ import jax
 from jax.extend.core import find_top_trace
 
 
-def jit_by_size(function: Callable[..., Any], most_values: int, **static: Any) -> Any:
+def count_values(*args: Any, **kwargs: Any) -> int:
+    return sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves((args, kwargs)))
+
+
+def jit_by_size(
+    function: Callable[..., Any],
+    most_values: int,
+    count: Callable[..., int] = count_values,
+    **static: Any,
+) -> Any:
     """Does what `jax.jit` does, but compiles quickly on CPU for up to `most_values` input values.
 
     Such a program compiles 2 to 5 times as fast, runs up to 20 times as slowly, and may round
-    differently. So it suits bookkeeping and scores, and not what decides a model's weights.
+    differently. So it suits what runs once or on little data. `count` takes the function's
+    arguments, and may count other values than theirs.
     """
     optimised = jax.jit(function, **static)
 
@@ -22,9 +32,8 @@ def jit_by_size(function: Callable[..., Any], most_values: int, **static: Any) -
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        leaves = jax.tree.leaves((args, kwargs))
-        is_small = sum(getattr(leaf, "size", 1) for leaf in leaves) <= most_values
-        is_quick = is_small and _is_outermost() and jax.default_backend() == "cpu"
+        may_be_quick = _is_outermost() and jax.default_backend() == "cpu"
+        is_quick = may_be_quick and count(*args, **kwargs) <= most_values
         return (unoptimised() if is_quick else optimised)(*args, **kwargs)
 
     return call
