@@ -227,3 +227,14 @@ def test_only_what_is_read_whole_has_a_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(npz, "MAX_BYTES", N)
     with pytest.raises(InputError, match="the limit is"):
         uqjax.score(saved(tmp_path, ARRAYS))
+
+
+def test_arrays_that_are_not_scored_are_not_checked():
+    unused = {"y_mean": 3.0, "ood_targets": None}
+    assert uqjax.score(GAUSSIANS | unused) == uqjax.score(GAUSSIANS)
+
+
+def test_samples_without_an_axis_for_the_target_are_explained():
+    arrays = {name: values[..., 0] for name, values in GAUSSIANS.items()}
+    with pytest.raises(InputError, match=r"samples of one target.*\[S, N, 1\]"):
+        uqjax.score(arrays)

@@ -108,3 +108,24 @@ def test_zero_variance_is_refused_unless_it_is_masked():
     assert np.isnan(jax.jit(metrics.mixture_crps)(samples, TARGETS[:2]))
     masked = metrics.mixture_crps(samples, TARGETS[:2], where=[True, False])
     np.testing.assert_allclose(masked, EXPECTED[0], rtol=1e-5)
+
+
+def test_it_exports_for_any_number_of_examples():
+    def crps(mean):
+        return metrics.gaussian_crps(Gaussian(mean, 1 + 0 * mean), 0 * mean)
+
+    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 1"), "float32")
+    found = jax.export.export(jax.jit(crps))(rows).call(np.zeros((3, 1), "f"))
+    assert found == pytest.approx((np.sqrt(2) - 1) / np.sqrt(np.pi))
+
+
+def test_in_shard_map_only_the_means_need_be_sharded(monkeypatch):
+    monkeypatch.setattr(_crps, "_VALUES_IN_CACHE", S)
+    means = np.stack([A, B], axis=1)[..., None].astype("f")
+
+    def crps(means):
+        return metrics.mixture_crps(Gaussian(means, np.ones((S, 2, 1))), np.zeros((2, 1)))[None]
+
+    mesh = jax.make_mesh((1,), ("data",), axis_types=(jax.sharding.AxisType.Auto,))
+    mapped = jax.shard_map(crps, mesh=mesh, in_specs=jax.P(None, "data"), out_specs=jax.P("data"))
+    np.testing.assert_allclose(jax.jit(mapped)(means), crps(means), rtol=1e-5)

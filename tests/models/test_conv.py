@@ -104,3 +104,14 @@ def test_pooling_is_flaxs():
     )
     np.testing.assert_array_equal(ours, theirs)
     np.testing.assert_array_equal(pull(ours)[0], their_pull(ours)[0])
+
+
+@pytest.mark.parametrize("side", [2, 8])
+def test_a_batch_on_an_explicit_mesh_stays_sharded(side):
+    mesh = jax.sharding.AbstractMesh((2,), ("data",), axis_types=(jax.sharding.AxisType.Explicit,))
+    sharding = jax.NamedSharding(mesh, jax.P("data"))
+    x = jax.ShapeDtypeStruct((4, side, side, 3), "float32", sharding=sharding)
+    convolve = partial(conv, kernel=np.ones((3, 3, 3, 5), "f"), stride=1, padding=1)
+    with jax.sharding.use_abstract_mesh(mesh):
+        y = jax.eval_shape(partial(convolve, cpu_gradient=False), x)
+    assert y.sharding.spec[0] == "data"

@@ -171,10 +171,8 @@ def _from_arrays(source: _Source, kind: str) -> Predictions:
 
     offset: Any = np.float32(0)
     if kind == "mean":
-        _check_widths(
-            source,
-            {key: array(key).shape for key in source.arrays if key.endswith(("mean", "targets"))},
-        )
+        used = ("mean", "targets", "ood_mean", "val_mean", "val_targets")
+        _check_widths(source, {key: array(key).shape for key in used if key in source.arrays})
         # A common offset of float64 means and targets would swamp their gap in float32.
         if array("targets").dtype in (np.float64, np.int64):
             offset = np.nan_to_num(np.asarray(array("targets")).mean(axis=0))
@@ -217,7 +215,8 @@ def _check_widths(source: _Source, shapes: Mapping[str, tuple[int, ...]]) -> Non
         if with_three_axes(shape)[2] != width:
             raise InputError(
                 f"{source.describe(key)} is {shape}, but needs the {width} columns of mean, which "
-                f"is {shapes['mean']}. Use [N], [N, D] or [S, N, D]."
+                f"is {shapes['mean']}. Use [N], [N, D] or [S, N, D]. For S samples of one target, "
+                "give mean and variance as [S, N, 1]."
             )
 
 

@@ -13,12 +13,13 @@ def in_chunks(function: Callable[..., Array], *arrays: Any, axis: int, max_value
 
     The examples are on `axis`, and no array's chunk holds more than `max_values` or one example.
     """
-    largest = max(leaf.size for leaf in jax.tree.leaves(arrays))
+    sizes = [leaf.size for leaf in jax.tree.leaves(arrays)]
     # Slices of examples that are sharded would be gathered.
-    if largest <= max_values or jax.device_count() > 1:
+    may_be_sharded = jax.device_count() > 1 or not jax.sharding.get_abstract_mesh().empty
+    if may_be_sharded or any(map(jax.export.is_symbolic_dim, sizes)) or max(sizes) <= max_values:
         return function(*arrays)
     count = arrays[0].shape[axis]
-    num_chunks = -(-count // max(max_values * count // largest, 1))
+    num_chunks = -(-count // max(max_values * count // max(sizes), 1))
     size = -(-count // num_chunks)
 
     def fill(index: Array, result: Array) -> Array:

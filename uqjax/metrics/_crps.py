@@ -124,6 +124,7 @@ def _spread_by_neighbours(samples: Gaussian, wanted: Array) -> Array:
         return offset + 1, total + jnp.where(is_pair, excess, 0).sum(axis=0), overlap
 
     with_itself = jnp.sqrt(variance / math.pi).sum(axis=0)
-    start = jnp.array(1), with_itself, wanted
+    # Under shard_map, the sum must vary over the same devices from its start.
+    start = jnp.array(1), with_itself + jnp.zeros_like(between_means), wanted
     overlaps = lax.while_loop(lambda state: state[2].any(), add, start)[1]
     return 2 * (between_means + overlaps) / float(count) ** 2

@@ -119,7 +119,10 @@ def _paired(x: Array, kernel: Array) -> Array:
         padding=[(1, 1)] * 2,
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
     )
-    return pairs.reshape(*x.shape[:3], kernel.shape[3])
+    # JAX can keep a batch's explicit sharding only if a reshape either splits or merges axes.
+    return pairs.reshape(*pairs.shape[:3], 2, kernel.shape[3]).reshape(
+        *x.shape[:3], kernel.shape[3]
+    )
 
 
 def _forward(

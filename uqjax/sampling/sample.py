@@ -64,7 +64,7 @@ def sample(
         sampler: On CPU, by default `tree` for stochastic depth and otherwise `loop`. On GPU and
             TPU, by default `vmap`.
         batch_size: The most examples to hold activations for. The default suits the device.
-            On CPU, each core takes a batch of its own, unless the call is inside `jit`.
+            On CPU and outside `jit`, each of up to 16 cores holds a batch of this size.
         chunk_size: The most samples that `vmap` computes at once, but at least M. The default
             suits the device and the batch.
         mirror: Whether every second sample of each member sees the images mirrored left to
