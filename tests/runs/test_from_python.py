@@ -97,9 +97,9 @@ def test_save_replaces_nothing(small, tmp_path):
 def test_another_seed_compiles_nothing_and_never_gets_the_wrong_history(small):
     other = fit("sub_ensemble", "mlp", DATA, epochs=1, num_members=2, key=jax.random.key(1))
     uqjax.sample(small, DATA["x_test"], key=KEY)
-    programs = _compiled(False)._cache_size()
+    programs = _compiled(False, False)._cache_size()
     uqjax.sample(jax.device_put(other, jax.tree.leaves(small)[0].sharding), DATA["x_test"], key=KEY)
-    assert _compiled(False)._cache_size() == programs
+    assert _compiled(False, False)._cache_size() == programs
 
     same = jax.jit(lambda ensemble: ensemble)
     same(small)

@@ -175,7 +175,7 @@ def test_training_goes_on_while_a_checkpoint_is_written(flags, tmp_path, monkeyp
 
 
 def test_running_out_of_memory_names_the_flag(flags, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "_is_finite", lambda learners: jnp.zeros(2**46).sum().item())
+    monkeypatch.setattr(loop.Trainer, "is_finite", lambda *_: jnp.zeros(2**46).sum().item())
     assert "batch_size below 32" in command("train", **flags, workdir=tmp_path).message
 
 

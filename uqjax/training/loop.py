@@ -178,7 +178,8 @@ def _history_rows(
 ) -> tuple[Row, ...]:
     rate = None
     if isinstance(trainer.training.optimizer, str):  # A user's optimiser does not tell its rate.
-        rate = float(trainer.learning_rate((epoch + 1) * trainer.steps_per_epoch - 1))
+        last = trainer.learning_rate((epoch + 1) * trainer.steps_per_epoch - 1)
+        rate = float(str(np.float32(last)))  # So that 0.05 is not stored as 0.05000000074505806.
     return tuple(
         {"member": member, "epoch": epoch + 1, "learning_rate": rate}
         # JSON has no NaN, which early running statistics can give on validation data.
