@@ -171,6 +171,8 @@ def _most_unrolled() -> int:
     """Returns how many copies of a block training writes out. Compile time grows with each.
 
     A loop has to stack its activations for the gradient, and written-out blocks do not.
+    Either way dropped branches are computed: skipping them needs one mask for the whole batch,
+    and gained about a tenth at rate 0.5, which was within the noise.
     """
     if fast_paths.is_on("unroll"):
         return 24  # Enough for ResNet-110 and ResNet-101.
