@@ -35,11 +35,14 @@ def map_batches(
             bar.update(min(start + size, total))
 
 
+def padded_batches(total: int, size: int) -> np.ndarray:
+    """Returns the rows `[batches, size]`. The last row repeats, so that all have one shape."""
+    return np.minimum(np.arange(total + -total % size), total - 1).reshape(-1, size)
+
+
 def _read(inputs: Any, size: int, own: slice) -> Iterator[np.ndarray]:
     """Yields the `own` rows of each batch. Small batches are read together, and so in parallel."""
-    # The last batch is padded, so that there is one shape to compile.
-    rows = np.minimum(np.arange(len(inputs) + -len(inputs) % size), len(inputs) - 1)
-    batches, together = rows.reshape(-1, size)[:, own], max(READERS // size, 1)
+    batches, together = padded_batches(len(inputs), size)[:, own], max(READERS // size, 1)
     for start in range(0, len(batches), together):
         some = batches[start : start + together]
         yield from np.split(np.asarray(inputs[some.ravel()]), len(some))

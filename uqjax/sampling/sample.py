@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from uqjax.core.ensemble import Ensemble
 from uqjax.core.spec import Spec
 from uqjax.errors import InputError
+from uqjax.machine.batches import padded_batches
 from uqjax.machine.devices import compiler_options, examples_per_chunk
 from uqjax.machine.side_by_side import batches_at_once, default_batch_size, run_batches
 from uqjax.machine.stacking import is_key, map_chunks
@@ -139,7 +140,7 @@ def sample_checked(
 def _side_by_side(function: functools.partial[Any], inputs: np.ndarray, batch_size: int) -> Any:
     """Samples a batch on each core. The last is padded, so that there is one shape to compile."""
     total = len(inputs)
-    rows = np.minimum(np.arange(total + -total % batch_size), total - 1).reshape(-1, batch_size)
+    rows = padded_batches(total, batch_size)
     batches = run_batches(function, (jax.device_put(inputs[some]) for some in rows))
     return jax.device_put(jax.tree.map(lambda *parts: np.hstack(parts)[:, :total], *batches))
 
