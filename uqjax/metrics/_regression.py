@@ -148,8 +148,8 @@ def mixture_crps(
 ) -> Array:
     """`gaussian_crps` for the equal mixture of samples `[S, N, D]`.
 
-    Its time grows in proportion to S, unless one mixture has both very narrow and wide
-    components. Then, in float64 and for its gradient, the time grows with S squared.
+    Its time grows in proportion to S. It grows with S squared for float64 inputs, for its
+    gradient, and where one mixture has both very narrow and wide components.
 
     >>> round(float(mixture_crps(Gaussian([[-1.0], [1.0]], [[1e-12], [1e-12]]), [0.0])), 4)
     0.5
