@@ -14,8 +14,11 @@ from tests import tiny
 from tests.faces.test_morphs import face
 from tests.tiny import KEY, command
 from uqjax import InputError, methods
+from uqjax.faces.decisions import set_threshold
 from uqjax.faces.embedding import draw_twice
 from uqjax.faces.pairs import Pairs
+from uqjax.faces.people import Faces
+from uqjax.faces.scoring import PairEmbeddings
 
 SAMPLING = {"num_samples": 4}
 
@@ -181,3 +184,14 @@ def test_members_are_compared_only_with_themselves():
 def test_two_images_need_a_threshold(run):
     with pytest.raises(InputError, match="need a threshold"):
         uqjax.verify(uqjax.load(run), key=KEY, images=[face()[0], face()[0]])
+
+
+@pytest.mark.parametrize(
+    ("people", "images", "is_supported"), [(5, 100, False), (46, 2, False), (46, 6, True)]
+)
+def test_a_threshold_from_few_pairs_or_people_is_flagged(people, images, is_supported, caplog):
+    labels = np.repeat(np.arange(people), images).astype(str)
+    embeddings = np.random.default_rng(0).normal(size=(1, 1, len(labels), 2))
+    faces, draws = Faces("", labels, labels, labels), PairEmbeddings(embeddings, embeddings)
+    assert set_threshold(faces, draws, 0.001)["threshold_is_supported"] == is_supported
+    assert ("at least 30,000 pairs and 46 people" in caplog.text) != is_supported

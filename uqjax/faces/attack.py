@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from uqjax import metrics
 from uqjax.data import images
 from uqjax.data.image_folder import open_images
 from uqjax.data.layout import Layout
 from uqjax.data.lazy import original
 from uqjax.data.splits import read_split
 from uqjax.errors import InputError
+from uqjax.faces.decisions import decide
 from uqjax.faces.landmarks import read_landmarks
 from uqjax.faces.morphs import morph
 from uqjax.faces.pairs import Pairs
@@ -31,10 +31,10 @@ _MAX_PROBES = 20
 
 @dataclasses.dataclass(frozen=True)
 class Morphs:
-    """Templates in the model's layout.
+    """Morphed faces in the model's layout, which stand in for enrolled images.
 
     Attributes:
-        probes: For each, the rows of its accomplice's images and of its impostor's.
+        probes: For each morph, the rows of its accomplice's images and of its impostor's.
         example: An impostor, a morph and an accomplice to show, if the sources are known.
     """
 
@@ -47,7 +47,7 @@ class Morphs:
 def make_morphs(
     faces: Faces, layout: Layout, count: int, landmarks: Path | None, encoding: str | None = None
 ) -> Morphs:
-    """Morphs of up to `count` ordered pairs of people. A morphed image is never a probe."""
+    """Makes morphs of up to `count` ordered pairs of people. A morphed image is never a probe."""
     if isinstance(faces.images, np.ndarray) and faces.images.dtype != np.uint8:
         raise InputError("Morphs are made from 8-bit images. Give files, or uint8 arrays.")
     albums = [np.flatnonzero(faces.labels == person) for person in faces.people]
@@ -78,7 +78,7 @@ def make_morphs(
 
 
 def read_morphs(folder: Path, faces: Faces, layout: Layout) -> Morphs:
-    """Files named `ACCOMPLICE+IMPOSTOR+FACTOR`. Only those of two test people are used."""
+    """Reads the files named `ACCOMPLICE+IMPOSTOR+FACTOR` that are of two test people."""
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder}. Give one with the morphs in it.")
     part = read_split(open_images(folder), None, "all")
@@ -106,33 +106,42 @@ def read_morphs(folder: Path, faces: Faces, layout: Layout) -> Morphs:
     return Morphs(np.stack(templates), np.array(factors), probes)
 
 
-def score_attack(
+def decide_attempts(
     morphs: Morphs, draws: PairEmbeddings, rows: np.ndarray, threshold: float
-) -> list[dict[str, Any]]:
-    """Figures for each factor. `draws` has the morphs on its left, and the faces at `rows` of
-    its right.
+) -> dict[str, np.ndarray]:
+    """Returns a row for each attempt, which is a morph with one probe of each of its people.
+
+    `draws` has the morphs on its left side, and the faces at `rows` of its right side. The columns
+    `accuracy` to `impostor_score` are those whose means `curve_of` reports.
     """
+    attempts = [
+        (template, *probes)
+        for template, albums in enumerate(morphs.probes)
+        for probes in itertools.islice(zip(*albums, strict=False), _MAX_PROBES)
+    ]
+    templates, *sides = np.transpose(attempts)
+    accomplice, impostor = (
+        decide(draws, Pairs(templates, rows[side], np.zeros(len(side), bool)), threshold)
+        for side in sides
+    )
+    return {
+        "factor": morphs.factors[templates],
+        "impostor_row": sides[1],
+        "accuracy": ~impostor["accepted"],
+        "accomplice_accepted": accomplice["accepted"],
+        "success_rate": accomplice["accepted"] & impostor["accepted"],
+        "entropy": impostor["entropy"],
+        "accomplice_entropy": accomplice["entropy"],
+        "impostor_score": impostor["score"],
+    }
+
+
+def curve_of(attempts: dict[str, np.ndarray]) -> list[dict[str, Any]]:
+    """Averages the attempts of each blending factor."""
+    names = [name for name in attempts if name not in ("factor", "impostor_row")]
     curve = []
-    for factor in np.unique(morphs.factors):
-        # An attempt is a morph with one probe of each of its people.
-        attempts = [
-            (row, *probes)
-            for row in np.flatnonzero(morphs.factors == factor)
-            for probes in itertools.islice(zip(*morphs.probes[row], strict=False), _MAX_PROBES)
-        ]
-        templates, *sides = np.transpose(attempts)
-        ours, theirs = (Pairs(templates, rows[side], np.zeros(len(side), bool)) for side in sides)
-        accomplice, impostor = draws.scores(ours), draws.scores(theirs)
-        figures = {
-            "accuracy": 1 - metrics.false_accept_rate(impostor, threshold),
-            "accomplice_accepted": 1 - metrics.false_reject_rate(accomplice, threshold),
-            "success_rate": metrics.attack_success_rate(accomplice, impostor, threshold),
-            "entropy": metrics.binary_entropy(draws.fractions(theirs, threshold)).mean(),
-            "accomplice_entropy": metrics.binary_entropy(draws.fractions(ours, threshold)).mean(),
-            "impostor_score": impostor.mean(),
-        }
-        curve.append(
-            {"factor": float(factor), "num_attempts": len(attempts)}
-            | {name: float(value) for name, value in figures.items()}
-        )
+    for factor in np.unique(attempts["factor"]):
+        rows = attempts["factor"] == factor
+        means = {name: float(attempts[name][rows].mean()) for name in names}
+        curve.append({"factor": float(factor), "num_attempts": int(rows.sum())} | means)
     return curve

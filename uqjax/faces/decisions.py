@@ -1,5 +1,8 @@
 """From sampled scores to a threshold, each pair's decision, and error rates."""
 
+import logging
+import math
+
 import numpy as np
 
 from uqjax import metrics
@@ -9,24 +12,61 @@ from uqjax.faces.pairs import Pairs, labelled_pairs
 from uqjax.faces.people import Faces
 from uqjax.faces.scoring import PairEmbeddings
 
+log = logging.getLogger(__name__)
+
+# A rate that is counted from 30 events is within about 30% of the true one, 9 times in 10.
+_LEAST_FALSE_ACCEPTS = 30
+
+
+def check_threshold_pairs(faces: Faces, far: float) -> None:
+    """Refuses people who have too few impostor pairs for `far`, before any image is embedded."""
+    _threshold(faces, np.zeros(len(_impostor_pairs(faces).left)), far)
+
 
 def set_threshold(
-    faces: Faces, draws: PairEmbeddings | None, far: float, rows: np.ndarray | None = None
+    faces: Faces, draws: PairEmbeddings, far: float, rows: np.ndarray | None = None
 ) -> Results:
-    """`faces` are at `rows` of `draws`. Without `draws`, it only checks the count of pairs."""
-    pairs = labelled_pairs(faces.labels)
-    impostors = Pairs._make(a[~pairs.genuine] for a in pairs)
+    """Sets the threshold on the impostor pairs of `faces`, which are at `rows` of `draws`."""
+    pairs, num_people = _impostor_pairs(faces), len(faces.people)
     if rows is not None:
-        impostors = impostors._replace(left=rows[impostors.left], right=rows[impostors.right])
-    scores = np.zeros(len(impostors.left)) if draws is None else draws.scores(impostors)
+        pairs = pairs._replace(left=rows[pairs.left], right=rows[pairs.right])
+    # The images of two people score alike, so many images do not make up for few people.
+    is_supported = (
+        far * len(pairs.left) >= _LEAST_FALSE_ACCEPTS and far * math.comb(num_people, 2) >= 1
+    )
+    threshold = _threshold(faces, draws.scores(pairs), far)
+    if not is_supported:
+        log.warning(
+            "The threshold rests on %s impostor pairs of %d people, so the false accept rate on "
+            "others may be far from %g. Use at least %s pairs and %d people, or a higher far.",
+            f"{len(pairs.left):,}",
+            num_people,
+            far,
+            f"{math.ceil(_LEAST_FALSE_ACCEPTS / far):,}",
+            math.ceil((1 + math.sqrt(1 + 8 / far)) / 2),
+        )
+    return {
+        "threshold": threshold,
+        "target_far": far,
+        "threshold_people": faces.people,
+        "threshold_is_supported": is_supported,
+    }
+
+
+def _impostor_pairs(faces: Faces) -> Pairs:
+    pairs = labelled_pairs(faces.labels)
+    return pairs.take(~pairs.genuine)
+
+
+def _threshold(faces: Faces, scores: np.ndarray, far: float) -> float:
     try:
-        threshold = float(metrics.threshold_at_far(scores, far=far))
+        return float(metrics.threshold_at_far(scores, far=far))
     except ValueError as error:
         raise InputError(f"{len(faces.people)} people set the threshold. {error}") from error
-    return {"threshold": threshold, "target_far": far, "threshold_people": faces.people}
 
 
 def decide(draws: PairEmbeddings, pairs: Pairs, threshold: float) -> dict[str, np.ndarray]:
+    """Returns each pair's decision, its score, and how far its sampled scores agree."""
     scores, fractions = draws.scores(pairs), draws.fractions(pairs, threshold)
     return {
         "accepted": scores >= np.float32(threshold),
@@ -37,6 +77,7 @@ def decide(draws: PairEmbeddings, pairs: Pairs, threshold: float) -> dict[str, n
 
 
 def rates(columns: dict[str, np.ndarray], genuine: np.ndarray) -> Results:
+    """Returns the error rates of these decisions, and how well their entropy finds the errors."""
     wrong, entropy = columns["accepted"] != genuine, columns["entropy"]
     both_occur = wrong.any() and not wrong.all()
     return {
@@ -54,7 +95,7 @@ def rates(columns: dict[str, np.ndarray], genuine: np.ndarray) -> Results:
 def examples(
     draws: PairEmbeddings, pairs: Pairs, columns: dict[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
-    """The sampled scores of the genuine pairs of median entropy, among right and wrong ones."""
+    """Returns the sampled scores of a typical accepted genuine pair, and of a rejected one."""
     examples = {}
     for name, accepted in (("rightly accepted", True), ("wrongly rejected", False)):
         rows = np.flatnonzero(pairs.genuine & (columns["accepted"] == accepted))

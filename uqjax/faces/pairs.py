@@ -23,6 +23,9 @@ class Pairs(NamedTuple):
     right: np.ndarray
     genuine: np.ndarray
 
+    def take(self, rows: np.ndarray) -> "Pairs":
+        return Pairs(*(column[rows] for column in self))
+
 
 class ListedPair(NamedTuple):
     """Each side is a person and the number of their image. `place` is for messages."""

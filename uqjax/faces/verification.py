@@ -65,8 +65,7 @@ def verify(
         data: A folder with a folder for each person, or a pair `(images, names of people)`.
         key: The PRNG key of the noise.
         images: In place of `data`, two images to compare, as paths, PIL images or arrays.
-            They need a
-            `threshold` or a `threshold_dataset`.
+            They need a `threshold` or a `threshold_dataset`.
         **options: The keywords below, and the protocol flags of `uqjax verify`, such as `far`.
 
     Keyword Args:
@@ -165,11 +164,9 @@ def _of_people(
     splits = others is None and protocol.threshold is None
     sets_threshold = faces.shows(faces.people[: len(faces.people) // 2] if splits else ())
     for_threshold = faces.take(sets_threshold) if splits else others
-    if for_threshold is not None:  # Too few pairs are refused before any image is embedded.
-        decisions.set_threshold(for_threshold, None, protocol.far)
-    tested = Pairs._make(
-        a[~(sets_threshold[pairs.left] | sets_threshold[pairs.right])] for a in pairs
-    )
+    if for_threshold is not None:
+        decisions.check_threshold_pairs(for_threshold, protocol.far)
+    tested = pairs.take(~(sets_threshold[pairs.left] | sets_threshold[pairs.right]))
     if tested.genuine.all() or not tested.genuine.any():
         raise InputError(
             f"Verification needs pairs of one person and pairs of two, but the test people of "
@@ -201,11 +198,10 @@ def _of_people(
     columns = decisions.decide(draws, tested, results["threshold"])
     results |= {"test_people": test_faces.people} | decisions.rates(columns, tested.genuine)
     if morphs is not None:
-        templates = draw(morphs.templates)
+        against_probes = draw(morphs.templates).against(draws)
         rows = np.flatnonzero(~sets_threshold)
-        results["attack"] = attacks.score_attack(
-            morphs, templates.against(draws), rows, results["threshold"]
-        )
+        attempts = attacks.decide_attempts(morphs, against_probes, rows, results["threshold"])
+        results["attack"] = attacks.curve_of(attempts)
 
     names = {"left": faces.names[tested.left], "right": faces.names[tested.right]}
     return Verification(
@@ -217,7 +213,7 @@ def _of_people(
 
 
 def _pairs(faces: Faces, listing: str | None, encoding: str | None) -> tuple[Faces, Pairs]:
-    """The pairs, and only the images that they use."""
+    """Returns the images that the pairs use, and the pairs as rows of those images."""
     if listing is None:
         return faces, labelled_pairs(faces.labels)
     listed = [
