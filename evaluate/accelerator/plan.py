@@ -10,6 +10,7 @@ from uqjax.machine import fast_paths
 DATASETS = ("cifar10", "mnist")
 PLATFORM = "UQJAX_QUEUE_PLATFORM"
 _REHEARSAL = "--dataset=digits --train_split=train[:200] --test_split=[:50] --epochs=1"
+_WIDE_RESNET = "--model=wrn28_10 --recipe=strong_cifar --dtype=bfloat16 --only MCSD SNGP"
 _TINY_EXPERIMENTS = {
     "mcsd_tables": "--model=resmlp --dtype=float32 --batch_size=32 --num_samples=2",
     "sub_ensembles": "--model=mlp --num_members=2",
@@ -51,8 +52,9 @@ def stages(
         yield from ([task("race", name)] for name in some)
 
     def experiment(name: str, dataset: str, *flags: str) -> Task:
+        """`name` is the experiment's, and after a hyphen perhaps that of a variant."""
         own = [f"--dataset={dataset}"]
-        tiny = f"{_REHEARSAL} {_TINY_EXPERIMENTS[name]}".split()
+        tiny = f"{_REHEARSAL} {_TINY_EXPERIMENTS[name.partition('-')[0]]}".split()
         return task("experiment", name, *flags, *(tiny if size == "tiny" else own))
 
     yield [
@@ -60,3 +62,6 @@ def stages(
         experiment("sub_ensembles", datasets["mnist"], "--setup=mnist"),
     ]
     yield [experiment("all_methods", datasets["cifar10"])]
+    # These take hours and a day, so they come last.
+    yield [experiment("all_methods-wrn28_10", datasets["cifar10"], *_WIDE_RESNET.split())]
+    yield [experiment("mcsd_tables-full", datasets["cifar10"], "--size=full", "--independent")]

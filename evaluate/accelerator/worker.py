@@ -92,8 +92,8 @@ def _race(size: str, name: str, *, is_timed: bool) -> dict[str, Any]:
 
 
 def _experiment(workdir: Path, name: str, *flags: str) -> dict[str, Any]:
-    folder = workdir / name
-    importlib.import_module(f"evaluate.experiments.{name}").main([*flags, f"--workdir={folder}"])
+    folder, module = workdir / name, f"evaluate.experiments.{name.partition('-')[0]}"
+    importlib.import_module(module).main([*flags, f"--workdir={folder}"])
     results = dict(json.loads((folder / "results.json").read_bytes()))
     return results | {"table": (folder / "table.md").read_text(encoding="utf-8")}
 

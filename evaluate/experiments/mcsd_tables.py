@@ -89,6 +89,11 @@ def table(figures: Mapping[str, Sequence[dict[str, Any]]], dataset: str) -> Rows
     rows = [["Method", *(FIGURE_NAMES[name] for name in columns)]]
     for label, seeds in figures.items():
         rows.append([label, *(cell(name, seeds) for name in columns)])
+        if label == "DET":  # The paper leaves out this baseline, which costs nothing.
+            scaled = (
+                cell(f"scaled_{n}", seeds) if f"scaled_{n}" in seeds[0] else "" for n in columns
+            )
+            rows.append(["DET, with a fitted temperature", *scaled])
         if label in paper:
             theirs = (f"*{value:.3f}*" for value in paper[label])
             rows.append([f"*{label}, paper*", *theirs, *("" for _ in extra)])

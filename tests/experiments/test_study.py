@@ -27,6 +27,10 @@ def test_mcsd_tables_end_to_end_and_again_without_any_work(tmp_path, monkeypatch
     table = capsys.readouterr().out
     assert "| *MCSD, paper* | *0.058* | *0.039* | *0.041* | *0.189* |" in table
     (figures,) = results(tmp_path / "w")["methods"]["MCSD"]
+    assert mcsd_tables.table({"DET": [figures]}, "digits")[2][:5] == [
+        *("DET, with a fitted temperature", "", ""),
+        *(f"{figures[name]:.4f}" for name in ("scaled_ece", "scaled_nll")),
+    ]
     assert (figures["sampling_rate"], figures["ood_auroc"]) == pytest.approx((0.1, 0.5))
     assert {"error", "brier_top_label", "ece", "nll"} <= set(figures["intervals"])
     assert {path.stem for path in tmp_path.glob("w/*.png")} == {"reliability", "entropy_cdf"}

@@ -48,7 +48,8 @@ assert "jax" not in sys.modules
 sys.exit(status)
 """
 RACES = ["race/a", "race/b", "race/c"]
-EXPERIMENTS = [f"experiment/{name}" for name in ("mcsd_tables", "sub_ensembles", "all_methods")]
+NAMES = "mcsd_tables sub_ensembles all_methods all_methods-wrn28_10 mcsd_tables-full"
+EXPERIMENTS = [f"experiment/{name}" for name in NAMES.split()]
 
 
 @pytest.fixture
@@ -76,21 +77,21 @@ def test_a_killed_queue_goes_on_and_uses_only_what_has_passed(queue, tmp_path):
             time.sleep(0.01)
         first.send_signal(signal.SIGKILL)
     second = queue({})
-    assert "7 done, 1 failed, 0 left" in second.communicate()[0]
+    assert "9 done, 1 failed, 0 left" in second.communicate()[0]
     assert (second.returncode, started(tmp_path)) == (1, RACES[1:] + EXPERIMENTS)
     assert (tmp_path / "saved").exists()
     outcomes = json.loads((tmp_path / "out.json").read_text())["tasks"]
     assert outcomes["check/fold"]["error"].endswith("It differs.")
     assert [outcomes[name]["result"] for name in ("check/tree", *RACES)] == ["", *["tree"] * 3]
 
-    assert "8 done, 0 failed" in queue({}, "--retry").communicate()[0]
+    assert "10 done, 0 failed" in queue({}, "--retry").communicate()[0]
     assert started(tmp_path) == ["check/fold"]
     assert "another device" in queue({"device": "B"}).communicate()[0]
 
 
 def test_at_the_deadline_a_task_saves_and_is_left(queue, tmp_path):
     stopped = queue({"check/fold": "hang"}, "--minutes=0.15")
-    assert "0 done, 0 failed, 8 left" in stopped.communicate(timeout=60)[0]
+    assert "0 done, 0 failed, 10 left" in stopped.communicate(timeout=60)[0]
     assert (stopped.returncode, started(tmp_path)) == (0, ["check/fold"])
     assert (tmp_path / "saved").exists()
 
@@ -111,7 +112,8 @@ def test_races_compile_side_by_side_and_are_timed_alone():
     assert [[task.name for task in stage] for stage in stages] == [
         ["check/tree"],
         *(["compile/a", "compile/b"], ["race/a"], ["race/b"], ["compile/c"], ["race/c"]),
-        *(EXPERIMENTS[:2], EXPERIMENTS[2:]),
+        EXPERIMENTS[:2],
+        *([name] for name in EXPERIMENTS[2:]),
     ]
 
 
