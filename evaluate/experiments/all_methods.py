@@ -1,5 +1,6 @@
 """Every method as its paper has it: quality against measured cost, before and after scaling."""
 
+import argparse
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -16,12 +17,20 @@ _FACTORS = [0.5, 1.0, 1.5]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = Parser("all_methods", __doc__, "digits")
+    flags, study, names = plan(Parser("all_methods", __doc__, "digits"), argv)
+    settings = {"size": flags.size} | study.settings()
+    earlier = all_methods_report.earlier_rows(flags.output, settings) if flags.only else None
+    outcomes = {name: [study.outcome(name, s) for s in range(flags.seeds)] for name in names}
+    all_methods_report.write(flags.output, settings, outcomes, earlier)
+
+
+def plan(parser: Parser, argv: Sequence[str] | None) -> tuple[argparse.Namespace, Study, list[str]]:
+    """Parses the flags, and returns them with a study of every method and the rows to run."""
     add = parser.add_argument
     add("--init", help="a ResNet's weights to fine-tune; this leaves out the deep ensemble")
     add("--num_members", type=count, help="M; by default 4, or 5 at full size")
     add("--num_samples", type=count, help="T, a multiple of M; by default 20, or 50 at full size")
-    text = "run these rows and the deterministic one; the output keeps the other rows that it has"
+    text = "run only these rows and the deterministic one; all_methods keeps its other rows"
     add("--only", nargs="+", metavar="ROW", help=text)
     flags, training = parser.parse(argv)
     size = SIZES[flags.size]
@@ -32,12 +41,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     entries = _entries(training, flags.init, members, samples, size["drop_rates"])
     if unknown := set(flags.only or ()) - entries.keys():
         parser.error(f"There is no row {min(unknown)!r}. Use some of {list(entries)}.")
-    names = dict.fromkeys(["deterministic", *(flags.only or entries)])
-    study = Study(flags.workdir, entries, flags.dataset, flags.ood, flags.ood_split)
-    settings = {"size": flags.size} | study.settings()
-    earlier = all_methods_report.earlier_rows(flags.output, settings) if flags.only else None
-    outcomes = {name: [study.outcome(name, s) for s in range(flags.seeds)] for name in names}
-    all_methods_report.write(flags.output, settings, outcomes, earlier)
+    names = list(dict.fromkeys(["deterministic", *(flags.only or entries)]))
+    return flags, Study(flags.workdir, entries, flags.dataset, flags.ood, flags.ood_split), names
 
 
 def _entries(

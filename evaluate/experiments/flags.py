@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from uqjax import InputError
 from uqjax.cli import flags as flag_tools
@@ -23,7 +24,8 @@ def count(text: str) -> int:
 class Parser(argparse.ArgumentParser):
     """With a default `dataset`, the experiment takes any, with OOD inputs, and tunes on it.
 
-    `fixed` are the flags of `uqjax train` that it sets itself, besides the seed.
+    `fixed` are the flags of `uqjax train` that it sets itself. With `seeds` or a `dataset`, it
+    sets the seed too.
     """
 
     def __init__(
@@ -32,17 +34,20 @@ class Parser(argparse.ArgumentParser):
         description: str | None,
         dataset: str | None = None,
         fixed: Sequence[str] = _OF_METHODS,
+        seeds: bool = True,
     ) -> None:
         prog = f"python -m evaluate.experiments.{name}"
         super().__init__(prog, description=description, epilog=_EPILOG, allow_abbrev=False)
-        self._name, self._fixed, self._tunes = name, ("seed", *fixed), bool(dataset)
+        self._name, self._tunes = name, bool(dataset)
+        self._fixed = ("seed", *fixed) if seeds or dataset else fixed
         add = self.add_argument
         if dataset:
             add("--dataset", default=dataset, help=f"as for `uqjax train`; by default {dataset}")
             add("--ood", help="unfamiliar inputs to detect")
             add("--ood_split", help="such as test[:2000]")
         add("--size", choices=("reduced", "full"), default="reduced", help="by default reduced")
-        add("--seeds", type=count, default=1, help="how many; by default 1")
+        if seeds:
+            add("--seeds", type=count, default=1, help="how many; by default 1")
         add("--workdir", type=Path, help=f"for the runs; by default under runs/{name}")
         add("--output", type=Path, help="for the tables, plots and JSON; by default the workdir")
 
@@ -50,15 +55,15 @@ class Parser(argparse.ArgumentParser):
         """The experiment's flags, and those for `uqjax train`."""
         words = sys.argv[1:] if argv is None else argv
         flags, training = self.parse_known_args(flag_tools.with_underscores(words))
-        self._check(training, getattr(flags, "init", None))
+        flags.data_dir = self._checked(training, getattr(flags, "init", None)).get("data_dir")
         data = [Path(flags.dataset).stem] if "dataset" in flags else []
         default = Path("runs", self._name, "-".join([*data, flags.size]))
         flags.workdir = (flags.workdir or default).expanduser()
         flags.output = (flags.output or flags.workdir).expanduser()
         return flags, training
 
-    def _check(self, training: list[str], init: str | None) -> None:
-        """Refuses at once what would fail hours later, or would be overridden."""
+    def _checked(self, training: list[str], init: str | None) -> dict[str, Any]:
+        """Parses the flags, and refuses at once what would fail hours later or be overridden."""
         job_parser = flag_tools.Parser("train", "")
         try:
             add_job_flags(job_parser, training)
@@ -74,3 +79,4 @@ class Parser(argparse.ArgumentParser):
                 "data, apart from the test rows: --validation_split='test[5000:]' "
                 "--test_split='[:5000]', for example."
             )
+        return given

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from uqjax.plots._axes import to_png
+from uqjax.plots._axes import axes, legend, to_png
 from uqjax.storage.files import write_json, write_text
 
 Draw = Callable[..., Any]
@@ -39,6 +39,18 @@ def cell(name: str, seeds: Sequence[Mapping[str, Any]], digits: int = 4) -> str:
 
 def titled(title: str, draw: Draw) -> Draw:
     return lambda ax: draw(ax=ax).set_title(title)
+
+
+def dots(rows: Mapping[str, Any], label: str, lines: Mapping[str, float], ax: Any) -> None:
+    """Draws each row's value, low and high as a dot with a bar, and `lines` as vertical lines."""
+    ax, drawn = axes(ax, label), {}
+    for place, (value, low, high) in enumerate(rows.values()):
+        ax.plot([low, high], [place] * 2, value, place, "o", color="C0")
+    for number, (name, value) in enumerate(lines.items(), start=1):
+        drawn[name] = ax.axvline(value, color=f"C{number}", linestyle="--", linewidth=1)
+    ax.set_yticks(range(len(rows)), list(rows))
+    ax.invert_yaxis()
+    legend(ax, drawn, loc="lower right", bbox_to_anchor=(1, 1), frameon=False)
 
 
 def _markdown(rows: Rows) -> str:

@@ -29,6 +29,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--setup", choices=SETUPS, help="whose network and recipe; by default the dataset's")
     add("--num_members", type=count, help="the largest M; by default 5, or 15 at full size")
     add("--trunks", type=count, help="seeds of SE-1, for Figure 7; by default 1, or 10")
+    add("--only", nargs="+", metavar="ROW", help="run only these rows and SE-1, such as SE-2")
     flags, training = parser.parse(argv)
     setup, size = flags.setup or Path(flags.dataset).stem, SIZES[flags.size]
     if setup not in SETUPS:
@@ -37,12 +38,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     recipe, epochs, deepest = SETUPS[setup]
     training = [*recipe.split(), f"--epochs={size['epochs'] or epochs}", *training]
     entries = _entries(training, flags.num_members or size["num_members"], deepest, size["rates"])
+    rows = [name for name in entries if name != "single"]
+    if unknown := set(flags.only or ()) - set(rows):
+        parser.error(f"There is no row {min(unknown)!r}. Use some of {rows}.")
     data = flags.dataset, flags.ood, flags.ood_split
     study = Study(flags.workdir, entries, *data, criterion="error", curves=True)
     outcomes = {
         name: [study.outcome(name, seed) for seed in range(flags.seeds)]
-        for name in entries
-        if name != "single"
+        for name in rows
+        if name in ("SE-1", *(flags.only or rows))
     }
     seeds = max(flags.trunks or size["trunks"], flags.seeds)
     trunks = [study.outcome("SE-1", seed) for seed in range(seeds)]

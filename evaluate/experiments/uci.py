@@ -1,10 +1,11 @@
-"""The methods at their defaults on the UCI regression tables, over the standard splits."""
+"""Every method at its defaults on the UCI regression tables, over the standard splits."""
 
 import argparse
 import dataclasses
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from scipy import stats
 import uqjax
 from evaluate import hardware
 from evaluate.experiments.flags import count
-from evaluate.experiments.report import write_report
+from evaluate.experiments.report import Draw, Rows, dots, write_report
+from evaluate.experiments.uci_tables import PUBLISHED, Table, read_table
 from uqjax import metrics
 from uqjax.data.dataset import Dataset, fingerprint, load_dataset
 from uqjax.evaluation.evaluate import cost
@@ -27,37 +29,47 @@ from uqjax.storage.files import write_json
 
 Splits = list[dict[str, float]]
 
-_PLAIN, _METHODS = "deterministic", ("laplace", "batch_ensemble", "swag", "sngp", "deep_ensemble")
-_COLUMNS = {
-    "rmse": "RMSE",
-    "nll": "NLL",
-    "coverage_95": "Coverage of 95% intervals",
-}
+_PLAIN = "deterministic"
+_COLUMNS = {"rmse": "RMSE", "nll": "NLL", "coverage_95": "Coverage of 95% intervals"}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m evaluate.experiments.uci", description=__doc__)
-    add = parser.add_argument
-    add("tables", type=Path, nargs="+", help=".npz files of x, y and test_rows [splits, rows]")
-    text = f"those to set beside the plain network; by default {' '.join(_METHODS)}"
-    add("--methods", nargs="+", choices=all_methods(), default=_METHODS, metavar="NAME", help=text)
+    add, methods = parser.add_argument, list(all_methods())
+    text = "folders like UCI_Datasets/concrete, or .npz files of x, y and test_rows [splits, rows]"
+    add("tables", type=Path, nargs="+", help=text)
+    text = "those to set beside the plain network; by default all"
+    add("--methods", nargs="+", choices=methods, default=methods, metavar="NAME", help=text)
     add("--splits", type=count, help="use only the first so many")
     add("--epochs", type=count, help="by default what uqjax chooses")
     add("--workdir", type=Path, default=Path("runs", "uci"), help="the same command again resumes")
-    add("--output", type=Path, help="for the table and JSON; by default the workdir")
+    add("--output", type=Path, help="for the tables, plot and JSON; by default the workdir")
     flags = parser.parse_args(argv)
+    try:
+        tables = list(map(read_table, flags.tables))
+    except uqjax.InputError as error:
+        parser.error(str(error))
     flags.workdir.mkdir(parents=True, exist_ok=True)
-    results: dict[str, dict[str, Splits]] = {table.stem: {} for table in flags.tables}
-    for method in dict.fromkeys([_PLAIN, *flags.methods]):
-        for table in flags.tables:
-            results[table.stem][method] = _all_splits(table, method, flags)
-    rows = [["Table", "Method", *_COLUMNS.values(), "Scaled NLL, less the plain one's", "FLOPs"]]
-    for name, methods in results.items():
-        rows += [[name, method, *_cells(each, methods[_PLAIN])] for method, each in methods.items()]
-    settings = {"epochs": flags.epochs, "hardware": hardware.describe()}
+    names = dict.fromkeys([_PLAIN, *flags.methods])
+    results = {t.name: {name: _all_splits(t, name, flags) for name in names} for t in tables}
+    stored = {"settings": {"epochs": flags.epochs, "hardware": hardware.describe()}}
+    panels = [[_panel(*each, "rmse"), _panel(*each, "nll")] for each in results.items()]
     write_report(
-        flags.output or flags.workdir, {"settings": settings, "tables": results}, [rows], {}
+        flags.output or flags.workdir,
+        stored | {"tables": results},
+        [_rows(name, each) for name, each in results.items()],
+        {"methods": panels},
     )
+
+
+def _rows(table: str, methods: Mapping[str, Splits]) -> Rows:
+    rows = [
+        [f"Method, on {table}", *_COLUMNS.values(), "Scaled NLL, less the plain one's", "FLOPs"]
+    ]
+    rows += [[method, *_cells(each, methods[_PLAIN])] for method, each in methods.items()]
+    for method, (rmse, nll) in PUBLISHED.get(table, {}).items():
+        rows.append([f"*{method}, published*", f"*{rmse}*", f"*{nll}*", "", "", ""])
+    return rows
 
 
 def _cells(splits: Splits, plain: Splits) -> list[str]:
@@ -68,11 +80,18 @@ def _cells(splits: Splits, plain: Splits) -> list[str]:
     return [*cells, gap * (splits is not plain), f"{splits[0]['flops'] / plain[0]['flops']:.3g}"]
 
 
-def _all_splits(table: Path, method: str, flags: argparse.Namespace) -> Splits:
-    with np.load(table) as arrays:
-        x, y, test_rows = arrays["x"], arrays["y"].reshape(-1, 1), arrays["test_rows"]
+def _panel(table: str, methods: Mapping[str, Splits], figure: str) -> Draw:
+    values = {method: [split[figure] for split in splits] for method, splits in methods.items()}
+    bars = {m: np.mean(v) + stats.sem(v) * np.array([0, -1, 1]) for m, v in values.items()}
+    published = PUBLISHED.get(table, {}).items()
+    lines = {f"published {method}": both[figure == "nll"] for method, both in published}
+    return partial(dots, bars, f"{_COLUMNS[figure]} on {table}, with its standard error", lines)
+
+
+def _all_splits(table: Table, method: str, flags: argparse.Namespace) -> Splits:
+    _, x, y, test_rows = table
     content, epochs = fingerprint([x, y, test_rows])[:8], flags.epochs
-    name = f"{table.stem}-{content}-{method}-epochs-{epochs or 'default'}"
+    name = f"{table.name}-{content}-{method}-epochs-{epochs or 'default'}"
     given = {"method": method, "task": "regression"} | ({"epochs": epochs} if epochs else {})
     # Every split is standardised here, so the first one's job and programs serve for all.
     job, records = prepare(given | {"dataset": _standardised(x, y, test_rows[0])[0]}), []

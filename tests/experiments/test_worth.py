@@ -61,7 +61,12 @@ def test_a_later_split_scores_near_the_truth_in_the_tables_units(tmp_path):
     random = np.random.default_rng(0)
     x = random.normal(size=(400, 2))
     y, rows = 1000 + 50 * (x[:, 0] + 0.5 * random.normal(size=400)), np.arange(80).reshape(2, 40)
-    np.savez(table := tmp_path / "lines.npz", x=x, y=y, test_rows=rows)
+    (folder := (table := tmp_path / "lines") / "data").mkdir(parents=True)
+    files = {"data": np.c_[y, x], "index_target": [0], "index_features": [1, 2], "n_splits": [2]}
+    for name, values in (files | {"index_test_0": rows[0], "index_test_1": rows[1]}).items():
+        np.savetxt(folder / f"{name}.txt", values)
+    np.savez(tmp_path / "lines.npz", x=x, y=y, test_rows=rows)
+    np.testing.assert_equal(uci.read_table(table), uci.read_table(tmp_path / "lines.npz"))
     uci.main([str(table), "--epochs=10", "--methods=deep_ensemble", f"--workdir={tmp_path}"])
     figures, test = results_in(tmp_path)["tables"]["lines"]["deep_ensemble"][1], rows[1]
     errors = y[test] - 1000 - 50 * x[test, 0]  # Those of the true line.
