@@ -7,6 +7,7 @@ reused.
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -79,7 +80,8 @@ def _fitting_rows(images: np.ndarray, data: Dataset) -> np.ndarray:
 
 def _log_probabilities(outcome: Outcome, images: np.ndarray) -> np.ndarray:
     """Returns the log of the mean prediction for each image, and stores it beside the run."""
-    options = {name: outcome.figures.get(name) for name in ("num_samples", "sampling_rate")}
+    names = "num_samples", "sampling_rate"
+    options: dict[str, Any] = {name: outcome.figures.get(name) for name in names}
     # The study's own logits change whenever the model or its sampling does.
     name = fingerprint([images, outcome.logits])[:8]
     if not (path := outcome.run.parent / f"cifar10h-{name}.npy").exists():

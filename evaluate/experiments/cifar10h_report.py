@@ -24,7 +24,8 @@ def write(
 ) -> None:
     """The first method of `logits` is the baseline."""
     found = {name: figures(each, labels, votes, is_for_fitting) for name, each in logits.items()}
-    baseline, methods = next(iter(found.values())), {}
+    baseline = next(iter(found.values()))
+    methods: dict[str, dict[str, Any]] = {}
     for method, ours in found.items():
         methods[method] = {name: float(values[0]) for name, values in ours.items()}
         for name in _COMPARED:
