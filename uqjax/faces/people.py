@@ -1,4 +1,4 @@
-"""Who is used for what. Training, threshold and test identities never overlap."""
+"""Face images with the names of their people, from which groups of people can be left out."""
 
 import dataclasses
 import logging
@@ -43,11 +43,12 @@ class Faces:
         return dataclasses.replace(self, **fields)
 
     def shows(self, people: Collection[str]) -> np.ndarray:
+        """Marks the images that show one of these people."""
         wanted = set(map(folded, people))
         return np.isin(self.labels, [p for p in self.people if folded(p) in wanted])
 
     def without(self, people: Collection[str], why: str) -> Self:
-        """The other people's images. `why` completes "people who ..."."""
+        """Leaves out these people. In messages, `why` completes "people who ..."."""
         if (left_out := self.shows(people)).all():
             raise InputError(
                 f"{self.source} has only people who {why}. Use other people, or train on some of "

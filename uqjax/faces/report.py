@@ -23,7 +23,7 @@ _IS_PAIRS = begins_like(r"left,right,(genuine,)?accepted,score,accepted_fraction
 
 
 def check_folder(folder: Path, inputs: Iterable[Any], overwrite: bool) -> None:
-    """Applies the rule for outputs to each file of a report."""
+    """Refuses a folder in which a report would replace an input, or a file of the user's."""
     if any(each.is_file() for each in (folder, *folder.parents)):
         raise InputError(f"{folder} cannot be made, because part of its path is a file.")
     has_report = (folder / _RESULTS).exists() and _IS_RESULTS(folder / _RESULTS)
@@ -35,7 +35,7 @@ def check_folder(folder: Path, inputs: Iterable[Any], overwrite: bool) -> None:
 
 
 def attack_plot(curves: Mapping[str, list[Results]]) -> Callable[..., Any]:
-    """What draws the attack's curves, for models by name."""
+    """Returns a function that draws the attack's curves for each named model."""
     names = ("accuracy", "success_rate", "entropy")
     lines = {
         model: {n.replace("_", " "): np.array([point[n] for point in curve]) for n in names}

@@ -21,18 +21,19 @@ class PairEmbeddings(NamedTuple):
     right: np.ndarray
 
     def against(self, other: "PairEmbeddings") -> Self:
-        """For pairs with their left image here and their right one in `other`."""
+        """Pairs the left images of these embeddings with the right images of `other`."""
         return self._replace(right=other.right)
 
     def all_scores(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """`[pairs, M, P, P]`, for some rows of each side."""
+        """Returns the scores `[pairs, M, P, P]` of the images at these rows of each side."""
         ours, theirs = self.left[:, :, left], self.right[:, :, right]
         return ours.transpose(2, 0, 1, 3) @ theirs.transpose(2, 0, 3, 1)
 
     def scores(self, pairs: Pairs) -> np.ndarray:
-        """The upper median, which reaches a threshold exactly if half of a pair's scores do.
+        """Returns the upper median of each pair's scores.
 
-        A mean would be dragged down by the few passes that drop a down-sampling block.
+        It reaches a threshold exactly if half of them do. A mean would be dragged down by the few
+        passes that drop a down-sampling block.
         """
 
         def median(scores: np.ndarray) -> np.ndarray:
@@ -42,7 +43,7 @@ class PairEmbeddings(NamedTuple):
         return self._in_chunks(median, pairs)
 
     def fractions(self, pairs: Pairs, threshold: float) -> np.ndarray:
-        """The share of each pair's scores that reach `threshold`."""
+        """Returns the share of each pair's scores that reach `threshold`."""
 
         def fraction(scores: np.ndarray) -> np.ndarray:
             by_sample = scores.reshape(len(scores), 1, -1).T
