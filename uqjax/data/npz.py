@@ -4,6 +4,7 @@ import contextlib
 import zipfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -21,18 +22,31 @@ def read_npz(path: Path, names: Collection[str]) -> dict[str, np.ndarray]:
         return {name: read_member(archive, member, path) for name, member in members.items()}
 
 
-def check_unpacked_size(path: Path, size: int) -> None:
+def check_unpacked_size(
+    path: Path, size: int, remedy: str = "Store images as uint8, or use a subset."
+) -> None:
     """Refuses to hold more than `MAX_BYTES` of a file's arrays in memory."""
     if size > MAX_BYTES:
         raise InputError(
-            f"{path} unpacks to {size / 2**30:.1f} GiB, and the limit is "
-            f"{MAX_BYTES // 2**30} GiB. Store images as uint8, or use a subset."
+            f"{path} unpacks to at least {size / 2**30:.1f} GiB, and the limit is "
+            f"{MAX_BYTES // 2**30} GiB. {remedy}"
         )
 
 
 def array_names(path: Path) -> list[str]:
     with opened(path) as archive:
-        return list(dict.fromkeys(name.removesuffix(".npy").lower() for name in archive.namelist()))
+        return list(dict.fromkeys(array_name(member).lower() for member in archive.infolist()))
+
+
+def array_name(member: zipfile.ZipInfo) -> str:
+    return member.filename.removesuffix(".npy")
+
+
+def read_npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Reads an array's shape, whether it is in Fortran's order, and its dtype."""
+    if np.lib.format.read_magic(file) == (1, 0):
+        return np.lib.format.read_array_header_1_0(file)
+    return np.lib.format.read_array_header_2_0(file)
 
 
 def read_npy(path: Path) -> np.ndarray:
@@ -64,13 +78,13 @@ def find_members(
 ) -> dict[str, zipfile.ZipInfo]:
     members = {}
     for member in archive.infolist():
-        name = member.filename.removesuffix(".npy").lower()
+        name = array_name(member).lower()
         if name in members:
             raise InputError(f"{path} has two arrays named {name}, apart from case. Keep one.")
         if name in names:
             members[name] = member
     if not members:
-        held = ", ".join(name.removesuffix(".npy") for name in archive.namelist()[:10])
+        held = ", ".join(map(array_name, archive.infolist()[:10]))
         raise InputError(f"{path} holds {held or 'nothing'}, but none of {', '.join(names)}.")
     return members
 
@@ -83,6 +97,6 @@ def read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -
             if "allow_pickle" not in str(error):
                 raise
             raise InputError(
-                f"{member.filename.removesuffix('.npy')} in {path} holds Python objects, which are "
+                f"{array_name(member)} in {path} holds Python objects, which are "
                 "never unpickled. Save it as numbers, or as text with .astype(str)."
             ) from error

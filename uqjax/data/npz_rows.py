@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from uqjax.data.npz import check_unpacked_size, find_members, opened, read_member
+from uqjax.data import npz
 from uqjax.errors import InputError
 from uqjax.storage.buckets import is_remote
 
@@ -29,21 +29,18 @@ class StoredArray:
     def __init__(self, path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
         self._path, self._member = path, member
         with archive.open(member) as file:
-            form = np.lib.format
-            is_first_version = form.read_magic(file) == (1, 0)
-            read = form.read_array_header_1_0 if is_first_version else form.read_array_header_2_0
-            self.shape, self._is_fortran, self.dtype = read(file)
+            self.shape, self._is_fortran, self.dtype = npz.read_npy_header(file)
             self._header_bytes = file.tell()
         self.ndim, self.size = len(self.shape), math.prod(self.shape)
         if self.dtype.hasobject:
-            read_member(archive, member, path)  # This refuses it.
+            npz.read_member(archive, member, path)  # This refuses it.
         if self._header_bytes + self.size * self.dtype.itemsize > member.file_size:
             raise ValueError(f"{member.filename} is cut short")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        check_unpacked_size(self._path, self._member.file_size)
-        with opened(self._path) as archive:
-            return np.asarray(read_member(archive, self._member, self._path), dtype)
+        npz.check_unpacked_size(self._path, self._member.file_size)
+        with npz.opened(self._path) as archive:
+            return np.asarray(npz.read_member(archive, self._member, self._path), dtype)
 
     def rows(self, rows: slice) -> np.ndarray:
         """Returns a range of the rows of `[N]`, `[N, C]` or `[S, N, C]`, with three axes."""
@@ -65,7 +62,7 @@ class StoredArray:
         in_place = self._member.compress_type == zipfile.ZIP_STORED and not is_remote(self._path)
         file = self._path.open("rb") if in_place else self._temporary_file()
         weakref.finalize(self, file.close)
-        with opened(self._path) as archive, archive.open(self._member) as stream:
+        with npz.opened(self._path) as archive, archive.open(self._member) as stream:
             while piece := stream.read(_PIECE):  # Reading to the end verifies the checksum.
                 if not in_place:
                     file.write(piece)
@@ -79,7 +76,7 @@ class StoredArray:
         folder = tempfile.gettempdir()
         if (size := self._member.file_size) > (free := shutil.disk_usage(folder).free):
             raise InputError(
-                f"{self._member.filename.removesuffix('.npy')} in {self._path} unpacks to "
+                f"{npz.array_name(self._member)} in {self._path} unpacks to "
                 f"{size / 1e9:.1f} GB, but {folder} has {free / 1e9:.1f} GB free. Set TMPDIR to a "
                 "folder with room, or save a local file with numpy.savez, which is read in place."
             )
@@ -93,10 +90,10 @@ def with_three_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def open_npz(path: Path, names: Collection[str]) -> dict[str, np.ndarray | StoredArray]:
     """Does what `read_npz` does, but leaves the large arrays in the file."""
-    with opened(path) as archive:
+    with npz.opened(path) as archive:
         return {
             name: StoredArray(path, archive, member)
             if member.file_size > _PIECE
-            else read_member(archive, member, path)
-            for name, member in find_members(archive, path, names).items()
+            else npz.read_member(archive, member, path)
+            for name, member in npz.find_members(archive, path, names).items()
         }

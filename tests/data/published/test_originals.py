@@ -12,7 +12,8 @@ import scipy.io
 
 from tests.data.published import formats
 from tests.data.published.formats import assert_holds, everything, sample, tar, write
-from uqjax.data.published import damage, idx
+from uqjax.data import npz
+from uqjax.data.published import idx
 from uqjax.data.published.catalogue import open_named
 from uqjax.data.published.folders import open_published
 from uqjax.errors import InputError
@@ -156,7 +157,7 @@ def test_a_missing_file_is_named(tmp_path, files, name):
 
 @pytest.mark.parametrize("name", FORMS)
 def test_the_size_limit(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(damage, "MAX_BYTES", 100)
+    monkeypatch.setattr(npz, "MAX_BYTES", 100)
     with pytest.raises(InputError, match="the limit is"):
         read_all(write(tmp_path, FORMS[name]))
 

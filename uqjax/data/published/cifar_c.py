@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from uqjax.data.npz import read_npy_header
 from uqjax.data.published import class_names, prepared, tfds
 from uqjax.data.published.damage import check_size, reading
 from uqjax.data.stored import Part, Rows, Stored
@@ -126,10 +127,7 @@ def _read(index: _Index, filename: str, severity: int, rows: Rows) -> Part:
 def _map(place: _Place) -> np.ndarray:
     with reading(place.path), place.path.open("rb") as file:
         file.seek(place.offset)
-        if np.lib.format.read_magic(file) == (1, 0):
-            shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
-        else:
-            shape, fortran, dtype = np.lib.format.read_array_header_2_0(file)
+        shape, fortran, dtype = read_npy_header(file)
         if dtype.kind not in "iu":
             raise ValueError(f"it holds {dtype}, not integers")
         check_size(place.path, math.prod(shape) * dtype.itemsize)

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from uqjax.data.npz import MAX_BYTES
+from uqjax.data.npz import check_unpacked_size
 from uqjax.errors import InputError
 
 _FAILURES = (OSError, EOFError, ValueError, tarfile.TarError, zlib.error)
@@ -31,8 +31,4 @@ def reading(path: Path, *also: type[Exception]) -> Iterator[None]:
 
 
 def check_size(path: Path, size: int) -> None:
-    if size > MAX_BYTES:
-        raise InputError(
-            f"{path} unpacks to at least {size / 2**30:.1f} GiB, and the limit is "
-            f"{MAX_BYTES // 2**30} GiB. Use a subset, or download it again if it is damaged."
-        )
+    check_unpacked_size(path, size, "Use a subset, or download it again if it is damaged.")
