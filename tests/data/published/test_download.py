@@ -203,11 +203,11 @@ def test_a_cache_that_cannot_be_written(server, tmp_path):
 def test_tfds_lists_every_file_that_we_ask_for():
     idx_files = {name for pair in idx.FILES.values() for name in pair}
     for name, files in {
-        **{name: {layout.archive} for name, layout in cifar.LAYOUTS.items()},
+        **{name: {edition.tar_file} for name, edition in cifar.EDITIONS.items()},
         "svhn_cropped": set(svhn.FILES.values()),
         "mnist": idx_files,
         "fashion_mnist": idx_files,
-        "cifar10_corrupted": {cifar_c.ARCHIVE},
+        "cifar10_corrupted": {cifar_c.ARCHIVE.name},
     }.items():
         remotes = remote_files(name)
         assert set(remotes) == files

@@ -78,19 +78,19 @@ def _open_originals(name: str, root: Path) -> Stored:
     def first(locate: Callable[[Path], Path | None]) -> Path | None:
         return next(filter(None, map(locate, folders)), None)
 
-    if layout := cifar.LAYOUTS.get(name):
-        if path := first(functools.partial(cifar.locate, layout)):
-            return cifar.open_local(name, layout, path)
-        return cifar.open_remote(name, layout, fetch)
+    if edition := cifar.EDITIONS.get(name):
+        if path := first(edition.archive.locate):
+            return cifar.open_local(name, edition, path)
+        return cifar.open_remote(name, edition, fetch)
     if name == "cifar10_c":
-        path = first(cifar_c.locate)
+        path = first(cifar_c.ARCHIVE.locate)
         return cifar_c.open_local(name, path) if path else cifar_c.open_remote(name, fetch)
     if name == "svhn":
-        return _open_svhn(folders, fetch)
-    return _open_idx(name, folders, root, fetch)
+        return _local_or_remote_svhn(folders, fetch)
+    return _local_or_remote_idx(name, folders, root, fetch)
 
 
-def _open_svhn(folders: list[Path], fetch: Callable[[str], Path]) -> Stored:
+def _local_or_remote_svhn(folders: list[Path], fetch: Callable[[str], Path]) -> Stored:
     def read(filename: str, rows: Rows) -> Part:
         local = (folder / filename for folder in folders)
         return svhn.read(next(filter(Path.is_file, local), None) or fetch(filename), rows)
@@ -99,7 +99,9 @@ def _open_svhn(folders: list[Path], fetch: Callable[[str], Path]) -> Stored:
     return Stored("svhn", splits, class_names.DIGITS)
 
 
-def _open_idx(name: str, folders: list[Path], root: Path, fetch: Callable[[str], Path]) -> Stored:
+def _local_or_remote_idx(
+    name: str, folders: list[Path], root: Path, fetch: Callable[[str], Path]
+) -> Stored:
     def read(*filenames: str) -> Part:
         for folder in folders:
             paths = [idx.locate(folder, filename) for filename in filenames]

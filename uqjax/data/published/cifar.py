@@ -9,14 +9,16 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from uqjax.data.published import class_names
-from uqjax.data.published.damage import check_size, reading
+from uqjax.data.published.archives import Archive
+from uqjax.data.published.damage import check_size, reporting_damage
 from uqjax.data.stored import Part, Rows, Stored
-from uqjax.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
-    archive: str
+class Edition:
+    """How the files of CIFAR-10 or of CIFAR-100 are named and laid out."""
+
+    tar_file: str
     folder: str
     batches: Mapping[str, tuple[str, ...]]
     names_file: str
@@ -25,12 +27,12 @@ class Layout:
     classes: tuple[str, ...]
 
     @property
-    def files(self) -> set[str]:
-        return {self.names_file}.union(*self.batches.values())
+    def archive(self) -> Archive:
+        return Archive(self.tar_file, self.folder, {self.names_file}.union(*self.batches.values()))
 
 
-LAYOUTS = {
-    "cifar10": Layout(
+EDITIONS = {
+    "cifar10": Edition(
         "cifar-10-binary.tar.gz",
         "cifar-10-batches-bin",
         {"train": tuple(f"data_batch_{i}.bin" for i in range(1, 6)), "test": ("test_batch.bin",)},
@@ -38,7 +40,7 @@ LAYOUTS = {
         1,
         class_names.CIFAR10,
     ),
-    "cifar100": Layout(
+    "cifar100": Edition(
         "cifar-100-binary.tar.gz",
         "cifar-100-binary",
         {"train": ("train.bin",), "test": ("test.bin",)},
@@ -49,65 +51,57 @@ LAYOUTS = {
 }
 
 
-def locate(layout: Layout, folder: Path) -> Path | None:
-    """The folder of batches, or else the archive, that `folder` is or holds."""
-    for unpacked in (folder, folder / layout.folder):
-        if any((unpacked / name).is_file() for name in layout.files):
-            return unpacked
-    return folder / layout.archive if (folder / layout.archive).is_file() else None
-
-
-def open_local(name: str, layout: Layout, path: Path) -> Stored:
+def open_local(name: str, edition: Edition, path: Path) -> Stored:
     """The splits that `path` has, under the class names that it gives."""
-    files = _files(layout, path)
-    classes = layout.classes
-    if layout.names_file in files:
-        lines = files[layout.names_file]().decode(errors="replace").splitlines()
+    files = _file_readers(edition, path)
+    classes = edition.classes
+    if edition.names_file in files:
+        lines = files[edition.names_file]().decode(errors="replace").splitlines()
         classes = tuple(filter(None, map(str.strip, lines))) or classes
     splits = {
-        split: functools.partial(_read, layout, split, lambda: (path, files))
-        for split, batches in layout.batches.items()
+        split: functools.partial(_read, edition, split, lambda: (path, files))
+        for split, batches in edition.batches.items()
         if not files.keys().isdisjoint(batches)
     }
     if not splits:
-        raise InputError(f"{path} has no CIFAR batches. Copy or download {layout.archive} again.")
+        raise edition.archive.incomplete(path, "has no CIFAR batches")
     return Stored(name, splits, classes)
 
 
-def open_remote(name: str, layout: Layout, fetch: Callable[[str], Path]) -> Stored:
+def open_remote(name: str, edition: Edition, fetch: Callable[[str], Path]) -> Stored:
     @functools.cache
-    def source() -> tuple[Path, _Files]:
-        path = fetch(layout.archive)
-        return path, _files(layout, path)
+    def source() -> tuple[Path, _FileReaders]:
+        path = fetch(edition.tar_file)
+        return path, _file_readers(edition, path)
 
-    splits = {split: functools.partial(_read, layout, split, source) for split in layout.batches}
-    return Stored(name, splits, layout.classes)
-
-
-_Files = Mapping[str, Callable[[], bytes]]
+    splits = {split: functools.partial(_read, edition, split, source) for split in edition.batches}
+    return Stored(name, splits, edition.classes)
 
 
-def _files(layout: Layout, path: Path) -> _Files:
+_FileReaders = Mapping[str, Callable[[], bytes]]
+
+
+def _file_readers(edition: Edition, path: Path) -> _FileReaders:
     if path.is_dir():
-        present = [name for name in layout.files if (path / name).is_file()]
+        present = [name for name in edition.archive.files if (path / name).is_file()]
         check_size(path, sum((path / name).stat().st_size for name in present))
         return {name: functools.partial(_read_file, path / name) for name in present}
-    return {name: data.__bytes__ for name, data in _read_archive(layout, path).items()}
+    return {name: data.__bytes__ for name, data in _read_archive(edition, path).items()}
 
 
 def _read_file(path: Path) -> bytes:
-    with reading(path):
+    with reporting_damage(path):
         return path.read_bytes()
 
 
-def _read_archive(layout: Layout, path: Path) -> dict[str, bytes]:
+def _read_archive(edition: Edition, path: Path) -> dict[str, bytes]:
     """One pass for all splits, since gzip cannot seek."""
-    files = {}
-    with reading(path), tarfile.open(path) as archive:
+    files, wanted = {}, edition.archive.files
+    with reporting_damage(path), tarfile.open(path) as archive:
         for member in archive:
             check_size(path, member.offset_data + member.size)
             name = PurePosixPath(member.name).name
-            if name in layout.files and member.isfile() and (file := archive.extractfile(member)):
+            if name in wanted and member.isfile() and (file := archive.extractfile(member)):
                 files[name] = file.read()
         # gzip compares its checksum only at the end, which tar stops short of.
         while archive.fileobj.read(2**20):
@@ -116,19 +110,19 @@ def _read_archive(layout: Layout, path: Path) -> dict[str, bytes]:
 
 
 def _read(
-    layout: Layout, split: str, source: Callable[[], tuple[Path, _Files]], rows: Rows
+    edition: Edition, split: str, source: Callable[[], tuple[Path, _FileReaders]], rows: Rows
 ) -> Part:
     path, files = source()
-    width = layout.label_bytes + 3 * 32 * 32
+    width = edition.label_bytes + 3 * 32 * 32
     batches = []
-    for name in layout.batches[split]:
+    for name in edition.batches[split]:
         if name not in files:
-            raise InputError(f"{path} lacks {name}. Copy or download {layout.archive} again.")
-        with reading(path / name):
+            raise edition.archive.incomplete(path, f"lacks {name}")
+        with reporting_damage(path / name):
             if not (data := files[name]()) or len(data) % width:
                 raise ValueError(f"it does not hold whole records of {width} bytes")
         batches.append(np.frombuffer(data, np.uint8).reshape(-1, width))
     records = np.concatenate(batches)
     records = records[rows(len(records))]
-    images = records[:, layout.label_bytes :].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-    return Part(np.ascontiguousarray(images), records[:, layout.label_bytes - 1].astype(np.int64))
+    images = records[:, edition.label_bytes :].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+    return Part(np.ascontiguousarray(images), records[:, edition.label_bytes - 1].astype(np.int64))

@@ -11,7 +11,8 @@ import numpy as np
 
 from uqjax.data.npz import read_npy_header
 from uqjax.data.published import class_names, prepared, tfds
-from uqjax.data.published.damage import check_size, reading
+from uqjax.data.published.archives import Archive, is_gzip
+from uqjax.data.published.damage import check_size, reporting_damage
 from uqjax.data.stored import Part, Rows, Stored
 from uqjax.errors import InputError
 
@@ -26,8 +27,7 @@ EXTRA = ("speckle_noise", "gaussian_blur", "spatter", "saturate")
 CORRUPTIONS = BENCHMARK + EXTRA
 SEVERITIES = range(1, 6)
 
-ARCHIVE, FOLDER = "CIFAR-10-C.tar", "CIFAR-10-C"
-FILES = tuple(f"{corruption}.npy" for corruption in CORRUPTIONS)
+ARCHIVE = Archive("CIFAR-10-C.tar", "CIFAR-10-C", [f"{name}.npy" for name in CORRUPTIONS])
 _LABELS = "labels.npy"
 _IN_TFDS = {"glass_blur": "frosted_glass_blur", "elastic_transform": "elastic"}
 
@@ -40,25 +40,17 @@ class _Place(NamedTuple):
 _Index = Callable[[], tuple[Path, Mapping[str, _Place]]]
 
 
-def locate(folder: Path) -> Path | None:
-    """The folder of arrays, or else the archive, that `folder` is or holds."""
-    for unpacked in (folder, folder / FOLDER):
-        if any((unpacked / name).is_file() for name in FILES):
-            return unpacked
-    return folder / ARCHIVE if (folder / ARCHIVE).is_file() else None
-
-
 def open_local(name: str, path: Path) -> Stored:
     places = _places(path)
     if not (present := [c for c in CORRUPTIONS if f"{c}.npy" in places]):
-        raise InputError(f"{path} has no CIFAR-10-C images. Copy or download {ARCHIVE} again.")
+        raise ARCHIVE.incomplete(path, "has no CIFAR-10-C images")
     return _stored(name, present, lambda: (path, places))
 
 
 def open_remote(name: str, fetch: Callable[[str], Path]) -> Stored:
     @functools.cache
     def index() -> tuple[Path, Mapping[str, _Place]]:
-        path = fetch(ARCHIVE)
+        path = fetch(ARCHIVE.name)
         return path, _places(path)
 
     return _stored(name, CORRUPTIONS, index)
@@ -94,9 +86,10 @@ def _stored(name: str, corruptions: Iterable[str], index: _Index) -> Stored:
 
 def _places(path: Path) -> dict[str, _Place]:
     if path.is_dir():
-        return {name: _Place(path / name) for name in (*FILES, _LABELS) if (path / name).is_file()}
-    with reading(path), path.open("rb") as file:
-        if file.peek(2)[:2] == b"\x1f\x8b":
+        names = (*ARCHIVE.files, _LABELS)
+        return {name: _Place(path / name) for name in names if (path / name).is_file()}
+    with reporting_damage(path), path.open("rb") as file:
+        if is_gzip(file):
             raise InputError(f"{path} is compressed, so it cannot be read in place. Unpack it.")
         with tarfile.open(fileobj=file, mode="r:") as archive:
             members = filter(tarfile.TarInfo.isfile, archive)
@@ -107,7 +100,7 @@ def _read(index: _Index, filename: str, severity: int, rows: Rows) -> Part:
     path, places = index()
     for name in (filename, _LABELS):
         if name not in places:
-            raise InputError(f"{path} lacks {name}. Copy or download {ARCHIVE} again.")
+            raise ARCHIVE.incomplete(path, f"lacks {name}")
     images, labels = _map(places[filename]), _map(places[_LABELS])
     if images.ndim != 4 or images.dtype != np.uint8 or labels.shape != images.shape[:1]:
         raise InputError(
@@ -125,7 +118,7 @@ def _read(index: _Index, filename: str, severity: int, rows: Rows) -> Part:
 
 
 def _map(place: _Place) -> np.ndarray:
-    with reading(place.path), place.path.open("rb") as file:
+    with reporting_damage(place.path), place.path.open("rb") as file:
         file.seek(place.offset)
         shape, fortran, dtype = read_npy_header(file)
         if dtype.kind not in "iu":

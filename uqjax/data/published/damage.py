@@ -13,7 +13,7 @@ _FAILURES = (OSError, EOFError, ValueError, tarfile.TarError, zlib.error)
 
 
 @contextlib.contextmanager
-def reading(path: Path, *also: type[Exception]) -> Iterator[None]:
+def reporting_damage(path: Path, *also: type[Exception]) -> Iterator[None]:
     """Names `path` in any failure to parse it. `also` is what the parser's library raises."""
     failures: tuple[type[Exception], ...] = _FAILURES + also
     try:

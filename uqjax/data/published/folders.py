@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 from uqjax.data.published import cifar, cifar_c, class_names, idx, prepared, svhn, tfds
-from uqjax.data.published.damage import reading
+from uqjax.data.published.damage import reporting_damage
 from uqjax.data.stored import Stored, in_one_piece
 from uqjax.errors import InputError
 
@@ -23,7 +23,7 @@ _PICKLED = (
 def open_published(path: Path) -> Stored | None:
     """A prepared TFDS folder, a folder of original files or one such file; otherwise None."""
     path = path.expanduser().absolute()
-    with reading(path):
+    with reporting_damage(path):
         if path.is_dir():
             return _open_folder(path)
         return _open_file(path) if path.is_file() else None
@@ -55,14 +55,14 @@ def _originals(folder: Path) -> dict[str, Callable[[], Stored]]:
     """How to open each set whose original files are in `folder`."""
     name = str(folder)
     found: dict[str, Callable[[], Stored]] = {}
-    for key, layout in cifar.LAYOUTS.items():
-        if path := cifar.locate(layout, folder):
-            found[key] = functools.partial(cifar.open_local, name, layout, path)
+    for key, edition in cifar.EDITIONS.items():
+        if path := edition.archive.locate(folder):
+            found[key] = functools.partial(cifar.open_local, name, edition, path)
     if mats := {s: folder / file for s, file in svhn.FILES.items() if (folder / file).is_file()}:
         found["svhn"] = functools.partial(_open_svhn, name, mats)
     if images := _idx_images(folder):
         found[idx.identify(folder) or "mnist"] = functools.partial(_open_idx, name, folder, images)
-    if path := cifar_c.locate(folder):
+    if path := cifar_c.ARCHIVE.locate(folder):
         found["cifar10_c"] = functools.partial(cifar_c.open_local, name, path)
     return found
 
@@ -81,10 +81,10 @@ def _open_file(path: Path) -> Stored | None:
     names = {path.name, *_first_members(path)}
     if names.intersection(_PICKLED):
         raise _pickled(path)
-    for layout in cifar.LAYOUTS.values():
-        if names & {layout.archive, layout.folder, *layout.files}:
-            return cifar.open_local(name, layout, path)
-    if names & {cifar_c.ARCHIVE, cifar_c.FOLDER, *cifar_c.FILES}:
+    for edition in cifar.EDITIONS.values():
+        if edition.archive.has_any(names):
+            return cifar.open_local(name, edition, path)
+    if cifar_c.ARCHIVE.has_any(names):
         return cifar_c.open_local(name, path)
     return None
 

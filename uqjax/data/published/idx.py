@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from uqjax.data.published.damage import check_size, reading
+from uqjax.data.published.archives import is_gzip
+from uqjax.data.published.damage import check_size, reporting_damage
 from uqjax.data.stored import Part
 from uqjax.errors import InputError
 
@@ -60,9 +61,8 @@ def read(images_path: Path, labels_path: Path | None) -> Part:
 
 
 def _read_array(path: Path, ndim: int) -> np.ndarray:
-    with reading(path), path.open("rb") as raw:
-        # Browsers unpack these files without renaming them, so the suffix proves nothing.
-        file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+    with reporting_damage(path), path.open("rb") as raw:
+        file = gzip.GzipFile(fileobj=raw) if is_gzip(raw) else raw
         magic, sizes = file.read(4), file.read(4 * ndim)
         if magic != bytes([0, 0, 8, ndim]) or len(sizes) < 4 * ndim:
             raise ValueError(f"it lacks the IDX header of a {ndim}-dimensional array of bytes")

@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from uqjax.data.published.damage import reading
+from uqjax.data.published.damage import reporting_damage
 from uqjax.errors import InputError
 
 # A folder of images can hold millions of entries, so a longer listing is abandoned.
@@ -63,7 +63,7 @@ def _default_config(folder: Path) -> str | None:
 
 
 def _read_json(path: Path) -> dict[str, str]:
-    with reading(path, TypeError):
+    with reporting_damage(path, TypeError):
         return dict(json.loads(path.read_bytes()))
 
 

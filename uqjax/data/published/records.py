@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from uqjax.data.published.damage import reading
+from uqjax.data.published.damage import reporting_damage
 from uqjax.errors import InputError
 
 _HEADER, _FOOTER = struct.Struct("<8sI"), struct.Struct("<I")
@@ -21,7 +21,7 @@ class TFRecordShard:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._offsets = array.array("q", [0])
-        with reading(path, struct.error), path.open("rb") as file:
+        with reporting_damage(path, struct.error), path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             while file.tell() < size:
                 self._offsets.append(file.seek(_length(file) + _FOOTER.size, os.SEEK_CUR))
@@ -33,7 +33,7 @@ class TFRecordShard:
 
     def read(self, index: int) -> bytes:
         # A handle of its own lets threads read at once, and none stays open.
-        with reading(self.path, struct.error), self.path.open("rb") as file:
+        with reporting_damage(self.path, struct.error), self.path.open("rb") as file:
             file.seek(self._offsets[index])
             return _checked(file.read(_length(file)), *_FOOTER.unpack(file.read(_FOOTER.size)))
 
@@ -54,7 +54,7 @@ def _checked(data: bytes, masked_crc: int) -> bytes:
 class ArrayRecordShard:
     def __init__(self, path: Path) -> None:
         self.path = path
-        with reading(path, RuntimeError):
+        with reporting_damage(path, RuntimeError):
             stat = path.stat()
             self._key = (path, stat.st_mtime_ns, stat.st_size)
             self._count = _open_array_record(*self._key)[0].num_records()
@@ -63,7 +63,7 @@ class ArrayRecordShard:
         return self._count
 
     def read(self, index: int) -> bytes:
-        with reading(self.path, RuntimeError):
+        with reporting_damage(self.path, RuntimeError):
             reader, lock = _open_array_record(*self._key)
             with lock:
                 return reader.read([index])[0]
@@ -98,7 +98,7 @@ def locate(
     for path, length in lengths.items():
         if inside := range(max(wanted.start - start, 0), min(wanted.stop - start, length)):
             shard = FORMATS[file_format](path)
-            with reading(path):
+            with reporting_damage(path):
                 if len(shard) != length:
                     raise ValueError(f"it has {len(shard)} records, not {length}")
             yield from ((shard, index) for index in inside)

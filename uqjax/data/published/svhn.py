@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from uqjax.data.published.damage import check_size, reading
+from uqjax.data.published.damage import check_size, reporting_damage
 from uqjax.data.stored import Part, Rows
 from uqjax.errors import InputError
 
@@ -17,7 +17,7 @@ def read(path: Path, rows: Rows) -> Part:
 
     # SciPy reports damage in many ways.
     failures = (scipy.io.matlab.MatReadError, IndexError, NotImplementedError, TypeError)
-    with reading(path, *failures), path.open("rb") as file:
+    with reporting_damage(path, *failures), path.open("rb") as file:
         _check_headers(path, scipy.io.whosmat(file))
         arrays = scipy.io.loadmat(file, variable_names=("X", "y"))
         labels = arrays["y"].ravel()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from uqjax.data.published import records
-from uqjax.data.published.damage import reading
+from uqjax.data.published.damage import reporting_damage
 from uqjax.data.stored import EncodedImages, Part, Rows, Stored
 from uqjax.errors import InputError
 
@@ -103,7 +103,7 @@ def _read(file_format: str, lengths: dict[Path, int], image: str, label: str, ro
     from tensorflow_datasets.proto.tf_example_generated_pb2 import Example
 
     def value(key: str, shard: records.Shard, index: int) -> Any:
-        with reading(shard.path, DecodeError):
+        with reporting_damage(shard.path, DecodeError):
             feature = Example.FromString(shard.read(index)).features.feature[key]
             kind = feature.WhichOneof("kind")
             if kind is None or len(values := getattr(feature, kind).value) != 1:
