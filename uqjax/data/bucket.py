@@ -4,7 +4,7 @@ import hashlib
 import logging
 from pathlib import Path
 
-from uqjax.data.image_folder import SUFFIXES
+from uqjax.data.image_folder import is_image_name
 from uqjax.data.published.catalogue import folder_names
 from uqjax.errors import InputError
 from uqjax.storage import buckets
@@ -17,7 +17,7 @@ def readable(path: Path) -> Path:
     """The path itself if it holds images, and otherwise a local copy of it."""
     if not (names := buckets.list_files(path)):
         raise InputError(f"There is nothing at {path}. Check the name and your credentials.")
-    if 2 * sum((name or path.name).lower().endswith(SUFFIXES) for name in names) > len(names):
+    if 2 * sum(is_image_name(name or path.name) for name in names) > len(names):
         return path
     return _copy(path, _local(path.parent) / path.name)
 

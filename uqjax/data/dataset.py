@@ -16,10 +16,9 @@ from uqjax.data.lazy import LazyImages, natural_layout, subset
 from uqjax.data.reading import Reading
 from uqjax.data.sources import DataLike, open_data
 from uqjax.data.splits import first_split, is_unsplit, read_split, with_test_split
-from uqjax.data.stored import EncodedImages, Stored, split_named
+from uqjax.data.stored import SPLITS, EncodedImages, Stored, fixed_shuffle, split_named
 from uqjax.errors import InputError
 
-_SPLITS = ("train", "validation", "test")
 # What is fitted on fewer validation rows than this is mostly noise.
 FEW_ROWS = 100
 
@@ -79,7 +78,7 @@ class Dataset:
         size = min(round(fraction * total), total - 1)
         if self.validation is not None or size == 0:
             return self
-        held, kept = np.split(np.random.RandomState(0).permutation(total), [size])
+        held, kept = np.split(fixed_shuffle(total), [size])
         train, validation = (
             Split(*(subset(a, np.sort(rows)) for a in self.train)) for rows in (kept, held)
         )
@@ -94,7 +93,7 @@ class Dataset:
         return self.map_inputs(lambda inputs, name: lazy.in_memory(inputs), ("train", "validation"))
 
     def map_inputs(
-        self, function: Callable[[Any, str], Any], splits: Iterable[str] = _SPLITS
+        self, function: Callable[[Any, str], Any], splits: Iterable[str] = SPLITS
     ) -> Self:
         """Applies `function` to each split's inputs and description."""
         changed = {

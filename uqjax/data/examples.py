@@ -12,9 +12,9 @@ from PIL import Image
 
 from uqjax.data import arrays, images
 from uqjax.data.arrays import Split
-from uqjax.data.image_folder import SUFFIXES
+from uqjax.data.image_folder import is_image_name
 from uqjax.data.labels import Classes, class_numbers
-from uqjax.data.layout import Layout
+from uqjax.data.layout import Layout, wrong_shape
 from uqjax.data.lazy import Inputs, LazyImages
 from uqjax.data.reading import Reading
 from uqjax.data.scaling import Scaling
@@ -24,11 +24,7 @@ from uqjax.data.stored import EncodedImages, Part, Stored
 from uqjax.errors import InputError
 
 
-def checked_inputs(
-    part: Part, stored: Stored, name: str, like: Layout | None = None
-) -> np.ndarray | EncodedImages:
-    if like and like.bit_depth and isinstance(part.inputs, np.ndarray):
-        part = part._replace(inputs=images.to_bytes(part.inputs, like))
+def checked_inputs(part: Part, stored: Stored, name: str) -> np.ndarray | EncodedImages:
     is_checked = stored.table or isinstance(part.inputs, EncodedImages)
     return part.inputs if is_checked else arrays.read_inputs(part.inputs, name)
 
@@ -45,13 +41,18 @@ def conformed(inputs: np.ndarray | EncodedImages, layout: Layout, name: str) -> 
         and len(layout.shape) == 3
         and (inputs.shape[3] == layout.shape[2] or {inputs.shape[3], layout.shape[2]} == {1, 3})
     ):
-        wanted = ", ".join(map(str, ("N", *layout.shape)))
-        raise InputError(f"The shape of {name} is {inputs.shape}, but the model takes ({wanted}).")
+        raise wrong_shape(inputs.shape, layout, name)
     return LazyImages(inputs, layout)
 
 
 def for_model(inputs: np.ndarray | EncodedImages, scaling: Scaling, name: str) -> Inputs:
     return scaling.accept(conformed(inputs, scaling, name), name)
+
+
+def _inputs_for_model(part: Part, stored: Stored, scaling: Scaling, name: str) -> Inputs:
+    if scaling.bit_depth and isinstance(part.inputs, np.ndarray):
+        part = part._replace(inputs=images.to_bytes(part.inputs, scaling))
+    return for_model(checked_inputs(part, stored, name), scaling, name)
 
 
 def checked_targets(part: Part, stored: Stored, classes: Classes | None, name: str) -> np.ndarray:
@@ -92,7 +93,7 @@ def load_test_split(
     part = read_split(with_test_split(stored, reading.test_fraction), reading.test_split, default)
     name = describe(stored, reading.test_split or default)
     targets = checked_targets(part, stored, classes, name)
-    return Split(for_model(checked_inputs(part, stored, name, scaling), scaling, name), targets)
+    return Split(_inputs_for_model(part, stored, scaling, name), targets)
 
 
 def load_unlabelled(
@@ -112,9 +113,7 @@ def load_unlabelled(
     stored = open_data(data, reading, pair_is="test", like=scaling)
     default = first_split(stored, *defaults) or defaults[0]
     part, name = read_split(stored, split, default), describe(stored, split or default)
-    return part._replace(
-        inputs=for_model(checked_inputs(part, stored, name, scaling), scaling, name)
-    )
+    return part._replace(inputs=_inputs_for_model(part, stored, scaling, name))
 
 
 def _as_batch(data: Any, layout: Layout) -> Any:
@@ -144,7 +143,7 @@ def load_ood_sets(ood: Any, split: Any, scaling: Scaling, reading: Reading) -> O
         return (
             is_batch
             or isinstance(item, Mapping)
-            or (is_path and not str(item).lower().endswith(SUFFIXES))
+            or (is_path and not is_image_name(str(item)))
             or hasattr(item, "columns")
         )
 

@@ -1,5 +1,6 @@
 """Folders of images: one folder per class, with or without train and test folders above."""
 
+import functools
 import os
 import re
 import unicodedata
@@ -10,16 +11,28 @@ from pathlib import Path
 import numpy as np
 
 from uqjax.data.labels import naturally
-from uqjax.data.stored import EncodedImages, Part, Stored, in_one_piece, split_named
+from uqjax.data.stored import (
+    SPLITS,
+    EncodedImages,
+    Part,
+    Stored,
+    fixed_shuffle,
+    in_one_piece,
+    split_named,
+)
 from uqjax.errors import InputError
 from uqjax.storage import buckets
 from uqjax.storage.files import read_file
 
-SUFFIXES = (
+_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif"),
     *(".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm"),
 )
 _SYSTEM_FILES = {"__macosx", "@eadir", "thumbs.db", "desktop.ini", "icon\r"}
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
 
 
 def open_images(path: Path, classes: str | None = None) -> Stored:
@@ -27,11 +40,11 @@ def open_images(path: Path, classes: str | None = None) -> Stored:
     root = path if path.is_dir() else path.parent
     files: list[tuple[str, ...]] = _find(path) if path.is_dir() else [(path.name,)]
     if not files:
-        raise InputError(f"There are no images in {path}. These are read: {' '.join(SUFFIXES)}.")
+        raise InputError(f"There are no images in {path}. These are read: {' '.join(_SUFFIXES)}.")
     tops = {top: split_named(top) for top in {file[0] for file in files if len(file) > 1}}
     # A folder `train` beside `car` and `plane` is a class.
     in_classes = {tops[file[0]] for file in files if len(file) > 2}
-    is_split = [name in ("train", "validation", "test") for name in tops.values()]
+    is_split = [name in SPLITS for name in tops.values()]
     has_splits = bool({"train", "test"} & in_classes) or (bool(tops) and all(is_split))
     depth = int(has_splits)
 
@@ -49,7 +62,7 @@ def open_images(path: Path, classes: str | None = None) -> Stored:
             groups.setdefault(tops[file[0]], []).append(file)
     for name, group in groups.items():
         if name != "all":  # So that a slice of a split has every class.
-            groups[name] = [group[i] for i in np.random.RandomState(0).permutation(len(group))]
+            groups[name] = [group[i] for i in fixed_shuffle(len(group))]
 
     def part(group: list[tuple[str, ...]]) -> Part:
         names, labels = np.array(["/".join(file) for file in group]), np.array([*map(label, group)])
@@ -58,7 +71,7 @@ def open_images(path: Path, classes: str | None = None) -> Stored:
         )
         return Part(images, labels if any(labels) else None, names)
 
-    splits = {name: in_one_piece(lambda g=group: part(g)) for name, group in groups.items()}  # type: ignore[misc]
+    splits = {name: in_one_piece(functools.partial(part, group)) for name, group in groups.items()}
     return Stored(str(path), splits)
 
 
@@ -67,7 +80,7 @@ def _find(root: Path) -> list[tuple[str, ...]]:
     images: list[tuple[str, ...]] = []
     others: list[tuple[str, ...]] = []
     for file in _files_below(root):
-        (images if file[-1].lower().endswith(SUFFIXES) else others).append(file)
+        (images if is_image_name(file[-1]) else others).append(file)
     # Above all the images, a README or a licence is no surprise.
     shallowest = min(map(len, images), default=0)
     if strays := images and [file for file in others if len(file) >= shallowest]:

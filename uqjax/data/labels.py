@@ -41,7 +41,7 @@ def find_classes(
         are_whole = all(re.fullmatch(r"-?\d{1,30}", name) for name in names)
         return tuple(sorted(names, key=lambda n: (int(n) if are_whole else 0, naturally(n))))
     if _is_one_hot(arrays.read_numbers(targets, name)):
-        return _numbered(targets.shape[1])
+        return numbered_classes(targets.shape[1])
     if (task or arrays.infer_task(targets, name)) == "regression":
         return None
     # Without names, a gap is the only sign of a stray label or of counting from 1.
@@ -52,7 +52,7 @@ def find_classes(
             f"{name} has labels up to {present[-1]} but no label {missing}. Number the classes "
             "from 0 without gaps, list them in an array `classes`, or set task to regression."
         )
-    return _numbered(len(present))
+    return numbered_classes(len(present))
 
 
 def class_numbers(
@@ -81,15 +81,19 @@ def class_numbers(
 
 
 def _by_name(labels: Classes, classes: Classes, name: str, rows: Any) -> np.ndarray:
-    positions = {_folded(c): i for i, c in enumerate(classes)}
+    positions = {_caseless(c): i for i, c in enumerate(classes)}
     positions |= {c: i for i, c in enumerate(classes)}
-    found = {label: positions.get(label, positions.get(_folded(label))) for label in set(labels)}
+    found = {label: positions.get(label, positions.get(_caseless(label))) for label in set(labels)}
     for row, label in enumerate(labels):
         if found[label] is None:
             place = f"row {row}" if rows is None else rows[row]
             if not label:
                 raise InputError(f"{name} has no class for {place}. Give it one, or remove it.")
-            if len(found) == 1 and rows is not None and _folded(label) in ("images", "imgs", "img"):
+            if (
+                len(found) == 1
+                and rows is not None
+                and _caseless(label) in ("images", "imgs", "img")
+            ):
                 raise InputError(
                     f"{name} has no class folders: all of its images are in {label!r}. If a file "
                     "such as val_annotations.txt has their labels, sort them into one folder for "
@@ -102,7 +106,7 @@ def _by_name(labels: Classes, classes: Classes, name: str, rows: Any) -> np.ndar
     return np.array([found[label] for label in labels], np.int32)
 
 
-def _folded(name: str) -> str:
+def _caseless(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -118,9 +122,9 @@ def _is_one_hot(targets: np.ndarray) -> bool:
     return bool(((targets == 0) | (targets == 1)).all() and (targets.sum(axis=1) == 1).all())
 
 
-def _numbered(count: int) -> Classes:
+def numbered_classes(count: int) -> Classes:
     return tuple(map(str, range(count)))
 
 
 def _is_numbered(classes: Classes) -> bool:
-    return classes == _numbered(len(classes))
+    return classes == numbered_classes(len(classes))

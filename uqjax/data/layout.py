@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any, Literal
 
+from uqjax.errors import InputError
+
 # A CSV column, with None if it holds numbers or with the category that the feature marks.
 Feature = tuple[str, str | None]
 # In the place of a category, which is never in capitals: 1 where a number is missing.
@@ -40,3 +42,8 @@ class Layout:
     def layout_fields(self) -> dict[str, Any]:
         """The fields above, also of a subclass."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(Layout)}
+
+
+def wrong_shape(shape: tuple[int, ...], layout: Layout, name: str) -> InputError:
+    wanted = ", ".join(map(str, ("N", *layout.shape)))
+    return InputError(f"The shape of {name} is {shape}, but the model takes ({wanted}).")

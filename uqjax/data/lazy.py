@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -60,9 +60,6 @@ class LazyImages:
         image = _with_original(self.source, row, lambda x: images.conform(x, self.layout))
         return image / np.float32(255) if self.in_unit_range else image
 
-    def subset(self, rows: np.ndarray) -> Self:
-        return dataclasses.replace(self, source=self.source[rows])
-
     def stored_bytes(self) -> Iterator[np.ndarray]:
         """What identifies the images, without decoding them or reading all of many files."""
         if isinstance(self.source, np.ndarray):
@@ -96,7 +93,9 @@ def spread_rows(total: int, most: int = _IMAGES_TO_STAND_FOR_ALL) -> np.ndarray:
 
 
 def subset(inputs: Inputs, rows: np.ndarray) -> Inputs:
-    return inputs.subset(rows) if isinstance(inputs, LazyImages) else inputs[rows]
+    if isinstance(inputs, LazyImages):
+        return dataclasses.replace(inputs, source=inputs.source[rows])
+    return inputs[rows]
 
 
 def in_memory(inputs: Inputs) -> np.ndarray:

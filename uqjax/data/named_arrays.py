@@ -24,7 +24,7 @@ def open_mapping(name: str, arrays: Mapping[str, Any]) -> Stored:
     return _open(name, lowered, lambda keys: lowered)
 
 
-def open_npz(path: Path) -> Stored:
+def open_npz_data(path: Path) -> Stored:
     return _open(str(path), npz.array_names(path), functools.partial(npz.read_npz, path))
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from uqjax.errors import InputError
-from uqjax.options import check_options, check_range, option
+from uqjax.options import check_range, option
 from uqjax.storage.buckets import absolute
 from uqjax.storage.text import TextFormat
 
@@ -53,7 +53,7 @@ class Reading(TextFormat):
     )
 
     def __post_init__(self) -> None:
-        check_options(self)
+        super().__post_init__()
         if self.data_dir is not None:
             object.__setattr__(self, "data_dir", absolute(self.data_dir))
         if self.ignore is not None:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from uqjax.data.layout import Layout
+from uqjax.data.layout import Layout, wrong_shape
 from uqjax.data.lazy import Inputs
 from uqjax.errors import InputError
 
@@ -79,17 +79,17 @@ class Scaling(Layout):
         """Prepares inputs that a reader has checked, which leaves only missing numbers as NaN."""
         if isinstance(x, np.ndarray):
             return x if self.features and x.shape[1:] == self.shape else self.check(x, name)
-        if not (rescales := self._rescales(x)):
-            self._check_values(x.source if isinstance(x.source, np.ndarray) else x[:8], name)
-        return dataclasses.replace(x, in_unit_range=True) if rescales else x
+        if self._rescales(x):
+            return dataclasses.replace(x, in_unit_range=True)
+        self._check_values(x.source if isinstance(x.source, np.ndarray) else x[:8], name)
+        return x
 
     def check(self, x: Any, name: str) -> Any:
         """Returns a batch in the model's shape and units, if it is like the training inputs."""
         if (*x.shape[1:], 1) == self.shape and x.ndim:
             x = x[..., None]
         if x.shape[1:] != self.shape or x.shape[0] == 0:
-            wanted = ", ".join(map(str, ("N", *self.shape)))
-            raise InputError(f"The shape of {name} is {x.shape}, but the model takes ({wanted}).")
+            raise wrong_shape(x.shape, self, name)
         x = x / np.float32(255) if self._rescales(x) else x
         if not isinstance(x, jax.core.Tracer):
             self._check_values(x, name)

@@ -10,7 +10,7 @@ from uqjax.data import bucket, image_folder, npz
 from uqjax.data.arrays import TaskName
 from uqjax.data.builtin import BUILTIN
 from uqjax.data.layout import Layout
-from uqjax.data.named_arrays import open_mapping, open_npz
+from uqjax.data.named_arrays import open_mapping, open_npz_data
 from uqjax.data.published.catalogue import NAMES, data_directory, open_named
 from uqjax.data.published.folders import open_published
 from uqjax.data.reading import Reading
@@ -23,17 +23,8 @@ DataLike = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any] | Stored
 
 GIVEN = "the given data"
 _TABLES = (
-    ".csv",
-    ".tsv",
-    ".txt",
-    ".tab",
-    ".dat",
-    ".data",
-    ".test",
-    ".parquet",
-    ".pq",
-    ".xls",
-    ".xlsx",
+    *(".csv", ".tsv", ".txt", ".tab", ".dat", ".data", ".test"),
+    *(".parquet", ".pq", ".xls", ".xlsx"),
 )
 
 
@@ -85,7 +76,7 @@ def _open_path(path: Path, reading: Reading, task: TaskName | None, like: Layout
     if not buckets.is_remote(path) and (stored := open_published(path)):
         return stored
     suffix = path.suffix.lower()
-    if path.is_dir() or suffix in image_folder.SUFFIXES:
+    if path.is_dir() or image_folder.is_image_name(suffix):
         return image_folder.open_images(path, reading.classes)
     if suffix == ".npy":
         return open_mapping(str(path), {"x": npz.read_npy(path)})
@@ -93,7 +84,7 @@ def _open_path(path: Path, reading: Reading, task: TaskName | None, like: Layout
         return _open_table(path, str(path), reading, task, like)
     if suffix in (".zip", ".tar", ".gz", ".tgz"):
         raise InputError(f"{path} is an archive. Unpack it, and give the folder or file in it.")
-    return open_npz(path)
+    return open_npz_data(path)
 
 
 def _open_table(

@@ -8,7 +8,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from uqjax.data.stored import EncodedImages, Part, Rows, Stored, in_one_piece, split_named
+from uqjax.data.stored import (
+    EncodedImages,
+    Part,
+    Rows,
+    Stored,
+    fixed_shuffle,
+    in_one_piece,
+    split_named,
+)
 from uqjax.errors import InputError
 
 _BOUND = r"(-?\d+(?:\.\d+)?%|-?\d+)?"
@@ -50,7 +58,7 @@ def with_test_split(stored: Stored, fraction: float) -> Stored:
     def side(testing: bool) -> Callable[[Rows], Part]:
         def read() -> Part:
             part = stored.splits["all"](slice)
-            order = np.random.RandomState(0).permutation(len(part.inputs))
+            order = fixed_shuffle(len(part.inputs))
             if not len(rows := order[_is_test(part.take(order), fraction) == testing]):
                 raise InputError(
                     f"{stored.name} has too few examples to hold out {fraction:.0%}. "

@@ -12,6 +12,7 @@ from uqjax.data.layout import Layout
 # From the size of a split to the consecutive rows of it that are wanted.
 Rows = Callable[[int], slice]
 
+SPLITS = ("train", "validation", "test")
 _SPELLINGS = {
     "training": "train",
     "val": "validation",
@@ -74,7 +75,12 @@ def split_named(name: str) -> str:
     """The usual spelling of a split's name."""
     word = re.sub(r"^seg_|[_ -]?(set|data|images)$", "", name.lower())  # As in training_set.
     word = _SPELLINGS.get(word, word)
-    return word if word in ("train", "validation", "test") else name.lower()
+    return word if word in SPLITS else name.lower()
+
+
+def fixed_shuffle(count: int) -> np.ndarray:
+    """Returns the rows in an order that is the same for every seed and every version of NumPy."""
+    return np.random.RandomState(0).permutation(count)
 
 
 def in_one_piece(read: Callable[[], Part]) -> Callable[[Rows], Part]:

@@ -27,6 +27,11 @@ def diagonal(ax: Axes, through: float = 0.5) -> None:
     ax.axline((through, through), slope=1, color="0.5", linestyle="--", linewidth=1, zorder=0)
 
 
+def caption(ax: Axes, x: float, y: float, text: str) -> None:
+    """Writes a user's text, as it is, centred below the point `(x, y)`."""
+    ax.text(x, y, text, ha="center", va="top", size="small", parse_math=False)
+
+
 def legend(ax: Axes, entries: dict[str, Any], **options: Any) -> Axes:
     """Names stay as they are: matplotlib would drop `_a` and typeset `$a$`."""
     box = ax.legend(entries.values(), [""] * len(entries), fontsize="small", **options)

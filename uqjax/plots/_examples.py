@@ -9,7 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from uqjax import metrics
-from uqjax.plots._axes import axes, legend
+from uqjax.plots._axes import axes, caption, legend
 
 _MAX_CAPTION_WIDTH = 14
 
@@ -68,9 +68,9 @@ def most_uncertain(
         left, top = 1.2 * (i % columns), 1.5 * (i // columns)
         extent = (left, left + 1, top + 1, top)
         ax.imshow(image, extent=extent, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
-        caption = f"{uncertainty[row]:.2f}" if captions is None else captions[row]
-        text = "\n".join(line[:_MAX_CAPTION_WIDTH] for line in caption.splitlines())
-        ax.text(left + 0.5, top + 1.05, text, ha="center", va="top", size="small", parse_math=False)
+        whole = f"{uncertainty[row]:.2f}" if captions is None else captions[row]
+        text = "\n".join(line[:_MAX_CAPTION_WIDTH] for line in whole.splitlines())
+        caption(ax, left + 0.5, top + 1.05, text)
     ax.set(xlim=(-0.1, 1.2 * columns - 0.1), ylim=(1.5 * math.ceil(len(rows) / columns), 0))
     ax.set_axis_off()
     return ax

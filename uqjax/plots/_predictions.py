@@ -24,8 +24,9 @@ def reliability_diagram(
     """Accuracy against confidence for predictions `[N, C]`, with 95% intervals and the ECE."""
     ax, entries = axes(ax, "confidence", "accuracy"), {}
     for name, each in probs.items():
-        options = {"num_bins": num_bins, "from_logits": from_logits}
-        curve = np.array(metrics.reliability_curve(each, labels, **options))  # type: ignore[arg-type]
+        curve = np.array(
+            metrics.reliability_curve(each, labels, num_bins=num_bins, from_logits=from_logits)
+        )
         count, confidence, accuracy, low, high = curve[:, curve[0] > 0]
         ece = np.average(abs(accuracy - confidence), weights=count)
         (line,) = ax.plot(confidence, accuracy, marker="o", markersize=3)

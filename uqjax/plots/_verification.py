@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from uqjax import metrics
-from uqjax.plots._axes import axes, legend
+from uqjax.plots._axes import axes, caption, legend
 
 _STYLES = (("-", "o"), ("--", "s"), (":", "^"), ("-.", "v"))
 
@@ -27,8 +27,7 @@ def image_row(images: Mapping[str, ArrayLike], *, ax: Axes | None = None) -> Axe
         image = image / 255 if np.issubdtype(image.dtype, np.integer) else image
         right = left + image.shape[1] / image.shape[0]
         ax.imshow(image, extent=(left, right, 1, 0), cmap="gray", vmin=0, vmax=1)
-        middle = (left + right) / 2
-        ax.text(middle, 1.05, name, ha="center", va="top", size="small", parse_math=False)
+        caption(ax, (left + right) / 2, 1.05, name)
         left = right + 0.05
     ax.set(xlim=(-0.05, left), ylim=(1.2, 0))
     ax.set_axis_off()

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from uqjax.errors import InputError
 from uqjax.storage import delimited
-from uqjax.storage.text import TextFormat, check_size, folded, read_text
+from uqjax.storage.text import TextFormat, check_table_size, folded, read_text
 
 PARQUET = (".parquet", ".pq")
 MISSING = ("", "na", "n/a", "nan", "null", "<na>", "#n/a", "?", "-")
@@ -142,11 +142,12 @@ class Table:
 
     def _decimal_of(self, column: int, cells: Any, missing: np.ndarray) -> str:
         fits = {decimal: fit | missing for decimal, fit in self._fits_by_mark(column).items()}
-        possible = [d for d in ([self.decimal] if self.decimal else _MARKS) if fits[d].all()]
+        allowed = [self.decimal] if self.decimal else list(_MARKS)
+        possible = [d for d in allowed if fits[d].all()]
         if len(possible) == 1:
             return possible[0]
         if not possible:
-            row = max(fits[d].argmin() for d in ([self.decimal] if self.decimal else _MARKS))
+            row = max(fits[d].argmin() for d in allowed)
             raise InputError(
                 f"In {self.place(row)}, {self.cell(column, row)!r} does not have the decimal mark "
                 f"of {'--decimal' if self.decimal else 'the rows above'}. Use one mark in a column."
@@ -230,7 +231,7 @@ def _read_parquet(path: Path) -> Table:
     try:
         with parquet.ParquetFile(path) as file:
             groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
-            check_size(path, sum(group.total_byte_size for group in groups))
+            check_table_size(path, sum(group.total_byte_size for group in groups))
             stored = file.read()
         stored.validate(full=True)
         names = stored.column_names

@@ -34,7 +34,7 @@ class TextFormat:
         check_options(self)
 
 
-def check_size(path: Path, size: int) -> None:
+def check_table_size(path: Path, size: int) -> None:
     if size > MAX_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_BYTES // 2**20} MiB. Use an .npz file.")
 
@@ -44,7 +44,7 @@ def read_text(path: Path, encoding: str | None) -> str:
 
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
-    check_size(path, path.stat().st_size)
+    check_table_size(path, path.stat().st_size)
     data = path.read_bytes()
     if data.startswith(_BINARY_STARTS):
         raise InputError(f"{path} is a workbook or another binary file. Save it as CSV or .npz.")

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from uqjax.data.labels import numbered_classes
 from uqjax.data.published import cifar, cifar_c, class_names, download, idx, prepared, svhn, tfds
 from uqjax.data.stored import Part, Rows, Stored, in_one_piece
 from uqjax.errors import InputError
@@ -64,8 +65,7 @@ def _open_prepared(name: str, root: Path) -> Stored | None:
         return None
     stored = tfds.open_version(name, version)
     # A folder copied without its label.labels.txt has only numbers for names.
-    numbers = tuple(map(str, range(len(class_names.BY_SET[name]))))
-    if stored.classes == numbers:
+    if stored.classes == numbered_classes(len(class_names.BY_SET[name])):
         return dataclasses.replace(stored, classes=class_names.BY_SET[name])
     return stored
 
