@@ -75,6 +75,14 @@ def test_doubtful_files_say_why(tmp_path, text, target, message):
         load(tmp_path, text, target)
 
 
+@pytest.mark.parametrize(("width", "ending"), [(20, "c18, c19."), (21, "c18, c19, ....")])
+def test_a_list_of_columns_says_when_it_is_cut_short(tmp_path, width, ending):
+    text = ",".join(f"c{i}" for i in range(width)) + "\n" + ",".join(["0.5"] * width)
+    with pytest.raises(InputError, match="no column named 'absent'") as error:
+        load(tmp_path, text, "c0", ignore=["absent"])
+    assert str(error.value).endswith(ending)
+
+
 def test_columns_can_be_left_out_and_an_input_cannot_be_the_target(tmp_path):
     layout = load(tmp_path, CLEAN).layout
     reading = Reading(target="price", ignore=["Colour"], test_fraction=0)

@@ -14,6 +14,7 @@ from uqjax.data import images, npz
 from uqjax.data.labels import as_names
 from uqjax.data.stored import EncodedImages, Part, Stored, in_one_piece, split_named
 from uqjax.errors import InputError
+from uqjax.storage.formatting import first_few
 
 _INPUTS = {"x", "images", "image", "inputs", "features", "data"}
 _TARGETS = {"y", "labels", "label", "targets", "target"}
@@ -36,7 +37,7 @@ def _open(
         inputs = {"all": next(iter(keys))}
     if not inputs:
         raise InputError(
-            f"{name} holds {', '.join(list(keys)[:10]) or 'nothing'}. Name the arrays x_train, "
+            f"{name} holds {first_few(keys) or 'nothing'}. Name the arrays x_train, "
             "y_train, x_test and y_test, or x and y."
         )
 

@@ -9,6 +9,7 @@ from typing import IO
 import numpy as np
 
 from uqjax.errors import InputError
+from uqjax.storage.formatting import first_few
 
 # Data sets live in memory, so a larger file is refused before it is unpacked.
 MAX_BYTES = 16 * 2**30
@@ -84,7 +85,7 @@ def find_members(
         if name in names:
             members[name] = member
     if not members:
-        held = ", ".join(map(array_name, archive.infolist()[:10]))
+        held = first_few(map(array_name, archive.infolist()))
         raise InputError(f"{path} holds {held or 'nothing'}, but none of {', '.join(names)}.")
     return members
 

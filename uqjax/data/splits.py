@@ -18,6 +18,7 @@ from uqjax.data.stored import (
     split_named,
 )
 from uqjax.errors import InputError
+from uqjax.storage.formatting import first_few
 
 _BOUND = r"(-?\d+(?:\.\d+)?%|-?\d+)?"
 _TERM = re.compile(rf"([^\[\]]*)(?:\[{_BOUND}:{_BOUND}\])?")
@@ -37,9 +38,8 @@ def read_split(stored: Stored, text: str | None, default: str) -> Part:
             )
         name = match[1] if match[1] in stored.splits else split_named(match[1] or default)
         if name not in stored.splits:
-            names = ", ".join(itertools.islice(stored.splits, 8))
-            more = ", ..." if len(stored.splits) > 8 else ""
-            raise InputError(f"{stored.name} has no {name} split. It has {names}{more}.")
+            names = first_few(stored.splits, 8)
+            raise InputError(f"{stored.name} has no {name} split. It has {names}.")
         parts.append(stored.splits[name](_rows(match[2], match[3])))
         if not len(parts[-1].inputs):
             raise InputError(f"The split {term} of {stored.name} has no examples.")

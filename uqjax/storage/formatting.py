@@ -1,7 +1,8 @@
 """Figures and tables as text."""
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 FIGURE_NAMES = {
     "error": "error",
@@ -37,6 +38,12 @@ def figure(name: str, value: float) -> str:
     if name in _SHARES:
         return f"{value:.2%}"
     return f"{value:.4f}" if value == 0 or 1e-4 <= abs(value) < 1e6 else f"{value:.1e}"
+
+
+def first_few(names: Iterable[str], most: int = 10) -> str:
+    """Lists at most `most` names for a message, and ends in dots if there are more."""
+    shown = list(itertools.islice(names, most + 1))
+    return ", ".join(shown if len(shown) <= most else [*shown[:most], "..."])
 
 
 def printable(text: str) -> str:

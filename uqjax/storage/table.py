@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from uqjax.errors import InputError
 from uqjax.storage import delimited
+from uqjax.storage.formatting import first_few
 from uqjax.storage.text import TextFormat, check_table_size, folded, read_text
 
 PARQUET = (".parquet", ".pq")
@@ -56,7 +57,7 @@ class Table:
     def column(self, name: str) -> int:
         found = [i for i, own in enumerate(self.names) if folded(own) == folded(name)]
         if not found:
-            listed = ", ".join(self.names[:20])
+            listed = first_few(self.names, 20)
             raise InputError(f"{self.source} has no column named {name!r}. It has {listed}.")
         if len(found) > 1:
             raise InputError(f"{self.source} has two columns named {name!r}. Rename or remove one.")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from uqjax.data.published.damage import reporting_damage
 from uqjax.errors import InputError
+from uqjax.storage.formatting import first_few
 
 # A folder of images can hold millions of entries, so a longer listing is abandoned.
 _MOST_ENTRIES = 500
@@ -41,7 +42,7 @@ def find(folder: Path, pattern: str = "*") -> Path | None:
     if default is None and len(below) == 1:
         return below.popitem()[1]
     names = sorted(below)
-    listed = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
+    listed = first_few(names)
     if "configName" not in _read_json(below[names[0]] / "dataset_info.json"):
         raise several_sets(folder, listed, names[0])
     raise InputError(
