@@ -104,6 +104,14 @@ def test_validation_is_held_out_of_training():
     np.testing.assert_array_equal(data.validation.targets, data.validation.inputs + 0.5)
 
 
+@pytest.mark.parametrize("dtype", [str, object, np.dtypes.StringDType()])
+def test_the_only_example_of_a_class_is_trained_on(dtype):
+    labels = np.array([*"aaaab", *"c" * 10], dtype)  # Every fifth is for testing, and so is b.
+    data = load_dataset({"x": np.arange(15.0), "y": labels})
+    assert data.classes == ("a", "b", "c")
+    assert data.test.targets.tolist() == [2, 2]
+
+
 def test_a_given_validation_split_is_used():
     data = load_dataset(CLEAN | {"x_val": CLEAN["x_test"][:5], "y_val": CLEAN["y_test"][:5]})
     assert [len(s.inputs) for s in (data.hold_out(0.5).train, data.hold_out(0.5).validation)] == [

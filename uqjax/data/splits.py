@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from uqjax.data.labels import is_text
 from uqjax.data.stored import (
     EncodedImages,
     Part,
@@ -78,7 +79,8 @@ def _is_test(part: Part, fraction: float) -> np.ndarray:
     keys = targets.reshape(len(targets), -1).T if targets.ndim else [np.zeros(len(part.inputs))]
     order = np.lexsort(keys)
     chosen = np.diff(np.floor(np.arange(len(order) + 1) * fraction + 1e-9)) > 0
-    if targets.dtype.kind in "SUiub":  # A class's only example must not go to the test split.
+    # A class's only example must not go to the test split.
+    if is_text(targets) or targets.dtype.kind in "iub":
         ordered = np.transpose(keys)[order]
         first = np.r_[True, (ordered[1:] != ordered[:-1]).any(axis=1)]
         alone = first & np.r_[first[1:], True]
