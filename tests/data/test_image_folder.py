@@ -3,14 +3,16 @@ import unicodedata
 
 import numpy as np
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 from PIL import Image
 
 from uqjax import InputError
-from uqjax.data import images, npz
+from uqjax.data import images, lazy, npz
 from uqjax.data.dataset import load_dataset
 from uqjax.data.layout import Layout
 from uqjax.data.lazy import in_memory
 from uqjax.data.reading import Reading
+from uqjax.storage.files import read_file
 
 RANDOM = np.random.default_rng(0)
 # Few colours, so that a palette holds them all.
@@ -149,6 +151,25 @@ def test_a_damaged_image_is_named(tmp_path, damage):
 def test_bad_layouts(tmp_path, names, message):
     with pytest.raises(InputError, match=message):
         load_dataset(write(tmp_path, names))
+
+
+def test_progress_counts_the_images_that_have_been_read(monkeypatch):
+    counts = []
+    monkeypatch.setattr(lazy, "_IMAGES_PER_UPDATE", 2)
+    monkeypatch.setattr(lazy.Progress, "update", lambda _, done: counts.append(done))
+    in_memory(lazy.LazyImages(np.zeros((5, 2, 2, 1), np.uint8), Layout((2, 2, 3))))
+    assert counts == [2, 4, 5]
+
+
+def test_an_image_that_a_bucket_lacks_is_named_with_the_cause():
+    class Remote:
+        fs, path = MemoryFileSystem(), "b/absent.png"
+
+        def __str__(self):
+            return "gs://b/absent.png"
+
+    with pytest.raises(InputError, match=r"absent\.png cannot be read: FileNotFoundError"):
+        read_file(Remote())
 
 
 def test_limits(tmp_path, monkeypatch):

@@ -124,7 +124,7 @@ def _pieces(inputs: LazyImages) -> Iterator[tuple[slice, np.ndarray]]:
     with Progress("reading images", len(inputs)) as bar:
         for start in range(0, len(inputs), _IMAGES_PER_UPDATE):
             yield (rows := slice(start, start + _IMAGES_PER_UPDATE)), inputs[rows]
-            bar.update(start)
+            bar.update(min(rows.stop, len(inputs)))
 
 
 def natural_layout(source: EncodedImages) -> Layout:

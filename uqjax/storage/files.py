@@ -67,7 +67,8 @@ def read_file(path: Path) -> bytes:
             )
         return path.read_bytes()
     except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+        cause = error.strerror or repr(error)  # The errors of a bucket have no `strerror`.
+        raise InputError(f"{path} cannot be read: {cause}.") from error
 
 
 def write_text(path: Path, text: str) -> None:
