@@ -40,6 +40,7 @@ def read_inputs(inputs: Any, name: str) -> np.ndarray:
 
 
 def read_labels(labels: Any, num_classes: int | None, name: str) -> np.ndarray:
+    """Checks class numbers, and returns them as int32 `[N]`."""
     labels = read_numbers(labels, name)
     if labels.shape[1:] not in ((), (1,)):
         raise InputError(
@@ -60,6 +61,7 @@ def read_labels(labels: Any, num_classes: int | None, name: str) -> np.ndarray:
 
 
 def read_values(targets: Any, name: str) -> np.ndarray:
+    """Checks regression targets, and returns them as float32 `[N, D]`."""
     targets = read_numbers(targets, name)
     if targets.ndim > 2:
         raise InputError(f"{name} has shape {targets.shape}. Use [N] or [N, targets].")
@@ -67,6 +69,7 @@ def read_values(targets: Any, name: str) -> np.ndarray:
 
 
 def infer_task(targets: Any, name: str) -> TaskName:
+    """Takes integers for labels and fractions for values, and refuses what could be either."""
     targets = read_numbers(targets, name)
     if targets.dtype.kind in "biu":
         return "classification"
@@ -88,6 +91,7 @@ def infer_task(targets: Any, name: str) -> TaskName:
 
 
 def read_numbers(values: Any, name: str) -> np.ndarray:
+    """Returns `values` as an array, which must hold numbers and must not be empty."""
     array = np.asarray(values)
     if not np.can_cast(array.dtype, np.float64, "same_kind"):
         raise InputError(

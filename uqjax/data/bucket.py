@@ -14,23 +14,23 @@ log = logging.getLogger(__name__)
 
 
 def readable(path: Path) -> Path:
-    """The path itself if it holds images, and otherwise a local copy of it."""
+    """Returns `path` itself if it holds mostly images, and otherwise a local copy of it."""
     if not (names := buckets.list_files(path)):
         raise InputError(f"There is nothing at {path}. Check the name and your credentials.")
     if 2 * sum(is_image_name(name or path.name) for name in names) > len(names):
         return path
-    return _copy(path, _local(path.parent) / path.name)
+    return _copy(path, _cached_folder(path.parent) / path.name)
 
 
 def local_data_dir(data_dir: Path, name: str) -> Path:
-    """A data directory that has whatever the remote one has of the set `name`."""
+    """Copies the set `name` from a remote data directory, and returns the local one."""
     for folder in folder_names(name):
         if (data_dir / folder).exists():
-            _copy(data_dir / folder, _local(data_dir) / folder)
-    return _local(data_dir)
+            _copy(data_dir / folder, _cached_folder(data_dir) / folder)
+    return _cached_folder(data_dir)
 
 
-def _local(folder: Path) -> Path:
+def _cached_folder(folder: Path) -> Path:
     return cache_folder() / "buckets" / hashlib.sha256(str(folder).encode()).hexdigest()[:16]
 
 

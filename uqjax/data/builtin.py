@@ -11,7 +11,7 @@ Arrays = dict[str, np.ndarray]
 
 
 def digits() -> Arrays:
-    """1,797 handwritten digits of 8 x 8 pixels (Alpaydin and Kaynak), from scikit-learn."""
+    """Returns scikit-learn's 1,797 handwritten digits of 8 x 8 pixels (Alpaydin and Kaynak)."""
     # This is the file behind `load_digits`, whose import takes seconds.
     package: Any = importlib.util.find_spec("sklearn")
     path = Path(package.origin).parent / "datasets/data/digits.csv.gz"
@@ -21,14 +21,14 @@ def digits() -> Arrays:
 
 
 def diabetes() -> Arrays:
-    """442 patients and their disease progression (Efron et al.), from scikit-learn."""
+    """Returns scikit-learn's 442 patients and their disease progression (Efron et al.)."""
     from sklearn.datasets import load_diabetes
 
     return _every_fifth_for_test(*load_diabetes(return_X_y=True, scaled=False))
 
 
 def toy() -> Arrays:
-    """The sub-ensembles paper's noisy sine on [-pi, pi], with OOD inputs out to 2 pi."""
+    """Draws the sub-ensembles paper's noisy sine on [-pi, pi], with OOD inputs out to 2 pi."""
     random = np.random.RandomState(0)  # Unlike Generator's, this stream never changes.
     arrays: Arrays = {}
     for split, size in (("train", 2000), ("test", 500)):
@@ -39,7 +39,7 @@ def toy() -> Arrays:
 
 
 def toy_noise(x: np.ndarray) -> np.ndarray:
-    """The true standard deviation of the toy problem's noise."""
+    """Returns the true standard deviation of the toy problem's noise."""
     return 0.15 / (1 + np.exp(-x))
 
 
@@ -56,5 +56,5 @@ def _every_fifth_for_test(inputs: np.ndarray, targets: np.ndarray) -> Arrays:
 
 
 BUILTIN: dict[str, Callable[[], Arrays]] = {"digits": digits, "diabetes": diabetes, "toy": toy}
-# Its targets are whole numbers, which in a file would need the task spelled out.
+# These sets have whole numbers as targets, from which the task cannot be inferred.
 REGRESSION_SETS = {"diabetes"}

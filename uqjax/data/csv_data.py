@@ -21,7 +21,7 @@ from uqjax.storage.table import MISSING, Table, read_table
 from uqjax.storage.text import folded, whole_number_text
 
 MAX_CATEGORIES = 100
-# Meant as a number, though it cannot be read as one: $5 or 3+, but not a date.
+# A cell like $5 or 3+ is meant as a number, though it cannot be read as one. A date is not.
 _AMOUNT = re.compile(r"(?!\d+\.\d\d?\.)\W{0,2}\d[\d.,'\s]*\W{0,2}")
 _RANGE = re.compile(r"[<>≤≥]=? ?\d+|\d+ ?(\+|(or )?more|- ?\d+)")
 _TOTALS = {"total", "totals", "sum", "grand total", "subtotal", "average", "avg", "mean", "median"}
@@ -46,7 +46,7 @@ def open_table(
     _check_no_totals(table)
     targets = None
     if target is not None:
-        table, targets = _targets(table, table.column(target), task, reading)
+        table, targets = _read_targets(table, table.column(target), task, reading)
     not_inputs = {folded(each) for each in (target, like and like.target) if each}
     others = [i for i, own in enumerate(table.names) if folded(own) not in not_inputs]
     if not features:
@@ -57,7 +57,7 @@ def open_table(
     ids = (
         table.texts(c)
         for c in others
-        if folded(table.names[c]) not in used and _names_rows(table, c)
+        if folded(table.names[c]) not in used and _identifies_rows(table, c)
     )
     names = next((np.array(texts, object)[codes] for texts, codes in ids), None)
     part = Part(_encode(table, features), targets, names)
@@ -76,15 +76,16 @@ def _numbered_like(like: Layout, table: Table) -> list[str]:
 
 
 def _find_features(table: Table, columns: list[int]) -> tuple[Feature, ...]:
+    """Makes a feature of each column of numbers, and one of each category in the others."""
     features: list[Feature] = []
     for column in columns:
         name, remark = table.names[column], ""
         if table.is_index(column) or (table.serial_start(column) is not None and len(columns) > 1):
             remark = name and f"Passing over the column {name!r}: it names the rows."
         elif _is_numeric(table, column):
-            values = _numbers(table, column)
+            values = _finite_numbers(table, column)
             features += [(name, None)] + [(name, WAS_MISSING)] * bool(np.isnan(values).any())
-            if kind := _unlike_a_measurement(table, name, values[~np.isnan(values)]):
+            if kind := _check_measurements(table, name, values[~np.isnan(values)]):
                 remark = f"{name!r} is used as a number, but looks like {kind}. See --ignore."
         else:
             texts = table.texts(column)[0]
@@ -104,8 +105,11 @@ def _find_features(table: Table, columns: list[int]) -> tuple[Feature, ...]:
     return tuple(features)
 
 
-def _unlike_a_measurement(table: Table, name: str, values: np.ndarray) -> str | None:
-    """Says whether whole numbers look like dates or ids. It refuses what float32 cannot hold."""
+def _check_measurements(table: Table, name: str, values: np.ndarray) -> str | None:
+    """Returns what whole numbers look like, if that is dates or ids.
+
+    It refuses any other values whose differences float32 would lose.
+    """
     if (values == values.round()).all():
         month, day = values // 100 % 100, values % 100
         if (
@@ -140,7 +144,7 @@ def _encode(table: Table, features: tuple[Feature, ...]) -> np.ndarray:
     for name, levels in places.items():
         column = table.column(name)
         if None in levels:
-            inputs[:, levels[None]] = values = _numbers(table, column)
+            inputs[:, levels[None]] = values = _finite_numbers(table, column)
             if WAS_MISSING in levels:
                 inputs[:, levels[WAS_MISSING]] = np.isnan(values)
             odd, fate = np.isnan(values), "missing. {} such cells get the training rows' mean"
@@ -157,7 +161,7 @@ def _encode(table: Table, features: tuple[Feature, ...]) -> np.ndarray:
     return inputs
 
 
-def _targets(
+def _read_targets(
     table: Table, column: int, task: TaskName | None, reading: Reading
 ) -> tuple[Table, np.ndarray]:
     """Returns the rows that have a target, and their values or class names."""
@@ -176,7 +180,7 @@ def _targets(
         )
         texts, codes = (table := table.without_rows(missing)).texts(column)
     if task is None and is_numeric:
-        values = np.unique(_numbers(table, column))
+        values = np.unique(_finite_numbers(table, column))
         is_few = len(values) <= min(MAX_CATEGORIES, len(codes) // 5)
         if (values != values.round()).any():
             task = "regression"
@@ -186,9 +190,10 @@ def _targets(
                 "could be classes or values. Set task to classification or regression."
             )
     if task == "regression":
-        _unlike_a_measurement(table, name, values := _numbers(table, column))
+        _check_measurements(table, name, values := _finite_numbers(table, column))
         return table, values
-    classes, merged = list(map(whole_number_text, texts)), _merged(texts, np.bincount(codes))
+    classes = list(map(whole_number_text, texts))
+    merged = _merge_spellings(texts, np.bincount(codes))
     if reading.merge_classes is None and len(set(merged)) < len(set(classes)):
         warnings.warn(
             f"Some classes of {name!r} differ only in case or in how a number is written. They "
@@ -203,7 +208,7 @@ def _targets(
     return table, np.array(merged if reading.merge_classes else classes)[codes]
 
 
-def _merged(texts: list[str], counts: np.ndarray) -> list[str]:
+def _merge_spellings(texts: list[str], counts: np.ndarray) -> list[str]:
     """Gives `Cat` and `cat` their commonest spelling, and likewise 1 and 1e0."""
     keys = [folded(text) for text in texts]
     for index, text in enumerate(texts):
@@ -232,7 +237,7 @@ def _is_numeric(table: Table, column: int, *, is_target: bool = False) -> bool:
     return bool(2 * (is_number | is_amount).sum() > filled.sum())
 
 
-def _numbers(table: Table, column: int) -> np.ndarray:
+def _finite_numbers(table: Table, column: int) -> np.ndarray:
     values = table.numbers(column, allow_missing=True)
     if (infinite := abs(values) > np.finfo(np.float32).max).any():
         place = table.place(infinite.argmax())
@@ -252,7 +257,8 @@ def _check_no_totals(table: Table) -> None:
                 raise InputError(f"At its end, {table.place(row)} holds totals. Remove it.")
 
 
-def _names_rows(table: Table, column: int) -> bool:
+def _identifies_rows(table: Table, column: int) -> bool:
+    """Whether the column is an index, a running number, or a different text in each row."""
     if table.is_index(column) or table.serial_start(column) is not None:
         return True
     return not table.is_number(column).any() and len(table.texts(column)[0]) == len(table.rows)

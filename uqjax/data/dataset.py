@@ -25,15 +25,15 @@ FEW_ROWS = 100
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """The splits, and what identifies them.
+    """The checked splits of a data set, with what identifies them.
 
     Attributes:
         name: A data set's name or an absolute path.
-        sha256: Of the examples as they are stored, before any were held out for validation.
-        classes: None for regression.
+        sha256: The hash of the stored examples, before any were held out for validation.
+        classes: The names of the classes, or None for regression.
         held_out: Whether `validation` was taken from the training split.
         test_held_out: Whether `test` was taken from data without splits.
-        decoded: Whether the inputs are made from files, or resized.
+        decoded: Whether the inputs have to be decoded from files or resized.
         sorted_classes: Whether the order of `classes` is ours, because the data has only names.
     """
 
@@ -52,11 +52,12 @@ class Dataset:
 
     @property
     def streams(self) -> bool:
+        """Whether training reads a batch at a time, and does not hold all inputs in memory."""
         stream = self.reading.stream
         return self.train.inputs.nbytes > lazy.STREAM_BYTES if stream is None else stream
 
     def typical_inputs(self) -> np.ndarray:
-        """What to take statistics of: the same rows whether the images are streamed or not."""
+        """Returns training inputs to take statistics of, the same whether streamed or not."""
         inputs = self.train.inputs
         return inputs[lazy.spread_rows(len(inputs))] if self.decoded else inputs
 
@@ -95,7 +96,7 @@ class Dataset:
     def map_inputs(
         self, function: Callable[[Any, str], Any], splits: Iterable[str] = SPLITS
     ) -> Self:
-        """Applies `function` to each split's inputs and description."""
+        """Replaces each split's inputs by `function(inputs, the split's name for messages)`."""
         changed = {
             name: Split(function(split.inputs, f"the {name} split of {self.name}"), split.targets)
             for name in splits
@@ -110,10 +111,14 @@ def load_dataset(
     reading: Reading | None = None,
     like: Layout | None = None,
 ) -> Dataset:
-    """Images are only looked at. `like` is the layout of a model that the data is for."""
+    """Opens and checks a data set to train on.
+
+    Image files are not decoded yet, except for a few that show their size and colours. `like` is
+    the layout of an existing model that the data is for.
+    """
     reading = reading or Reading()
     stored = open_data(data, reading, pair_is="train", task=task, like=like)
-    _check_reading(stored, reading)
+    _check_table_options(stored, reading)
     unsplit, stored = is_unsplit(stored), with_test_split(stored, reading.test_fraction)
     task = task or ("regression" if stored.name in REGRESSION_SETS else None)
 
@@ -122,15 +127,15 @@ def load_dataset(
     classes = find_classes(examples.require_targets(part, name), stored.classes, task, name)
     if classes is not None and len(classes) < 2:
         raise InputError(f"{stored.name} has fewer than two classes, so there is nothing to learn.")
-    is_sorted = bool(classes) and stored.classes is None and is_text(np.asarray(part.targets))
-    if classes and is_sorted and reading.class_order == "text":
+    we_sort_classes = bool(classes) and stored.classes is None and is_text(np.asarray(part.targets))
+    if classes and we_sort_classes and reading.class_order == "text":
         classes = tuple(sorted(classes))
     inputs = examples.checked_inputs(part, stored, name)
-    layout = _layout(inputs, stored, reading, like)
+    layout = _choose_layout(inputs, stored, reading, like)
     targets = examples.checked_targets(part, stored, classes, name)
-    train = Split(examples.conformed(inputs, layout, name), targets)
+    train = Split(examples.conform_inputs(inputs, layout, name), targets)
 
-    def like_train(text: str | None, default: str | None) -> Split | None:
+    def read_other_split(text: str | None, default: str | None) -> Split | None:
         if not (text or default):
             return None
         part = read_split(stored, text, default or "test")
@@ -145,7 +150,7 @@ def load_dataset(
                     f"{name} has rows of shape {ours.shape[1:]}, but the training split has "
                     f"{theirs.shape[1:]}."  # type: ignore[union-attr]
                 )
-        return Split(examples.conformed(own[0], layout, name), own[1])
+        return Split(examples.conform_inputs(own[0], layout, name), own[1])
 
     # As in ImageNet, a validation split serves for testing where there is no other.
     test = first_split(stored, "test", "validation")
@@ -155,8 +160,8 @@ def load_dataset(
     )
     splits = (
         train,
-        like_train(reading.validation_split, validation),
-        like_train(reading.test_split, test),
+        read_other_split(reading.validation_split, validation),
+        read_other_split(reading.test_split, test),
     )
     sha256 = fingerprint(array for split in splits for array in split or ())
     return Dataset(
@@ -168,12 +173,12 @@ def load_dataset(
         *splits,
         test_held_out=unsplit,
         decoded=isinstance(train.inputs, LazyImages),
-        sorted_classes=is_sorted,
+        sorted_classes=we_sort_classes,
     )
 
 
 def fingerprint(contents: Iterable[Any]) -> str:
-    """The SHA-256 of the shapes and bytes of some arrays."""
+    """Returns the SHA-256 of the shapes and bytes of some arrays."""
     digest = hashlib.sha256()
     for content in contents:
         pieces = content.stored_bytes() if isinstance(content, LazyImages) else [content]
@@ -183,9 +188,10 @@ def fingerprint(contents: Iterable[Any]) -> str:
     return digest.hexdigest()
 
 
-def _layout(
+def _choose_layout(
     inputs: np.ndarray | EncodedImages, stored: Stored, reading: Reading, like: Layout | None
 ) -> Layout:
+    """Starts from the model's layout or else the data's own, and applies the reading options."""
     if like is not None:
         layout = Layout(**like.layout_fields())
         may_be_deep = isinstance(inputs, EncodedImages) and not like.bit_depth
@@ -204,7 +210,7 @@ def _layout(
     return dataclasses.replace(layout, shape=(*reading.image_size, layout.shape[2]))
 
 
-def _check_reading(stored: Stored, reading: Reading) -> None:
+def _check_table_options(stored: Stored, reading: Reading) -> None:
     if (reading.target or reading.ignore) and stored.table is None:
         raise InputError(
             f"target and ignore name a table's columns, so leave them out for {stored.name}."

@@ -25,12 +25,13 @@ from uqjax.errors import InputError
 
 
 def checked_inputs(part: Part, stored: Stored, name: str) -> np.ndarray | EncodedImages:
+    """Checks an array of inputs. A table's reader has done so, and decoding checks a file."""
     is_checked = stored.table or isinstance(part.inputs, EncodedImages)
     return part.inputs if is_checked else arrays.read_inputs(part.inputs, name)
 
 
-def conformed(inputs: np.ndarray | EncodedImages, layout: Layout, name: str) -> Inputs:
-    """Images get the layout's size and channels. An array that has them is left as it is."""
+def conform_inputs(inputs: np.ndarray | EncodedImages, layout: Layout, name: str) -> Inputs:
+    """Gives images the layout's size and channels, lazily. An array that has them stays."""
     if isinstance(inputs, EncodedImages):
         if len(layout.shape) != 3 or layout.shape[2] not in (1, 3):
             raise InputError(f"{name} holds images, but the model takes rows of {layout.shape}.")
@@ -46,7 +47,8 @@ def conformed(inputs: np.ndarray | EncodedImages, layout: Layout, name: str) -> 
 
 
 def for_model(inputs: np.ndarray | EncodedImages, scaling: Scaling, name: str) -> Inputs:
-    return scaling.accept(conformed(inputs, scaling, name), name)
+    """Brings checked inputs into the shape and the units that a trained model takes."""
+    return scaling.accept(conform_inputs(inputs, scaling, name), name)
 
 
 def _inputs_for_model(part: Part, stored: Stored, scaling: Scaling, name: str) -> Inputs:
@@ -56,7 +58,7 @@ def _inputs_for_model(part: Part, stored: Stored, scaling: Scaling, name: str) -
 
 
 def checked_targets(part: Part, stored: Stored, classes: Classes | None, name: str) -> np.ndarray:
-    """Labels as positions in `classes`, or regression targets for None."""
+    """Returns labels as positions in `classes`, or regression targets if `classes` is None."""
     targets = require_targets(part, name)
     if classes is None:
         return arrays.read_values(targets, name)
@@ -73,6 +75,7 @@ def require_targets(part: Part, name: str) -> Any:
 
 
 def describe(stored: Stored, split: str) -> str:
+    """Returns what messages call a split."""
     return stored.name if split == "all" else f"the {split} split of {stored.name}"
 
 
@@ -86,7 +89,7 @@ def load_test_split(
     data: DataLike, scaling: Scaling, classes: Classes | None, reading: Reading
 ) -> Split:
     """Loads the test split, for a model that predicts `classes`."""
-    if isinstance(data, Split):  # One of a run's own.
+    if isinstance(data, Split):  # A run's own split has been read and checked already.
         return Split(scaling.accept(data.inputs, "the run's data"), data.targets)
     stored = open_for(scaling, classes, data, reading)
     default = first_split(stored, "test", "validation", "all") or "test"
@@ -131,7 +134,7 @@ def _as_batch(data: Any, layout: Layout) -> Any:
 
 
 class OodSets(dict[str, Inputs]):
-    """Sets of unfamiliar inputs by name, in the form that a model takes."""
+    """Sets of unfamiliar inputs by name, already in the form that a model takes."""
 
 
 def load_ood_sets(ood: Any, split: Any, scaling: Scaling, reading: Reading) -> OodSets:

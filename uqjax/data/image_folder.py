@@ -36,16 +36,16 @@ def is_image_name(name: str) -> bool:
 
 
 def open_images(path: Path, classes: str | None = None) -> Stored:
-    """A folder or a single image. The split `all` has every image, in the order of the names."""
+    """Opens a folder or a single image. The split `all` has every image, sorted by name."""
     root = path if path.is_dir() else path.parent
-    files: list[tuple[str, ...]] = _find(path) if path.is_dir() else [(path.name,)]
+    files: list[tuple[str, ...]] = _find_images(path) if path.is_dir() else [(path.name,)]
     if not files:
         raise InputError(f"There are no images in {path}. These are read: {' '.join(_SUFFIXES)}.")
-    tops = {top: split_named(top) for top in {file[0] for file in files if len(file) > 1}}
+    split_of_top = {top: split_named(top) for top in {file[0] for file in files if len(file) > 1}}
     # A folder `train` beside `car` and `plane` is a class.
-    in_classes = {tops[file[0]] for file in files if len(file) > 2}
-    is_split = [name in SPLITS for name in tops.values()]
-    has_splits = bool({"train", "test"} & in_classes) or (bool(tops) and all(is_split))
+    tops_with_folders = {split_of_top[file[0]] for file in files if len(file) > 2}
+    only_splits = bool(split_of_top) and set(split_of_top.values()) <= set(SPLITS)
+    has_splits = only_splits or bool({"train", "test"} & tops_with_folders)
     depth = int(has_splits)
 
     def label(file: tuple[str, ...]) -> str:
@@ -53,35 +53,37 @@ def open_images(path: Path, classes: str | None = None) -> Stored:
         return unicodedata.normalize("NFC", file[depth]) if len(file) > depth + 1 else ""
 
     if classes is not None:
-        chosen = _choose(sorted({label(file) for file in files} - {""}, key=naturally), classes)
+        chosen = _choose_classes(
+            sorted({label(file) for file in files} - {""}, key=naturally), classes
+        )
         files = [file for file in files if label(file) in chosen]
 
     groups = {"all": files}
     for file in files if has_splits else ():
         if len(file) > 1:
-            groups.setdefault(tops[file[0]], []).append(file)
+            groups.setdefault(split_of_top[file[0]], []).append(file)
     for name, group in groups.items():
         if name != "all":  # So that a slice of a split has every class.
             groups[name] = [group[i] for i in fixed_shuffle(len(group))]
 
-    def part(group: list[tuple[str, ...]]) -> Part:
+    def read(group: list[tuple[str, ...]]) -> Part:
         names, labels = np.array(["/".join(file) for file in group]), np.array([*map(label, group)])
         images = EncodedImages(
             [f"{root}/{n}" for n in names], lambda row: read_file(root / names[row])
         )
         return Part(images, labels if any(labels) else None, names)
 
-    splits = {name: in_one_piece(functools.partial(part, group)) for name, group in groups.items()}
+    splits = {name: in_one_piece(functools.partial(read, group)) for name, group in groups.items()}
     return Stored(str(path), splits)
 
 
-def _find(root: Path) -> list[tuple[str, ...]]:
-    """The parts of each image's path below `root`."""
+def _find_images(root: Path) -> list[tuple[str, ...]]:
+    """Lists the images below `root`, each as the parts of its relative path."""
     images: list[tuple[str, ...]] = []
     others: list[tuple[str, ...]] = []
     for file in _files_below(root):
         (images if is_image_name(file[-1]) else others).append(file)
-    # Above all the images, a README or a licence is no surprise.
+    # A README or a licence in a folder above all the images needs no warning.
     shallowest = min(map(len, images), default=0)
     if strays := images and [file for file in others if len(file) >= shallowest]:
         warnings.warn(
@@ -113,7 +115,7 @@ def _is_visible(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in _SYSTEM_FILES
 
 
-def _choose(names: list[str], slices: str) -> set[str]:
+def _choose_classes(names: list[str], slices: str) -> set[str]:
     chosen: set[str] = set()
     for text in slices.split(","):
         if not (match := re.fullmatch(r"\s*(-?\d+)?:(-?\d+)?\s*", text)):

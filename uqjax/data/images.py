@@ -15,7 +15,7 @@ from uqjax.storage.buckets import as_path
 from uqjax.storage.files import read_file
 
 MAX_PIXELS = 80_000_000
-# Pillow knows more, but starts Ghostscript for one of them.
+# Pillow knows more formats, but for EPS it would start Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 
@@ -27,7 +27,7 @@ def decode(data: bytes, name: str) -> np.ndarray:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise InputError(too_large)
-            return np.atleast_3d(_pixels(ImageOps.exif_transpose(image), name))
+            return np.atleast_3d(_visible_pixels(ImageOps.exif_transpose(image), name))
     except InputError:
         raise
     except Image.DecompressionBombError:
@@ -48,7 +48,7 @@ def encode(image: Any) -> bytes:
         if not isinstance(image, Image.Image):
             image = np.asarray(image).astype(np.uint8, casting="safe")
             image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
-        pixels = _pixels(ImageOps.exif_transpose(image), "An image")
+        pixels = _visible_pixels(ImageOps.exif_transpose(image), "An image")
     except Exception as error:  # Pillow raises many kinds.
         raise InputError(
             f"An image cannot be read ({error!r}). Give paths, open PIL images, or uint8 arrays "
@@ -86,7 +86,8 @@ def conform(image: np.ndarray, layout: Layout) -> np.ndarray:
     return np.broadcast_to(image, layout.shape)
 
 
-def _pixels(image: Image.Image, name: str) -> np.ndarray:
+def _visible_pixels(image: Image.Image, name: str) -> np.ndarray:
+    """Returns grey or RGB pixels in uint8 or uint16, with any transparency laid over white."""
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion cuts these off at 255.
         values, top = np.asarray(image), 1 if image.mode == "F" else 65535
         if not 0 <= values.min() <= values.max() <= top:
@@ -100,7 +101,10 @@ def _pixels(image: Image.Image, name: str) -> np.ndarray:
 
 
 def _resize(pixels: np.ndarray, layout: Layout, channels: slice) -> np.ndarray:
-    """Rounds as torchvision and timm do, so that pretrained networks see the pixels they expect."""
+    """Scales and crops one plane or an RGB image. `channels` says which of the image's it is.
+
+    It rounds as torchvision and timm do, so that pretrained networks see the pixels they expect.
+    """
     image, (height, width) = Image.fromarray(np.ascontiguousarray(pixels)), layout.shape[:2]
     columns, rows = _scaled_size(image.width, image.height, layout)
     place = math.floor if layout.crop_mode.endswith("_floor") else round
@@ -120,6 +124,7 @@ def _resize(pixels: np.ndarray, layout: Layout, channels: slice) -> np.ndarray:
 
 
 def _scaled_size(width: int, height: int, layout: Layout) -> tuple[int, int]:
+    """Returns the width and height that an image is scaled to, before it is cropped."""
     rows, columns = (math.floor(side / layout.crop) for side in layout.shape[:2])
     if layout.crop_mode.startswith("squash"):
         return columns, rows

@@ -1,4 +1,4 @@
-"""Which task some targets are for, and labels as class numbers."""
+"""Finds the classes of some targets, and turns labels into class numbers."""
 
 import re
 import unicodedata
@@ -14,13 +14,14 @@ Classes = tuple[str, ...]
 
 
 def naturally(name: str) -> tuple[list[Any], str]:
-    """A sort key under which s2 comes before s10."""
+    """Returns a sort key under which s2 comes before s10."""
     name = unicodedata.normalize("NFC", name)
     pieces = re.split(r"(\d{1,30})", name.casefold())
     return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], name
 
 
 def as_names(values: Any) -> Classes:
+    """Returns numbers, bytes or strings as a flat tuple of names."""
     names = np.ravel(values).tolist()
     return tuple(n.decode(errors="replace") if isinstance(n, bytes) else str(n) for n in names)
 
@@ -58,7 +59,7 @@ def find_classes(
 def class_numbers(
     targets: Any, listed: Classes | None, classes: Classes, name: str, rows: Any = None
 ) -> np.ndarray:
-    """Labels as positions in `classes`, matched by name wherever both sides have names.
+    """Returns labels as positions in `classes`, matched by name where both sides have names.
 
     `listed` is what the data says its own numbers stand for, and `rows` names the rows.
     """
@@ -107,6 +108,7 @@ def _by_name(labels: Classes, classes: Classes, name: str, rows: Any) -> np.ndar
 
 
 def _caseless(name: str) -> str:
+    """Ignores case and how accents are stored. Unlike a table's `folded`, it keeps spaces."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -123,6 +125,7 @@ def _is_one_hot(targets: np.ndarray) -> bool:
 
 
 def numbered_classes(count: int) -> Classes:
+    """Names classes that have no names by their numbers."""
     return tuple(map(str, range(count)))
 
 

@@ -7,13 +7,14 @@ from uqjax.errors import InputError
 
 # A CSV column, with None if it holds numbers or with the category that the feature marks.
 Feature = tuple[str, str | None]
-# In the place of a category, which is never in capitals: 1 where a number is missing.
+# This stands for the category of a feature that is 1 where a number is missing. Real categories
+# are in lower case, so none can equal it.
 WAS_MISSING = "WAS MISSING"
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """The form of one example.
+    """The shape of one example, and how an image or a table's row is brought into it.
 
     Attributes:
         crop: Images are scaled to cover `shape / crop`, and their centre is cut out.
@@ -40,7 +41,7 @@ class Layout:
     target: str | None = None
 
     def layout_fields(self) -> dict[str, Any]:
-        """The fields above, also of a subclass."""
+        """Returns the fields that `Layout` declares, without those that a subclass adds."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(Layout)}
 
 

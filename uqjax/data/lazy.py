@@ -16,7 +16,7 @@ from uqjax.machine.threads import CORES, in_threads
 
 STREAM_BYTES = 2 * 2**30
 _IMAGES_PER_UPDATE = 256
-_IMAGES_TO_INSPECT, _IMAGES_TO_STAND_FOR_ALL = 256, 1000
+_IMAGES_TO_INSPECT, _SAMPLE_SIZE = 256, 1000
 _LARGEST_DEFAULT_SIDE = 224
 
 
@@ -61,7 +61,7 @@ class LazyImages:
         return image / np.float32(255) if self.in_unit_range else image
 
     def stored_bytes(self) -> Iterator[np.ndarray]:
-        """What identifies the images, without decoding them or reading all of many files."""
+        """Yields the bytes that identify the images: a whole array, or a sample of the files."""
         if isinstance(self.source, np.ndarray):
             yield self.source
         else:
@@ -74,6 +74,7 @@ Inputs = np.ndarray | LazyImages
 
 
 def original(source: EncodedImages | np.ndarray, row: int) -> np.ndarray:
+    """Returns one image at its stored size."""
     return _with_original(source, row, np.asarray)
 
 
@@ -88,7 +89,8 @@ def _with_original(
         return function(images.decode(content, source.names[row]))
 
 
-def spread_rows(total: int, most: int = _IMAGES_TO_STAND_FOR_ALL) -> np.ndarray:
+def spread_rows(total: int, most: int = _SAMPLE_SIZE) -> np.ndarray:
+    """Returns at most `most` evenly spaced rows among `total`."""
     return np.unique(np.linspace(0, total - 1, min(total, most)).round().astype(int))
 
 
@@ -99,6 +101,7 @@ def subset(inputs: Inputs, rows: np.ndarray) -> Inputs:
 
 
 def in_memory(inputs: Inputs) -> np.ndarray:
+    """Returns the inputs as an array, decoding all images if they are lazy."""
     if isinstance(inputs, np.ndarray):
         return inputs
     if inputs.nbytes > npz.MAX_BYTES:
@@ -108,19 +111,19 @@ def in_memory(inputs: Inputs) -> np.ndarray:
             "Use a smaller image_size, or stream them."
         )
     array = np.empty(inputs.shape, inputs.dtype)
-    for rows, piece in _pieces(inputs):
+    for rows, piece in _decoded_pieces(inputs):
         array[rows] = piece
     return array
 
 
 def check_decodes(inputs: Inputs) -> None:
-    """Finds a damaged image before training, not after. A large set would take too long."""
+    """Decodes every image, to find a damaged one early. It skips a set too large to hold."""
     if isinstance(inputs, LazyImages) and inputs.nbytes <= STREAM_BYTES:
-        for _ in _pieces(inputs):
+        for _ in _decoded_pieces(inputs):
             pass
 
 
-def _pieces(inputs: LazyImages) -> Iterator[tuple[slice, np.ndarray]]:
+def _decoded_pieces(inputs: LazyImages) -> Iterator[tuple[slice, np.ndarray]]:
     with Progress("reading images", len(inputs)) as bar:
         for start in range(0, len(inputs), _IMAGES_PER_UPDATE):
             yield (rows := slice(start, start + _IMAGES_PER_UPDATE)), inputs[rows]
@@ -128,7 +131,10 @@ def _pieces(inputs: LazyImages) -> Iterator[tuple[slice, np.ndarray]]:
 
 
 def natural_layout(source: EncodedImages) -> Layout:
-    """Looks at some images. Their own size is kept if they share a small one, or made a square."""
+    """Chooses a layout from a sample of the images.
+
+    Images that share one small size keep it, and others become squares.
+    """
 
     def describe(image: np.ndarray) -> tuple[tuple[int, ...], bool, int]:
         brightest = int(image.max()) if image.dtype == np.uint16 else 0

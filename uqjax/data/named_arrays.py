@@ -16,8 +16,8 @@ from uqjax.data.stored import EncodedImages, Part, Stored, in_one_piece, split_n
 from uqjax.errors import InputError
 from uqjax.storage.formatting import first_few
 
-_INPUTS = {"x", "images", "image", "inputs", "features", "data"}
-_TARGETS = {"y", "labels", "label", "targets", "target"}
+_INPUT_WORDS = {"x", "images", "image", "inputs", "features", "data"}
+_TARGET_WORDS = {"y", "labels", "label", "targets", "target"}
 
 
 def open_mapping(name: str, arrays: Mapping[str, Any]) -> Stored:
@@ -32,7 +32,8 @@ def open_npz_data(path: Path) -> Stored:
 def _open(
     name: str, keys: Collection[str], read: Callable[[list[str]], Mapping[str, Any]]
 ) -> Stored:
-    inputs, targets = (_by_split(name, keys, words) for words in (_INPUTS, _TARGETS))
+    """Finds the splits among `keys`. `read` returns the arrays of the keys that it is given."""
+    inputs, targets = (_keys_by_split(name, keys, words) for words in (_INPUT_WORDS, _TARGET_WORDS))
     if not inputs and len(keys) == 1:
         inputs = {"all": next(iter(keys))}
     if not inputs:
@@ -69,8 +70,8 @@ def _as_inputs(given: Any) -> Any:
         raise InputError(f"The rows of the inputs differ in shape ({error}).") from error
 
 
-def _by_split(name: str, keys: Collection[str], words: set[str]) -> dict[str, str]:
-    """The key of each split, for keys like `x_train`, `train_images` or `x`."""
+def _keys_by_split(name: str, keys: Collection[str], words: set[str]) -> dict[str, str]:
+    """Finds each split's key among those like `x_train`, `train_images` or `x`."""
     found: dict[str, str] = {}
     for key in keys:
         first, _, last = re.sub(r"[- ]", "_", key).partition("_")

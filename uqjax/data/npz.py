@@ -16,7 +16,7 @@ MAX_BYTES = 16 * 2**30
 
 
 def read_npz(path: Path, names: Collection[str]) -> dict[str, np.ndarray]:
-    """Those of the arrays `names` that the file holds, whatever their case (`X_train`)."""
+    """Reads those of the arrays `names` that the file holds, in any case (`X_train`)."""
     with opened(path) as archive:
         members = find_members(archive, path, names)
         check_unpacked_size(path, sum(member.file_size for member in members.values()))
@@ -51,7 +51,7 @@ def read_npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
 
 
 def read_npy(path: Path) -> np.ndarray:
-    """Mapped, so that it is read only as it is used."""
+    """Maps an .npy file into memory, so that it is read only as it is used."""
     try:
         return np.lib.format.open_memmap(path, mode="r")
     except Exception as error:
@@ -63,6 +63,7 @@ def read_npy(path: Path) -> np.ndarray:
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    """Opens the zip file, and reports any failure inside the block as damage to it."""
     try:
         with path.open("rb") as file, zipfile.ZipFile(file) as archive:
             yield archive
@@ -77,6 +78,7 @@ def opened(path: Path) -> Iterator[zipfile.ZipFile]:
 def find_members(
     archive: zipfile.ZipFile, path: Path, names: Collection[str]
 ) -> dict[str, zipfile.ZipInfo]:
+    """Finds those of the arrays `names` that the file holds, and refuses a file with none."""
     members = {}
     for member in archive.infolist():
         name = array_name(member).lower()

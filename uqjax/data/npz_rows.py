@@ -58,7 +58,7 @@ class StoredArray:
 
     @functools.cached_property
     def _unpacked(self) -> tuple[Any, int]:
-        """A file that can be read in any order, and the place where the values begin in it."""
+        """Opens a file that can be read in any order, and says where the values begin in it."""
         in_place = self._member.compress_type == zipfile.ZIP_STORED and not is_remote(self._path)
         file = self._path.open("rb") if in_place else self._temporary_file()
         weakref.finalize(self, file.close)

@@ -69,5 +69,6 @@ class Reading(TextFormat):
             object.__setattr__(self, "image_size", (sides[0], sides[-1]))
 
 
-# These change how data is found, spelt or moved. If they change its examples, its hash shows that.
+# These options only say how data is found, spelt or moved. If they change the examples, the data's
+# hash shows it.
 INCIDENTAL = ("data_dir", "stream", "encoding", "header", "decimal", "merge_classes")

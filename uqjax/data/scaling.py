@@ -1,4 +1,4 @@
-"""From raw inputs to what a network sees."""
+"""Turns raw inputs into what a network sees, and checks that they are in its units."""
 
 import dataclasses
 import math
@@ -15,12 +15,12 @@ from uqjax.data.layout import Layout, wrong_shape
 from uqjax.data.lazy import Inputs
 from uqjax.errors import InputError
 
-_MOST_DEVIATIONS = 1e6
+_LARGEST_SCALED_VALUE = 1e6
 
 
 @dataclasses.dataclass(frozen=True)
 class Scaling(Layout):
-    """`(x / divisor - mean) / std`, with a mean and std for each channel or feature.
+    """Standardises inputs as `(x / divisor - mean) / std`, by channel or by feature.
 
     Raw inputs are in the units of the training data, whatever their dtype. `divisor` is 255
     for images with pixels up to 255, and otherwise 1. `span` has the least and greatest value
@@ -37,7 +37,7 @@ class Scaling(Layout):
 
     @classmethod
     def of(cls, inputs: np.ndarray, layout: Layout | None = None) -> Self:
-        """The scaling that standardises `inputs`."""
+        """Returns the scaling that standardises `inputs`."""
         low, high = float(np.nanmin(inputs)), float(np.nanmax(inputs))
         pixels = inputs.ndim == 4 and low >= 0 and 1 < high <= 255
         divisor = 255.0 if pixels else 1.0
@@ -70,16 +70,16 @@ class Scaling(Layout):
         scaled = (x.astype(jnp.float32) / self.divisor - mean) / std
         # A feature that barely varied in training could otherwise overflow on ordinary values.
         return (
-            scaled.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+            scaled.clip(-_LARGEST_SCALED_VALUE, _LARGEST_SCALED_VALUE)
             if x.ndim == 2 and self._normalises
             else scaled
         )
 
     def accept(self, x: Inputs, name: str) -> Inputs:
-        """Prepares inputs that a reader has checked, which leaves only missing numbers as NaN."""
+        """Does what `check` does for a reader's inputs, which may be lazy or lack some numbers."""
         if isinstance(x, np.ndarray):
             return x if self.features and x.shape[1:] == self.shape else self.check(x, name)
-        if self._rescales(x):
+        if self._needs_unit_range(x):
             return dataclasses.replace(x, in_unit_range=True)
         self._check_values(x.source if isinstance(x.source, np.ndarray) else x[:8], name)
         return x
@@ -90,12 +90,12 @@ class Scaling(Layout):
             x = x[..., None]
         if x.shape[1:] != self.shape or x.shape[0] == 0:
             raise wrong_shape(x.shape, self, name)
-        x = x / np.float32(255) if self._rescales(x) else x
+        x = x / np.float32(255) if self._needs_unit_range(x) else x
         if not isinstance(x, jax.core.Tracer):
             self._check_values(x, name)
         return x
 
-    def _rescales(self, x: Any) -> bool:
+    def _needs_unit_range(self, x: Any) -> bool:
         """Whether `x` is 8-bit images, for a model that was trained on floats from 0 to 1."""
         if x.dtype != np.uint8 or len(self.shape) != 3 or not self._is_unit_range:
             return False
@@ -113,6 +113,7 @@ class Scaling(Layout):
         )
 
     def _check_values(self, x: Any, name: str) -> None:
+        """Refuses values that are not finite, or pixels in other units than in training."""
         with jax.ensure_compile_time_eval():  # A jitted caller may close over concrete inputs.
             low, high = float(x.min()), float(x.max())
         if not (math.isfinite(low) and math.isfinite(high)):
@@ -142,7 +143,7 @@ class Scaling(Layout):
             )
 
     def warn_if_unlike(self, x: Inputs, name: str) -> None:
-        """For inputs that should come from the training distribution, in its units."""
+        """Warns if inputs that should be like the training inputs have a very different spread."""
         spread = float(np.nanstd((x[:100] / self.divisor - self.mean) / self.std))
         if len(x) >= 30 and not 0.2 < spread < 5:
             warnings.warn(
@@ -174,7 +175,7 @@ class Scaling(Layout):
 def column_moments(
     array: np.ndarray, divisor: float = 1.0
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The mean and standard deviation for each index of the last axis. A constant has std 1."""
+    """Returns the mean and std for each index of the last axis. A constant gets std 1."""
     rows = array.reshape(-1, array.shape[-1])
     # In pieces, because a float64 copy of a set of uint8 images is eight times its size.
     pieces = np.array_split(rows, max(1, rows.size // 2**20))

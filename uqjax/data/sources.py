@@ -1,4 +1,4 @@
-"""From a name, a path or arrays to the reader that understands them."""
+"""Hands a name, a path or arrays to the reader that understands them."""
 
 import dataclasses
 import os
@@ -21,8 +21,9 @@ from uqjax.storage import buckets
 # A name or path, a DataFrame, a mapping with an .npz file's keys, or a pair (inputs, targets).
 DataLike = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any] | Stored
 
+# The name of data that came from memory.
 GIVEN = "the given data"
-_TABLES = (
+_TABLE_SUFFIXES = (
     *(".csv", ".tsv", ".txt", ".tab", ".dat", ".data", ".test"),
     *(".parquet", ".pq", ".xls", ".xlsx"),
 )
@@ -36,7 +37,10 @@ def open_data(
     task: TaskName | None = None,
     like: Layout | None = None,
 ) -> Stored:
-    """Opens `data`, for a model with the layout `like` if there is one already."""
+    """Opens `data`, for a model with the layout `like` if there is one already.
+
+    `pair_is` names the split that a pair `(inputs, targets)` becomes.
+    """
     if isinstance(data, Stored):
         return data
     if reading.classes and not (
@@ -80,7 +84,7 @@ def _open_path(path: Path, reading: Reading, task: TaskName | None, like: Layout
         return image_folder.open_images(path, reading.classes)
     if suffix == ".npy":
         return open_mapping(str(path), {"x": npz.read_npy(path)})
-    if suffix in _TABLES:
+    if suffix in _TABLE_SUFFIXES:
         return _open_table(path, str(path), reading, task, like)
     if suffix in (".zip", ".tar", ".gz", ".tgz"):
         raise InputError(f"{path} is an archive. Unpack it, and give the folder or file in it.")

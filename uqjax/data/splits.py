@@ -26,11 +26,12 @@ _TERM = re.compile(rf"([^\[\]]*)(?:\[{_BOUND}:{_BOUND}\])?")
 
 
 def first_split(stored: Stored, *names: str) -> str | None:
+    """Returns the first of `names` that the data set has."""
     return next((name for name in names if name in stored.splits), None)
 
 
 def read_split(stored: Stored, text: str | None, default: str) -> Part:
-    """The rows that `text` picks. Without it, or for a slice alone, the split is `default`."""
+    """Reads the rows that `text` picks. Where it names no split, they are of `default`."""
     parts = []
     for term in (text or default).split("+"):
         if not (match := _TERM.fullmatch(re.sub(r"\s+(?=[^[]*\])", "", term.strip()))):
@@ -41,7 +42,7 @@ def read_split(stored: Stored, text: str | None, default: str) -> Part:
         if name not in stored.splits:
             names = first_few(stored.splits, 8)
             raise InputError(f"{stored.name} has no {name} split. It has {names}.")
-        parts.append(stored.splits[name](_rows(match[2], match[3])))
+        parts.append(stored.splits[name](_rows_between(match[2], match[3])))
         if not len(parts[-1].inputs):
             raise InputError(f"The split {term} of {stored.name} has no examples.")
     return parts[0] if len(parts) == 1 else _joined(parts, f"{text} of {stored.name}")
@@ -56,7 +57,7 @@ def with_test_split(stored: Stored, fraction: float) -> Stored:
     if not is_unsplit(stored):
         return stored
 
-    def side(testing: bool) -> Callable[[Rows], Part]:
+    def reader(testing: bool) -> Callable[[Rows], Part]:
         def read() -> Part:
             part = stored.splits["all"](slice)
             order = fixed_shuffle(len(part.inputs))
@@ -69,12 +70,12 @@ def with_test_split(stored: Stored, fraction: float) -> Stored:
 
         return in_one_piece(read)
 
-    sides = {"train": side(False)} | ({"test": side(True)} if fraction else {})
-    return dataclasses.replace(stored, splits={**stored.splits, **sides})
+    readers = {"train": reader(False)} | ({"test": reader(True)} if fraction else {})
+    return dataclasses.replace(stored, splits={**stored.splits, **readers})
 
 
 def _is_test(part: Part, fraction: float) -> np.ndarray:
-    """Evenly spaced rows in the order of the target, so that each class gives its share."""
+    """Marks evenly spaced rows in the order of the target, so each class gives its share."""
     targets = np.asarray(part.targets)
     keys = targets.reshape(len(targets), -1).T if targets.ndim else [np.zeros(len(part.inputs))]
     order = np.lexsort(keys)
@@ -88,7 +89,7 @@ def _is_test(part: Part, fraction: float) -> np.ndarray:
     return chosen[np.argsort(order)]
 
 
-def _rows(start: str | None, stop: str | None) -> Rows:
+def _rows_between(start: str | None, stop: str | None) -> Rows:
     def bound(text: str | None, size: int) -> int | None:
         if text is None:
             return None
@@ -98,6 +99,8 @@ def _rows(start: str | None, stop: str | None) -> Rows:
 
 
 def _joined(parts: Sequence[Part], name: str) -> Part:
+    """Concatenates the rows of several parts. Image files stay unread."""
+
     def join(fields: Sequence[np.ndarray | None]) -> np.ndarray | None:
         try:
             return None if any(f is None for f in fields) else np.concatenate(fields)  # type: ignore[arg-type]

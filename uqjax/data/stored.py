@@ -9,7 +9,7 @@ import numpy as np
 
 from uqjax.data.layout import Layout
 
-# From the size of a split to the consecutive rows of it that are wanted.
+# Given the size of a split, this returns the consecutive rows of it that are wanted.
 Rows = Callable[[int], slice]
 
 SPLITS = ("train", "validation", "test")
@@ -56,13 +56,13 @@ class Part(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Stored:
-    """A data set.
+    """An opened data set, whose splits have not been read yet.
 
     Attributes:
         name: A name or absolute path that opens it again.
         splits: Readers by name. `train`, `validation`, `test` and `ood` are used by default.
         classes: The names that class numbers stand for, if it has them.
-        table: What its columns are, if it is a table.
+        table: The layout that its columns give, if it is a table.
     """
 
     name: str
@@ -72,7 +72,7 @@ class Stored:
 
 
 def split_named(name: str) -> str:
-    """The usual spelling of a split's name."""
+    """Returns the usual spelling of a split's name, such as `validation` for `Val`."""
     word = re.sub(r"^seg_|[_ -]?(set|data|images)$", "", name.lower())  # As in training_set.
     word = _SPELLINGS.get(word, word)
     return word if word in SPLITS else name.lower()
@@ -84,7 +84,7 @@ def fixed_shuffle(count: int) -> np.ndarray:
 
 
 def in_one_piece(read: Callable[[], Part]) -> Callable[[Rows], Part]:
-    """The reader of a split that can only be read whole."""
+    """Makes a split's reader out of a function that can only read the whole split."""
 
     def read_rows(rows: Rows) -> Part:
         part = read()

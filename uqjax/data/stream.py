@@ -13,7 +13,7 @@ _BATCHES_AHEAD = 2
 
 
 def stream_examples(split: Split, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The inputs and targets of `rows[0]`, `rows[1]`, ..., each with the shape of its rows."""
+    """Yields the inputs and targets of `rows[0]`, `rows[1]`, ..., each shaped like its rows."""
     import grain
 
     read = split.inputs.image if isinstance(split.inputs, LazyImages) else split.inputs.__getitem__

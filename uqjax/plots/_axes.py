@@ -12,6 +12,7 @@ _SIZE = (4.8, 4.2)
 
 
 def axes(ax: Axes | None, xlabel: str = "", ylabel: str = "") -> Axes:
+    """Labels and styles `ax`, or new axes if it is None."""
     if ax is None:
         import matplotlib.pyplot as plt
 
@@ -33,7 +34,7 @@ def caption(ax: Axes, x: float, y: float, text: str) -> None:
 
 
 def legend(ax: Axes, entries: dict[str, Any], **options: Any) -> Axes:
-    """Names stay as they are: matplotlib would drop `_a` and typeset `$a$`."""
+    """Adds a legend with names as they are: matplotlib would drop `_a` and typeset `$a$`."""
     box = ax.legend(entries.values(), [""] * len(entries), fontsize="small", **options)
     for text, name in zip(box.get_texts(), entries, strict=True):
         text.set(text=name, parse_math=False)
@@ -41,14 +42,14 @@ def legend(ax: Axes, entries: dict[str, Any], **options: Any) -> Axes:
 
 
 def to_png(*rows: Sequence[Callable[..., Any]]) -> bytes:
-    """Draws a grid of panels without pyplot, so that no window opens."""
+    """Draws a grid of panels as a PNG file, without pyplot, so that no window opens."""
     shape, file = (len(rows), len(rows[0])), io.BytesIO()
     figure = Figure(figsize=(_SIZE[0] * shape[1], _SIZE[1] * shape[0]), layout="constrained")
     for row, places in zip(rows, figure.subplots(*shape, squeeze=False), strict=True):
         for draw, ax in zip(row, places, strict=True):
             draw(ax=ax)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # One for each character.
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # It warns for each character.
         dpi = 150 if shape == (1, 1) else 100
         figure.savefig(
             file, format="png", dpi=dpi, bbox_inches="tight", metadata={"Software": None}

@@ -21,7 +21,7 @@ def regression_bands(
     data: tuple[ArrayLike, ArrayLike] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The predicted mean against one input `x` `[N]`, with bands of two standard deviations.
+    """Draws the mean against one input `x` `[N]`, with bands of two standard deviations.
 
     `samples` is a `Gaussian` of `[S, N, 1]`. `data` is a pair of inputs and targets, to show as
     points.
@@ -52,7 +52,7 @@ def most_uncertain(
     count: int = 12,
     ax: Axes | None = None,
 ) -> Axes:
-    """The `count` images `[N, H, W, C]` of highest `uncertainty` `[N]`, in reading order.
+    """Shows the `count` images `[N, H, W, C]` of highest `uncertainty` `[N]`, in reading order.
 
     `captions` has one text for each of the N images; by default their uncertainty.
     """

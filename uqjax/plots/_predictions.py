@@ -21,7 +21,7 @@ def reliability_diagram(
     from_logits: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """Accuracy against confidence for predictions `[N, C]`, with 95% intervals and the ECE."""
+    """Draws accuracy against confidence for predictions `[N, C]`, with 95% intervals and ECE."""
     ax, entries = axes(ax, "confidence", "accuracy"), {}
     for name, each in probs.items():
         curve = np.array(
@@ -40,7 +40,7 @@ def reliability_diagram(
 def regression_calibration(
     predictions: Mapping[str, metrics.Gaussian], targets: ArrayLike, *, ax: Axes | None = None
 ) -> Axes:
-    """The coverage of central intervals against their level, for Gaussians `[N, D]`."""
+    """Draws the coverage of central intervals against their level, for Gaussians `[N, D]`."""
     ax, levels, entries = axes(ax, "level", "coverage"), np.linspace(0, 1, 41), {}
     for name, each in predictions.items():
         (entries[name],) = ax.plot(
@@ -57,7 +57,7 @@ def risk_coverage(
     from_logits: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """The error rate against the share answered, for predictions `[N, C]`, with its area."""
+    """Draws the error rate against the share answered, for predictions `[N, C]`, with its area."""
     ax, entries = axes(ax, "share of examples answered", "error rate among those"), {}
     for name, each in probs.items():
         _, coverage, risk = metrics.risk_coverage_curve(each, labels, from_logits=from_logits)
@@ -68,7 +68,7 @@ def risk_coverage(
 
 
 def roc(scores: Mapping[str, Sequence[ArrayLike]], *, ax: Axes | None = None) -> Axes:
-    """ROC curves from pairs of scores (familiar, OOD), with OOD as the positive class."""
+    """Draws ROC curves from pairs of scores (familiar, OOD), with OOD as the positive class."""
     ax, entries = axes(ax, "share of familiar inputs flagged", "share of OOD inputs flagged"), {}
     for name, pair in scores.items():
         pooled, is_ood = np.concatenate(pair), np.repeat([0, 1], list(map(np.size, pair)))
@@ -79,13 +79,13 @@ def roc(scores: Mapping[str, Sequence[ArrayLike]], *, ax: Axes | None = None) ->
 
 
 def entropy_cdf(entropies: Mapping[str, ArrayLike], *, ax: Axes | None = None) -> Axes:
-    """The empirical distribution function of entropies `[N]`."""
+    """Draws the empirical distribution function of entropies `[N]`."""
     ax = axes(ax, _ENTROPY, "share of inputs at or below")
     return legend(ax, {name: ax.ecdf(np.asarray(each)) for name, each in entropies.items()})
 
 
 def entropy_densities(entropies: Mapping[str, ArrayLike], *, ax: Axes | None = None) -> Axes:
-    """Histograms of entropies `[N]` on shared bins. Most are near 0, hence the log scale."""
+    """Draws histograms of entropies `[N]` on shared bins, on a log scale as most are near 0."""
     ax, entries = axes(ax, _ENTROPY, "density"), {}
     edges = np.histogram_bin_edges(np.concatenate(list(entropies.values())), 30)
     for name, each in entropies.items():

@@ -24,7 +24,7 @@ def metric_curve(
     against: Literal["num_samples", "flops", "speedup"] = "num_samples",
     ax: Axes | None = None,
 ) -> Axes:
-    """How `metric` changes as members or passes are added, from results of `uqjax.evaluate`.
+    """Draws `metric` as members or passes are added, from results of `uqjax.evaluate`.
 
     `metric` is a key of the entries of their `curve`, such as `"error"` or `"ood_auroc"`.
     `against` is `"num_samples"`, or for built-in networks `"flops"` or `"speedup"`.
@@ -59,7 +59,7 @@ def trunk_against_ensemble(
     *,
     ax: Axes | None = None,
 ) -> Axes:
-    """The whole ensemble's `metric` against its first member's, with a point for each run.
+    """Draws the whole ensemble's `metric` against its first member's, with a point for each run.
 
     Each name has a list of results of `uqjax.evaluate`, such as one for each seed.
     """
@@ -76,7 +76,7 @@ def trunk_against_ensemble(
 
 
 def radar(results: Mapping[str, Mapping[str, Any]], *, ax: Axes | None = None) -> Axes:
-    """Classification scores, OOD AUROC and FLOPs, each relative to the best model's, which is 1.
+    """Draws classification scores, OOD AUROC and FLOPs relative to the best model's, which is 1.
 
     It takes results of `uqjax.evaluate` for built-in networks. AUROC shows if all have it.
     """

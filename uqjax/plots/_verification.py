@@ -17,7 +17,7 @@ _STYLES = (("-", "o"), ("--", "s"), (":", "^"), ("-.", "v"))
 
 
 def image_row(images: Mapping[str, ArrayLike], *, ax: Axes | None = None) -> Axes:
-    """Images side by side over their names, such as an impostor, a morph and an accomplice.
+    """Shows images side by side over their names, such as an impostor, a morph and an accomplice.
 
     Each is `[H, W]` or `[H, W, C]`, in integers from 0 to 255 or floats from 0 to 1.
     """
@@ -37,7 +37,7 @@ def image_row(images: Mapping[str, ArrayLike], *, ax: Axes | None = None) -> Axe
 def attack_curves(
     factors: ArrayLike, curves: Mapping[str, Mapping[str, ArrayLike]], *, ax: Axes | None = None
 ) -> Axes:
-    """Rates and entropies in bits `[F]` against the blending factor `[F]` of a morphing attack.
+    """Draws rates and entropies in bits `[F]` against a morphing attack's blending factor `[F]`.
 
     `curves` has named curves for each model, as in `{"small": {"accuracy": a, "entropy": h}}`.
     Models differ in colour, and their curves in style.
@@ -66,7 +66,7 @@ def attack_curves(
 def score_distributions(
     scores: Mapping[str, ArrayLike], threshold: float, *, ax: Axes | None = None
 ) -> Axes:
-    """Histograms of single pairs' `cosine_scores` `[T, T]`, with each decision's entropy."""
+    """Draws histograms of single pairs' `cosine_scores` `[T, T]`, with each decision's entropy."""
     ax = axes(ax, "cosine score", "share of sampled scores")
     flat = {name: np.ravel(each) for name, each in scores.items()}
     fractions = {name: metrics.accepted_fraction(x[None], threshold) for name, x in flat.items()}

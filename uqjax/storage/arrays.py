@@ -20,7 +20,7 @@ _CHECKSUM = "checksum"
 
 
 class DamagedError(InputError):
-    """What is stored cannot be read, as opposed to not being reached."""
+    """A checkpoint was reached, but its content cannot be read."""
 
 
 def save_arrays(path: Path, arrays: dict[str, Any]) -> None:
@@ -31,7 +31,7 @@ def save_arrays(path: Path, arrays: dict[str, Any]) -> None:
     arrays = jax.device_get(arrays)
     arrays |= {_CHECKSUM: _checksum(arrays)}
     remove_unfinished()
-    buckets.remove_tree(path)  # Only an unreadable one can be in the way.
+    buckets.remove_tree(path)  # Only an unreadable checkpoint can be in the way.
     try:
         with buckets.staged(path) as local:
             (ocp.save if jax.process_count() == 1 else _save_from_one_process)(local, arrays)

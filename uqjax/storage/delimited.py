@@ -42,7 +42,7 @@ def find_start(
     choices = [*((d, 2) for d in _DELIMITERS), *[(";", 1)] * alone]
     if header is False:
         return _first_data_row(text, name, choices)
-    found = [each for choice in choices if (each := _header_by(text, *choice, keys))]
+    found = [each for choice in choices if (each := _find_header(text, *choice, keys))]
     if found:
         # A title has spaces too. Otherwise the first match wins, as a later one is a cell of data.
         start, is_data = min(
@@ -62,7 +62,7 @@ def find_start(
     )
 
 
-def _header_by(
+def _find_header(
     text: str, delimiter: str, least: int, keys: Collection[str]
 ) -> tuple[Start, bool] | None:
     """Finds the header under one delimiter, and says whether it looks like a row of data."""
@@ -87,6 +87,7 @@ def first_row_is_data(name: str, cells: list[str]) -> InputError:
 
 
 def _looks_like_data(cells: list[str], key: str, above: list[list[str]]) -> bool:
+    """Whether a row that has the number `key` as a cell is more likely data than a header."""
     is_numbering = any(
         cells[skip:] == [str(i) for i in range(len(cells) - skip)] for skip in (0, 1)
     )
@@ -169,7 +170,7 @@ def parse_rows(body: bytes, start: Start, name: str) -> tuple[list[str], list[An
     if firsts and all(len(cells) == len(names) + 1 and cells[-1] for cells in firsts):
         names = ["", *names]  # R writes no heading over its row names.
     # Pyarrow takes rows of one width. A spreadsheet may end each in a delimiter, or its header.
-    width = len(firsts[0]) if firsts and not _misfit(firsts[0], names) else len(names)
+    width = len(firsts[0]) if firsts and not _misfits_header(firsts[0], names) else len(names)
 
     def set_aside(row: Any) -> str:
         cells = next(_first_rows(row.text, start.delimiter), ([], 0, 0))[0]
@@ -177,12 +178,12 @@ def parse_rows(body: bytes, start: Start, name: str) -> tuple[list[str], list[An
             odd[row.number] = cells if cells or not row.text.strip() else [row.text]
         else:
             odd[row.number] = None
-        return "error" if odd[row.number] and _misfit(odd[row.number], names) else "skip"
+        return "error" if odd[row.number] and _misfits_header(odd[row.number], names) else "skip"
 
     columns = _arrow_columns(body, start.delimiter, width, set_aside)
     if columns is None:
         _check_quotes(body, start, name)
-        raise _unreadable(name, start, names, odd)
+        raise _parse_error(name, start, names, odd)
     numbers = np.delete(np.arange(1, len(columns[0]) + len(odd) + 1), np.array([*odd], int) - 1)
     if mended := {number: cells for number, cells in odd.items() if cells}:
         numbers = np.append(numbers, [*mended])
@@ -205,6 +206,7 @@ def parse_rows(body: bytes, start: Start, name: str) -> tuple[list[str], list[An
 def _arrow_columns(
     body: bytes, delimiter: str, width: int, set_aside: Callable[[Any], str]
 ) -> list[Any] | None:
+    """Returns columns of trimmed text, or None if pyarrow cannot parse the rows."""
     names = [str(i) for i in range(width)]
     try:
         batches = arrow_csv.open_csv(
@@ -226,13 +228,15 @@ def _arrow_columns(
 
 
 def _is_data(cells: list[str], names: list[str]) -> bool:
+    """Whether a row is neither blank, a comment nor a repeat of the header."""
     is_comment = (
         cells[:1] and cells[0].startswith("#") and (len(cells) != len(names) or not any(cells[1:]))
     )
     return any(cells) and not is_comment and list(map(folded, cells)) != list(map(folded, names))
 
 
-def _misfit(cells: list[str], names: list[str]) -> bool:
+def _misfits_header(cells: list[str], names: list[str]) -> bool:
+    """Whether a row has a filled cell beyond the names, or lacks the cell of a name."""
     return any(cells[len(names) :]) or any(names[len(cells) :])
 
 
@@ -267,8 +271,8 @@ def _check_quotes(body: bytes, start: Start, name: str) -> None:
                 ) from error
 
 
-def _unreadable(name: str, start: Start, names: list[str], odd: dict[int, Any]) -> InputError:
-    if not odd or not (cells := odd[max(odd)]) or not _misfit(cells, names):
+def _parse_error(name: str, start: Start, names: list[str], odd: dict[int, Any]) -> InputError:
+    if not odd or not (cells := odd[max(odd)]) or not _misfits_header(cells, names):
         return InputError(
             f"{name} cannot be read as CSV. Look for a quote that is never closed, or a row of "
             "over 2 MiB."

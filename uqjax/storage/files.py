@@ -100,7 +100,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
-    """Strict JSON, in which NaN and infinity become null."""
+    """Returns strict JSON, in which NaN and infinity become null."""
 
     def strict(value: Any) -> Any:
         if isinstance(value, dict):

@@ -35,6 +35,7 @@ _SHARES = {"error", "coverage_95", "coverage", "answered", "risk", "disagreement
 
 
 def figure(name: str, value: float) -> str:
+    """Formats the value of the figure `name`, as a percentage if it is a share."""
     if name in _SHARES:
         return f"{value:.2%}"
     return f"{value:.4f}" if value == 0 or 1e-4 <= abs(value) < 1e6 else f"{value:.1e}"

@@ -15,7 +15,7 @@ LOCK = ".lock"
 
 @contextlib.contextmanager
 def only_writer(workdir: Path) -> Iterator[Callable[[], None]]:
-    """Yields a check to make before each write."""
+    """Claims `workdir` for this process, and yields a check to make before each write."""
     path = workdir / LOCK
     if buckets.is_remote(workdir):
         yield _take_over(path)
@@ -31,7 +31,10 @@ def only_writer(workdir: Path) -> Iterator[Callable[[], None]]:
 
 
 def _take_over(path: Path) -> Callable[[], None]:
-    """A bucket cannot tell a dead holder from a live one, so there the later process wins."""
+    """Writes a new token to the lock file, and returns a check that it is still there.
+
+    A bucket cannot tell a dead holder from a live one, so there the later process wins.
+    """
     token = uuid.uuid4().hex.encode()
     path.write_bytes(token)
 

@@ -33,7 +33,7 @@ def bytes_on_disk(rows: int, row_bytes: int) -> int:
 
 
 class RowCache:
-    """The results of one kind, which 32 hexadecimal digits name."""
+    """A cache of one kind of result. `kind` is its name, in 32 hexadecimal digits."""
 
     def __init__(self, kind: str, row_bytes: int) -> None:
         self._folder = cache_folder() / "features" / f"{kind}-{row_bytes}"

@@ -49,7 +49,7 @@ class Table:
     delimiter: str = ""
     may_lack_header: bool = False
     # What has been found out about the columns, since each answer takes a pass over one.
-    _known: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False)
+    _cache: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False)
 
     def place(self, row: Any) -> str:
         return f"row {self.rows[row]} of {self.source}"
@@ -87,10 +87,10 @@ class Table:
         return values[0] if (np.diff(values) == 1).all() else None
 
     def is_missing(self, column: int) -> np.ndarray:
-        if ("missing", column) not in self._known:
+        if ("missing", column) not in self._cache:
             found = pc.is_in(pc.ascii_lower(self.columns[column]), pa.array(MISSING))
-            self._known["missing", column] = found.to_numpy()
-        return self._known["missing", column]
+            self._cache["missing", column] = found.to_numpy()
+        return self._cache["missing", column]
 
     def is_number(self, column: int) -> np.ndarray:
         """Whether each cell is a number under some decimal mark."""
@@ -99,10 +99,11 @@ class Table:
         return np.logical_or(*self._fits_by_mark(column).values())
 
     def _fits_by_mark(self, column: int) -> dict[str, np.ndarray]:
-        if ("fits", column) not in self._known:
+        """Says for each decimal mark which cells are numbers under it."""
+        if ("fits", column) not in self._cache:
             cells = _respelled(self.columns[column])
-            self._known["fits", column] = {decimal: _fits(cells, decimal) for decimal in _MARKS}
-        return self._known["fits", column]
+            self._cache["fits", column] = {decimal: _fits(cells, decimal) for decimal in _MARKS}
+        return self._cache["fits", column]
 
     def numbers(self, column: int, *, allow_missing: bool = False) -> np.ndarray:
         """Reads a column of numbers as float64, with NaN for any missing cells."""
@@ -142,6 +143,7 @@ class Table:
         return bool(first_fit and pc.any(pc.match_substring(cells, ".")).as_py())
 
     def _decimal_of(self, column: int, cells: Any, missing: np.ndarray) -> str:
+        """Decides whether the column has decimal points or commas, or refuses it as unclear."""
         fits = {decimal: fit | missing for decimal, fit in self._fits_by_mark(column).items()}
         allowed = [self.decimal] if self.decimal else list(_MARKS)
         possible = [d for d in allowed if fits[d].all()]

@@ -18,7 +18,7 @@ _BINARY_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"\x93NUMPY")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TextFormat:
-    """What a text table cannot always say of itself."""
+    """The options for what cannot always be detected in a text table."""
 
     encoding: str | None = option(
         None, "of a text file, such as shift_jis or cp1251; by default UTF-8, UTF-16 or cp1252"
@@ -40,6 +40,7 @@ def check_table_size(path: Path, size: int) -> None:
 
 
 def read_text(path: Path, encoding: str | None) -> str:
+    """Reads a text file in the given encoding, or else in a detected one."""
     import chardet
 
     if not path.is_file():

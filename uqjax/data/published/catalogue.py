@@ -1,4 +1,4 @@
-"""Data sets by name: a prepared TFDS folder, else the user's original files, else a download."""
+"""Opens a data set by name, from a prepared TFDS folder, original files or a download."""
 
 import dataclasses
 import functools
@@ -32,14 +32,14 @@ def data_directory(given: str | Path | None) -> Path:
 
 
 def folder_names(name: str) -> list[str]:
-    """The folders below a data directory that may hold the set."""
+    """Lists the folders below a data directory that may hold the set."""
     if name in NAMES:
         return list(dict.fromkeys([_IN_TFDS.get(name, name), name, *_OTHER_FOLDERS.get(name, ())]))
     return [parts["folder"]] if (parts := _TFDS_NAME.fullmatch(name)) else []
 
 
 def open_named(name: str, data_dir: Path | None) -> Stored | None:
-    """One of `NAMES` or a prepared TFDS set, or None if TFDS does not know the name either."""
+    """Opens one of `NAMES` or a prepared TFDS set. It returns None for an unknown name."""
     root = data_directory(data_dir)
     if name in NAMES:
         return _open_prepared(name, root) or _open_originals(name, root)

@@ -52,7 +52,7 @@ EDITIONS = {
 
 
 def open_local(name: str, edition: Edition, path: Path) -> Stored:
-    """The splits that `path` has, under the class names that it gives."""
+    """Opens the splits that `path` has, with the class names that it gives."""
     files = _file_readers(edition, path)
     classes = edition.classes
     if edition.names_file in files:
@@ -69,6 +69,8 @@ def open_local(name: str, edition: Edition, path: Path) -> Stored:
 
 
 def open_remote(name: str, edition: Edition, fetch: Callable[[str], Path]) -> Stored:
+    """Offers both splits, and downloads the archive when the first one is read."""
+
     @functools.cache
     def source() -> tuple[Path, _FileReaders]:
         path = fetch(edition.tar_file)
@@ -95,7 +97,7 @@ def _read_file(path: Path) -> bytes:
 
 
 def _read_archive(edition: Edition, path: Path) -> dict[str, bytes]:
-    """One pass for all splits, since gzip cannot seek."""
+    """Reads the files of all splits in one pass, since gzip cannot seek."""
     files, wanted = {}, edition.archive.files
     with reporting_damage(path), tarfile.open(path) as archive:
         for member in archive:

@@ -33,6 +33,8 @@ _IN_TFDS = {"glass_blur": "frosted_glass_blur", "elastic_transform": "elastic"}
 
 
 class _Place(NamedTuple):
+    """The file that holds an .npy array, and the byte at which the array begins there."""
+
     path: Path
     offset: int = 0
 
@@ -41,23 +43,25 @@ _Index = Callable[[], tuple[Path, Mapping[str, _Place]]]
 
 
 def open_local(name: str, path: Path) -> Stored:
-    places = _places(path)
+    places = _find_arrays(path)
     if not (present := [c for c in CORRUPTIONS if f"{c}.npy" in places]):
         raise ARCHIVE.incomplete(path, "has no CIFAR-10-C images")
-    return _stored(name, present, lambda: (path, places))
+    return _with_severities(name, present, lambda: (path, places))
 
 
 def open_remote(name: str, fetch: Callable[[str], Path]) -> Stored:
+    """Offers every split, and downloads the archive when the first one is read."""
+
     @functools.cache
     def index() -> tuple[Path, Mapping[str, _Place]]:
         path = fetch(ARCHIVE.name)
-        return path, _places(path)
+        return path, _find_arrays(path)
 
-    return _stored(name, CORRUPTIONS, index)
+    return _with_severities(name, CORRUPTIONS, index)
 
 
 def open_prepared(name: str, folder: Path) -> Stored | None:
-    """TFDS has a config for each corruption and severity. Those that are prepared become splits."""
+    """Opens TFDS's configs, one for each corruption and severity that is prepared, as splits."""
 
     def read(version: Path, rows: Rows) -> Part:
         return tfds.open_version(name, version).splits["test"](rows)
@@ -75,7 +79,7 @@ def open_prepared(name: str, folder: Path) -> Stored | None:
     return Stored(name, splits, class_names.CIFAR10) if splits else None
 
 
-def _stored(name: str, corruptions: Iterable[str], index: _Index) -> Stored:
+def _with_severities(name: str, corruptions: Iterable[str], index: _Index) -> Stored:
     splits = {
         f"{corruption}_{severity}": functools.partial(_read, index, f"{corruption}.npy", severity)
         for corruption in corruptions
@@ -84,7 +88,7 @@ def _stored(name: str, corruptions: Iterable[str], index: _Index) -> Stored:
     return Stored(name, splits, class_names.CIFAR10)
 
 
-def _places(path: Path) -> dict[str, _Place]:
+def _find_arrays(path: Path) -> dict[str, _Place]:
     if path.is_dir():
         names = (*ARCHIVE.files, _LABELS)
         return {name: _Place(path / name) for name in names if (path / name).is_file()}
@@ -101,7 +105,7 @@ def _read(index: _Index, filename: str, severity: int, rows: Rows) -> Part:
     for name in (filename, _LABELS):
         if name not in places:
             raise ARCHIVE.incomplete(path, f"lacks {name}")
-    images, labels = _map(places[filename]), _map(places[_LABELS])
+    images, labels = _map_array(places[filename]), _map_array(places[_LABELS])
     if images.ndim != 4 or images.dtype != np.uint8 or labels.shape != images.shape[:1]:
         raise InputError(
             f"{filename} in {path} is {images.dtype} {images.shape} and {_LABELS} is "
@@ -117,7 +121,7 @@ def _read(index: _Index, filename: str, severity: int, rows: Rows) -> Part:
     return Part(np.array(images[level][wanted]), np.array(labels[level][wanted], np.int64))
 
 
-def _map(place: _Place) -> np.ndarray:
+def _map_array(place: _Place) -> np.ndarray:
     with reporting_damage(place.path), place.path.open("rb") as file:
         file.seek(place.offset)
         shape, fortran, dtype = read_npy_header(file)

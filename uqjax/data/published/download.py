@@ -19,7 +19,7 @@ class Remote(NamedTuple):
 
 
 def remote_files(tfds_name: str) -> dict[str, Remote]:
-    """By file name, from TFDS's checksum files, which are read without importing it."""
+    """Lists a set's files by name, from TFDS's checksum tables and without importing TFDS."""
     spec = importlib.util.find_spec("tensorflow_datasets")
     root = Path(spec.origin).parent if spec and spec.origin else None
     for table in (f"datasets/{tfds_name}/checksums.tsv", f"url_checksums/{tfds_name}.txt"):

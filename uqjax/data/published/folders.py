@@ -21,7 +21,10 @@ _PICKLED = (
 
 
 def open_published(path: Path) -> Stored | None:
-    """A prepared TFDS folder, a folder of original files or one such file; otherwise None."""
+    """Opens a prepared TFDS folder, a folder of original files or one such file.
+
+    It returns None for any other path.
+    """
     path = path.expanduser().absolute()
     with reporting_damage(path):
         if path.is_dir():
@@ -33,7 +36,7 @@ def _open_folder(folder: Path) -> Stored | None:
     name = str(folder)
     if prepared.is_version(folder):
         return tfds.open_version(name, folder)
-    found = _originals(folder)
+    found = _find_originals(folder)
     if len(found) > 1:
         raise prepared.several_sets(folder, ", ".join(found), next(iter(found)))
     if found:
@@ -47,12 +50,12 @@ def _open_folder(folder: Path) -> Stored | None:
         (folder / entry).is_file() or (entry.startswith("cifar") and (folder / entry).is_dir())
         for entry in _PICKLED
     ):
-        raise _pickled(folder)
+        raise _pickle_error(folder)
     return None
 
 
-def _originals(folder: Path) -> dict[str, Callable[[], Stored]]:
-    """How to open each set whose original files are in `folder`."""
+def _find_originals(folder: Path) -> dict[str, Callable[[], Stored]]:
+    """Returns a function that opens each set whose original files are in `folder`."""
     name = str(folder)
     found: dict[str, Callable[[], Stored]] = {}
     for key, edition in cifar.EDITIONS.items():
@@ -75,12 +78,12 @@ def _open_file(path: Path) -> Stored | None:
         if path.name in idx.spellings(images):
             return _open_idx(name, path.parent, {split: path})
     if path.name in _PICKLED:
-        raise _pickled(path)
+        raise _pickle_error(path)
     if not path.name.lower().endswith((".tar", ".tar.gz", ".tgz")):
         return None
     names = {path.name, *_first_members(path)}
     if names.intersection(_PICKLED):
-        raise _pickled(path)
+        raise _pickle_error(path)
     for edition in cifar.EDITIONS.values():
         if edition.archive.has_any(names):
             return cifar.open_local(name, edition, path)
@@ -90,7 +93,7 @@ def _open_file(path: Path) -> Stored | None:
 
 
 def _first_members(path: Path) -> list[str]:
-    """The folder and file names at the start of a tar, which identify it even if renamed."""
+    """Lists the names at the start of a tar file, which identify it even if it is renamed."""
     names: list[str] = []
     failures = (OSError, EOFError, tarfile.TarError, zlib.error)
     with contextlib.suppress(*failures), tarfile.open(path) as archive:
@@ -116,7 +119,7 @@ def _open_idx(name: str, folder: Path, images: dict[str, Path]) -> Stored:
     return Stored(name, splits, class_names.BY_SET.get(idx.identify(folder) or ""))
 
 
-def _pickled(path: Path) -> InputError:
+def _pickle_error(path: Path) -> InputError:
     return InputError(
         f"{path} is CIFAR's python version, a pickle, which is never loaded because it can run "
         "code. Use the binary version: the names cifar10 and cifar100 download it."

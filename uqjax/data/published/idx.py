@@ -27,6 +27,7 @@ _MNIST_CLASS_SIZES = (
 
 
 def spellings(filename: str) -> tuple[str, ...]:
+    """Returns the names that a file may have: unpacked or not, with `-idx` or `.idx`."""
     dotted = filename.replace("-idx", ".idx")
     return filename.removesuffix(".gz"), dotted.removesuffix(".gz"), filename, dotted
 
@@ -36,7 +37,7 @@ def locate(folder: Path, filename: str) -> Path | None:
 
 
 def identify(folder: Path) -> str | None:
-    """`mnist` or `fashion_mnist`, if `folder` holds the published labels of either."""
+    """Returns `mnist` or `fashion_mnist`, if `folder` holds the published labels of either."""
     for _, filename in FILES.values():
         if path := locate(folder, filename):
             labels = _read_array(path, ndim=1)

@@ -20,7 +20,7 @@ def is_version(folder: Path) -> bool:
 
 
 def newest(folder: Path, pattern: str = "*") -> Path | None:
-    """The newest of the versions directly in `folder` that match `pattern`."""
+    """Returns the newest of the versions directly in `folder` that match `pattern`."""
     versions = {
         tuple(map(int, name.split("."))): folder / name
         for name in fnmatch.filter(_subfolders(folder), pattern)
@@ -30,7 +30,7 @@ def newest(folder: Path, pattern: str = "*") -> Path | None:
 
 
 def find(folder: Path, pattern: str = "*") -> Path | None:
-    """The newest version of the set in `folder`, or of its default or only config."""
+    """Returns the newest version of the set in `folder`, or of its default or only config."""
     if version := newest(folder, pattern):
         return version
     below = {name: v for name in _subfolders(folder) if (v := newest(folder / name, pattern))}

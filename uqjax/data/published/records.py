@@ -16,7 +16,10 @@ _HEADER, _FOOTER = struct.Struct("<8sI"), struct.Struct("<I")
 
 
 class TFRecordShard:
-    """Each record is its length, the length's checksum, the data and the data's checksum."""
+    """Reads a TFRecord file.
+
+    Each record is its length, the length's checksum, the data and the data's checksum.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -24,7 +27,7 @@ class TFRecordShard:
         with reporting_damage(path, struct.error), path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             while file.tell() < size:
-                self._offsets.append(file.seek(_length(file) + _FOOTER.size, os.SEEK_CUR))
+                self._offsets.append(file.seek(_read_length(file) + _FOOTER.size, os.SEEK_CUR))
             if file.tell() > size:
                 raise ValueError("its last record is incomplete")
 
@@ -35,14 +38,15 @@ class TFRecordShard:
         # A handle of its own lets threads read at once, and none stays open.
         with reporting_damage(self.path, struct.error), self.path.open("rb") as file:
             file.seek(self._offsets[index])
-            return _checked(file.read(_length(file)), *_FOOTER.unpack(file.read(_FOOTER.size)))
+            data = file.read(_read_length(file))
+            return _verify_checksum(data, *_FOOTER.unpack(file.read(_FOOTER.size)))
 
 
-def _length(file: BinaryIO) -> int:
-    return int.from_bytes(_checked(*_HEADER.unpack(file.read(_HEADER.size))), "little")
+def _read_length(file: BinaryIO) -> int:
+    return int.from_bytes(_verify_checksum(*_HEADER.unpack(file.read(_HEADER.size))), "little")
 
 
-def _checked(data: bytes, masked_crc: int) -> bytes:
+def _verify_checksum(data: bytes, masked_crc: int) -> bytes:
     import google_crc32c
 
     crc = google_crc32c.value(data)
@@ -93,7 +97,7 @@ FORMATS: dict[str, type[Shard]] = {"tfrecord": TFRecordShard, "array_record": Ar
 def locate(
     file_format: str, lengths: dict[Path, int], wanted: range
 ) -> Iterator[tuple[Shard, int]]:
-    """The shard and the number in it of each wanted row. Other shards are not opened."""
+    """Yields each wanted row's shard and its number there. Other shards are not opened."""
     start = 0
     for path, length in lengths.items():
         if inside := range(max(wanted.start - start, 0), min(wanted.stop - start, length)):

@@ -15,6 +15,7 @@ from uqjax.errors import InputError
 
 
 def in_catalogue(name: str) -> bool:
+    """Whether the installed TFDS has a data set of this name."""
     # tfds.list_builders() would contact Google Cloud Storage.
     from tensorflow_datasets.core import registered
 
@@ -55,7 +56,7 @@ def open_version(name: str, folder: Path) -> Stored:
 
 
 def _leaves(feature: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    """Features under the keys that records give them."""
+    """Yields the innermost features, each under its key in a record."""
     import tensorflow_datasets as tfds
 
     if isinstance(feature, tfds.features.FeaturesDict):
@@ -66,6 +67,7 @@ def _leaves(feature: Any, key: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _image_and_label(folder: Path, features: dict[str, Any], supervised: Any) -> tuple[str, str]:
+    """Returns the keys of the one image feature and the one label feature."""
     import tensorflow_datasets as tfds
 
     def keys(*kinds: type) -> list[str]:
