@@ -14,10 +14,11 @@ from tests import tiny
 from tests.faces.test_morphs import face
 from tests.tiny import KEY, command
 from uqjax import InputError, methods
+from uqjax.data.scaling import Scaling
 from uqjax.faces.decisions import set_threshold
 from uqjax.faces.embedding import draw_twice
 from uqjax.faces.pairs import Pairs
-from uqjax.faces.people import Faces
+from uqjax.faces.people import Faces, open_faces
 from uqjax.faces.scoring import PairEmbeddings
 
 SAMPLING = {"num_samples": 4}
@@ -195,3 +196,14 @@ def test_a_threshold_from_few_pairs_or_people_is_flagged(people, images, is_supp
     faces, draws = Faces("", labels, labels, labels), PairEmbeddings(embeddings, embeddings)
     assert set_threshold(faces, draws, 0.001)["threshold_is_supported"] == is_supported
     assert ("at least 30,000 pairs and 46 people" in caplog.text) != is_supported
+
+
+@pytest.mark.parametrize("labels", [[1, 0], ["bo", "al"], [[0, 1], [1, 0]], [[1], [0]]])
+def test_faces_in_arrays_are_read_as_other_test_data_is(labels):
+    deep = np.full((2, 4, 4, 1), 4095, np.uint16)
+    data = {"x": deep, "y": np.array(labels), "classes": ["al", "bo"]}
+    faces = open_faces(
+        data, None, Scaling((4, 4, 1), divisor=255, mean=(0,), std=(1,), bit_depth=12)
+    )
+    assert faces.labels.tolist() == ["bo", "al"]
+    assert (faces.images == 255).all()

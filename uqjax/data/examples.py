@@ -51,10 +51,17 @@ def for_model(inputs: np.ndarray | EncodedImages, scaling: Scaling, name: str) -
     return scaling.accept(conform_inputs(inputs, scaling, name), name)
 
 
-def _inputs_for_model(part: Part, stored: Stored, scaling: Scaling, name: str) -> Inputs:
+def checked_at_depth(
+    part: Part, stored: Stored, scaling: Scaling, name: str
+) -> np.ndarray | EncodedImages:
+    """Checks inputs for a trained model, and reduces 16-bit pixels as its training did."""
     if scaling.bit_depth and isinstance(part.inputs, np.ndarray):
         part = part._replace(inputs=images.to_bytes(part.inputs, scaling))
-    return for_model(checked_inputs(part, stored, name), scaling, name)
+    return checked_inputs(part, stored, name)
+
+
+def _inputs_for_model(part: Part, stored: Stored, scaling: Scaling, name: str) -> Inputs:
+    return for_model(checked_at_depth(part, stored, scaling, name), scaling, name)
 
 
 def checked_targets(part: Part, stored: Stored, classes: Classes | None, name: str) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 from uqjax.data import images
 from uqjax.data.image_folder import open_images
 from uqjax.data.layout import Layout
-from uqjax.data.lazy import original
+from uqjax.data.lazy import LazyImages, original
 from uqjax.data.splits import read_split
 from uqjax.errors import InputError
 from uqjax.faces.decisions import decide
@@ -94,7 +94,7 @@ def read_morphs(folder: Path, faces: Faces, layout: Layout) -> Morphs:
         if folded(match[1]) == folded(match[2]):
             raise InputError(f"{name} in {folder} names one person twice. Rename or remove it.")
         if len(ours) and len(theirs):
-            templates.append(images.conform(original(part.inputs, row), layout))
+            templates.append(LazyImages(part.inputs, layout).image(row))
             factors.append(float(match[3]))
             probes.append((ours, theirs))
     if not templates:

@@ -20,10 +20,8 @@ def read_landmarks(path: Path, names: Sequence[str], encoding: str | None = None
     The column `NAME_ID` names the image, with or without its extension. The columns after it are
     x and y of each point in turn.
     """
-    if not path.is_file():
-        raise InputError(f"There is no file {path}. Give a CSV file with a header like {_HEADER}.")
     table = read_table(path, [_NAME_COLUMN], TextFormat(encoding=encoding))
-    key = list(map(folded, table.names)).index(folded(_NAME_COLUMN))
+    key = table.column(_NAME_COLUMN)
     headings = list(map(folded, table.names[key + 1 :]))
     axes = ("x", "y") * (len(headings) // 2)
     if len(axes) < 6 or len(axes) < len(headings) or not all(map(str.count, headings, axes)):

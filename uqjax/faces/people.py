@@ -62,15 +62,18 @@ class Faces:
         return examples.for_model(self.images, scaling, self.source)
 
 
-def open_faces(data: DataLike, classes: str | None) -> Faces:
+def open_faces(data: DataLike, classes: str | None, scaling: Scaling) -> Faces:
     stored = open_data(data, Reading(classes=classes), pair_is="all")
     part = read_split(stored, None, first_split(stored, "all", "test", "train") or "all")
-    labels = np.array(as_names(examples.require_targets(part, stored.name)))
-    if stored.classes is not None:
-        labels = np.array(stored.classes)[part.targets]
+    if stored.classes is None:
+        labels = np.array(as_names(examples.require_targets(part, stored.name)))
+    else:
+        numbers = examples.checked_targets(part, stored, stored.classes, stored.name)
+        labels = np.array(stored.classes)[numbers]
     names = np.arange(len(labels)).astype(str) if part.names is None else part.names
     if not all(labels):
         raise InputError(
             f"{names[labels == ''][0]} in {stored.name} is in no person's folder. Move it."
         )
-    return Faces(stored.name, examples.checked_inputs(part, stored, stored.name), names, labels)
+    images = examples.checked_at_depth(part, stored, scaling, stored.name)
+    return Faces(stored.name, images, names, labels)

@@ -104,13 +104,15 @@ def run_verification(
     seen, others = {*(ensemble.classes or ()), *seen_before}, None
     seen.update(ensemble.spec.provenance.earlier_classes)
     if protocol.threshold_dataset is not None:
-        others = open_faces(protocol.threshold_dataset, protocol.threshold_classes)
+        others = open_faces(
+            protocol.threshold_dataset, protocol.threshold_classes, ensemble.scaling
+        )
         others = others.without(seen, _TRAINED)
         others = others.take(spread_rows(len(others.names), _MOST_IMAGES_FOR_THRESHOLD))
     if data is None:
         outcome = _of_two_images(ensemble, images or (), others, protocol, draw)
     else:
-        faces = open_faces(data, protocol.classes).without(seen, _TRAINED)
+        faces = open_faces(data, protocol.classes, ensemble.scaling).without(seen, _TRAINED)
         outcome = _of_people(ensemble, faces, others, protocol, draw)
     outcome.results.update(
         num_samples=num_samples, sampling_rate=getattr(ensemble.noise, "rate", None)
