@@ -27,6 +27,7 @@ root_doc = "README"
 include_patterns = ["README.md", "CONTRIBUTING.md", "docs/*.md"]
 exclude_patterns = [".*", "build", "runs"]
 myst_heading_anchors = 4
+myst_enable_extensions = ["html_image"]  # Only an <img> can have a width on GitHub.
 nitpicky = True
 
 default_role = "literal"
@@ -49,11 +50,16 @@ _KEYWORDS = {
 
 
 def add_navigation(app: Sphinx, name: str, source: list[str]) -> None:
-    """Lists the pages in the order of the README's table of them, and then any others."""
-    if name == root_doc:
-        linked = re.findall(r"\]\(([\w/-]+)\.md\b", source[0].partition("\n## Manual\n")[2])
-        pages = dict.fromkeys([*linked, *sorted(app.env.found_docs - {root_doc})])
-        source[0] += "\n".join(["\n```{toctree}", ":hidden:", *pages, "```"])
+    """Groups the pages as the README's "Manual" does. A page that it omits fails the build."""
+    if name != root_doc:
+        return
+    manual = source[0].partition("\n## Manual\n")[2].partition("\n## ")[0]
+    trees = []
+    for group in manual.split("\n### ")[1:]:
+        caption = group.partition("\n")[0]
+        pages = re.findall(r"^\| \[.*?\]\(([\w/-]+)\.md\)", group, re.MULTILINE)
+        trees += ["", "```{toctree}", ":hidden:", f":caption: {caption}", *pages, "```"]
+    source[0] += "\n".join(trees)
 
 
 def add_options(app: Sphinx, what: str, name: str, item: Any, _: Any, lines: list[str]) -> None:
