@@ -1,9 +1,27 @@
+"""Runs the manual's shell examples, and parses the commands of those that cannot run here.
+
+A page's `sh` blocks run in order, under `bash -e`, in one empty folder and with no network.
+A block is left out if the line before its fence is `<!-- not run: the reason -->`.
+"""
+
+import contextlib
+import io
+import itertools
+import os
 import re
 import shlex
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
 
+import jax
 import pytest
+from huggingface_hub import constants as hub
 
-from tests.tiny import ROOT
+import uqjax
+from tests.tiny import ROOT, environment
 from uqjax.cli.flags import Parser
 from uqjax.cli.main import main
 from uqjax.methods.registry import method_named
@@ -15,14 +33,139 @@ SPELLINGS = {
     r"python3? -m train\.main|launch_tpu\.sh NAME ZONE": "train",
     r"python3? -m evaluate\.main": "evaluate",
 }
+BLOCK = re.compile(
+    r"^(?P<mark> *<!-- not run: \S[^\n]* -->\n)?(?P<indent> *)```(?:sh|bash)\n(?P<code>.*?)```",
+    re.DOTALL | re.MULTILINE,
+)
+
+# Most of a small command's time is its start-up. So this function hands a plain `uqjax` to the
+# test's own process. With a changed environment, or under another program, it starts a real one.
+PRELUDE = r"""
+_exported() { env | grep -Ev '^(_|PWD|OLDPWD|SHLVL)=' | sort; }
+_at_start=$(_exported)
+uqjax() {
+    if [ "$(_exported)" != "$_at_start" ]; then command uqjax "$@"; return; fi
+    local call=$(mktemp -d "$DOCS_SCRATCH/call.XXXXXX")
+    printf '%s\0' "$PWD" "$@" > "$call/arguments"
+    mkfifo "$call/stdout"
+    echo "$call" > "/dev/fd/$DOCS_CALLS"
+    cat "$call/stdout"
+}
+trap 'echo "Line $LINENO of the page failed." >&2' ERR
+"""
+# Every Python that a block starts imports this first.
+NO_NETWORK = """
+import socket
+
+def refuse(*arguments, **options):
+    raise OSError("The manual's examples have no network.")
+
+socket.getaddrinfo = socket.socket.connect = refuse
+"""
 
 
 def commands(text):
-    for block in re.findall(r"```(?:sh|bash)\n(.*?)```", text, re.DOTALL):
-        for line in re.split(r"\n|&&", block.replace("\\\n", " ")):
-            for spelling, command in SPELLINGS.items():
+    for block in BLOCK.finditer(text):
+        for line in re.split(r"\n|&&", block["code"].replace("\\\n", " ")):
+            for spelling, name in SPELLINGS.items():
                 if match := re.fullmatch(rf"\s*(?:\S*/)?(?:{spelling})(\s.*)?", line):
-                    yield shlex.split(f"{command} {match[1] or ''}", comments=True)
+                    words = shlex.split(f"{name} {match[1] or ''}", comments=True)
+                    yield list(itertools.takewhile(lambda w: not re.match(r"\d?[|<>]", w), words))
+
+
+def script_of(text):
+    """Returns the blocks that are to run as one script, with the line numbers of the page."""
+    script = ""
+    for block in BLOCK.finditer(text):
+        if not block["mark"]:
+            script += "\n" * (text.count("\n", 0, block.start("code")) - script.count("\n"))
+            script += re.sub(f"(?m)^{block['indent']}", "", block["code"])
+            script += "(exit $?)\n"  # `bash -e` alone goes on after `false && true`.
+    return script
+
+
+@pytest.fixture
+def offline(tmp_path, monkeypatch):
+    """Takes the network and any downloaded weights from this process and from its children."""
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(NO_NETWORK)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path / "site"), str(ROOT)]))
+
+    def refuse(*arguments, **options):
+        raise OSError("The manual's examples have no network.")
+
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    for name, value in {"HF_HUB_OFFLINE": True, "HF_HUB_CACHE": str(tmp_path / "hub")}.items():
+        monkeypatch.setenv(name, str(value))
+        monkeypatch.setattr(hub, name, value)
+    # Programs that are not Python get a proxy at a port that we hold, and where nobody listens.
+    with socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{dead.getsockname()[1]}"
+        proxies = {"http_proxy": proxy, "https_proxy": proxy, "all_proxy": proxy, "no_proxy": ""}
+        for name, value in proxies.items():
+            monkeypatch.setenv(name, value)
+            monkeypatch.setenv(name.upper(), value)
+        yield
+
+
+@pytest.fixture
+def run_page(tmp_path, offline):
+    """Gives a function that runs a page's blocks in `tmp_path / "work"`, and returns the output."""
+    for folder in ("bin", "work"):
+        (tmp_path / folder).mkdir()
+    for name, arguments in {"python": "", "python3": "", "uqjax": "-P -m uqjax"}.items():
+        program = tmp_path / "bin" / name
+        program.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {arguments} "$@"\n')
+        program.chmod(0o755)
+
+    def run_page(text):
+        script, log, (reading, writing) = tmp_path / "page.sh", tmp_path / "log", os.pipe()
+        # The prelude takes no line of its own, so that the line numbers hold.
+        script.write_text(f'eval "$1"; shift; {script_of(text)}', encoding="utf-8")
+        variables = environment(jax.device_count()) | {
+            "PATH": os.pathsep.join([str(tmp_path / "bin"), os.environ["PATH"]]),
+            "DOCS_SCRATCH": str(tmp_path),
+            "DOCS_CALLS": str(writing),
+        }
+        with log.open("w") as output, os.fdopen(reading) as calls:
+            shell = subprocess.Popen(
+                ["bash", "-e", script, PRELUDE],
+                cwd=tmp_path / "work",
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[writing],
+                start_new_session=True,
+            )
+            os.close(writing)
+            try:
+                for call in calls:
+                    answer(Path(call.rstrip("\n")))
+            except BaseException:
+                os.killpg(shell.pid, signal.SIGKILL)
+                raise
+            finally:
+                shell.wait()
+        assert shell.returncode == 0, log.read_text(encoding="utf-8")
+        return log.read_text(encoding="utf-8")
+
+    return run_page
+
+
+def answer(call):
+    """Runs a command that the shell has handed over. It must succeed, even inside a pipeline."""
+    folder, *argv, _ = (call / "arguments").read_text(encoding="utf-8").split("\0")
+    with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as stdout:
+        try:
+            status = main(argv)
+        except SystemExit as stop:  # As for `uqjax train --help`.
+            status = stop.code
+    assert status == 0, f"uqjax {shlex.join(argv)} failed. Its message is in the captured stderr."
+    with contextlib.suppress(BrokenPipeError):  # As under `| head`.
+        (call / "stdout").write_text(stdout.getvalue(), encoding="utf-8")
 
 
 class Parsed(Exception):
@@ -59,6 +202,7 @@ def test_documented_commands_parse(parses):
     "line",
     [
         "uqjax fit",
+        "uqjax train --sample=2 --json > results.json",
         "uqjax train --method=dropout",
         "uqjax train --epochs=1 \\\n    --sample=2  # A comment",
         "pip install . && .venv/bin/python -m evaluate.main",
@@ -67,3 +211,71 @@ def test_documented_commands_parse(parses):
 def test_a_wrong_command_is_noticed(parses, line):
     (argv,) = commands(f"```sh\n{line}\n```")
     assert not parses(argv)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if script_of(p.read_text(encoding="utf-8"))], ids=lambda p: p.name
+)
+def test_a_pages_examples_run(run_page, page):
+    assert "Traceback" not in run_page(page.read_text(encoding="utf-8"))
+
+
+def test_blocks_share_a_shell_and_a_folder(run_page):
+    page = """
+```sh
+mkdir "a folder" && cd "a folder"
+printf 'label,cat,dog\\ncat,0.9,0.1\\ndog,0.6,0.4\\n' > "two rows.csv"
+FILE="two rows.csv"
+```
+<!-- not run: it would fail -->
+```sh
+false
+```
+- In a list:
+  ```sh
+  uqjax score "$FILE" --json > scores.json
+  python - <<END
+  import json
+  print(json.load(open("scores.json"))["error"])
+  END
+  uqjax score --help | grep -c ^usage
+  ```
+"""
+    assert run_page(page) == "0.5\n1\n"
+
+
+def test_only_a_changed_environment_starts_a_process(run_page):
+    page = "```sh\nuqjax --version\nPYTHONPROFILEIMPORTTIME=1 uqjax --version\n```"
+    first, *rest = run_page(page).splitlines()
+    assert first == rest[-1] == f"uqjax {uqjax.__version__}"
+    assert rest[0].startswith("import time")
+
+
+@pytest.mark.parametrize(
+    ("before", "code", "message"),
+    [
+        ("", "false\ntouch went_on", "Line 6 of the page"),
+        ("", "false && true", "Line 7 of the page"),
+        ("", "python -c 'import missing'", "No module named 'missing'"),
+        ("", "uqjax evaluate --workdir=missing | cat", "uqjax evaluate --workdir=missing failed"),
+        ("", "A=1 uqjax fit", "Unknown command 'fit'"),
+        ("<!-- not run: -->", "false", "Line 6 of the page"),
+    ],
+)
+def test_a_failing_block_fails_its_page(run_page, tmp_path, before, code, message):
+    with pytest.raises(AssertionError, match=message):
+        run_page(
+            f"```sh\ntouch began\n```\n{before}\n```sh\n{code}\n```\n```sh\ntouch went_on\n```"
+        )
+    assert [path.name for path in (tmp_path / "work").iterdir()] == ["began"]
+
+
+def test_a_block_reaches_no_server(run_page):
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        server.listen()
+        address = server.getsockname()
+        with pytest.raises(AssertionError, match="have no network"):
+            run_page(f'```sh\npython -c "import socket; socket.socket().connect({address})"\n```')
+        with pytest.raises(OSError, match="have no network"):  # Here `uqjax` itself runs.
+            socket.create_connection(address)
