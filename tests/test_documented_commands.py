@@ -5,6 +5,7 @@ A block is left out if the line before its fence is `<!-- not run: the reason --
 """
 
 import contextlib
+import csv
 import io
 import itertools
 import os
@@ -19,9 +20,11 @@ from pathlib import Path
 import jax
 import pytest
 from huggingface_hub import constants as hub
+from PIL import Image
 
 import uqjax
-from tests.tiny import ROOT, environment
+from tests.test_docs import examples
+from tests.tiny import ROOT, environment, images
 from uqjax.cli.flags import Parser
 from uqjax.cli.main import main
 from uqjax.methods.registry import method_named
@@ -40,6 +43,7 @@ BLOCK = re.compile(
 
 # Most of a small command's time is its start-up. So this function hands a plain `uqjax` to the
 # test's own process. With a changed environment, or under another program, it starts a real one.
+# The stderr of a command that is handed over goes to pytest, and not to the shell.
 PRELUDE = r"""
 _exported() { env | grep -Ev '^(_|PWD|OLDPWD|SHLVL)=' | sort; }
 _at_start=$(_exported)
@@ -218,6 +222,33 @@ def test_a_wrong_command_is_noticed(parses, line):
 )
 def test_a_pages_examples_run(run_page, page):
     assert "Traceback" not in run_page(page.read_text(encoding="utf-8"))
+
+
+def test_the_tutorial_runs_on_a_stand_in(run_page, tmp_path, monkeypatch, capsys):
+    """Tiny images and a tiny network take the place of the photos and the download."""
+    monkeypatch.chdir(tmp_path / "work")
+    data = images(channels=3)
+    for split in ("train", "test"):
+        for number, (x, y) in enumerate(zip(data[f"x_{split}"], data[f"y_{split}"], strict=True)):
+            (folder := Path("flowers", split, f"kind{y}")).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(x).save(folder / f"{number}.png")
+    page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
+    page = re.sub("--init=.* --image_size=126", "--model=mlp --epochs=2 --image_size=6", page)
+    run_page(re.sub(r"<!-- not run: needs .*\n", "", page))
+
+    plot, classify = examples("docs/tutorial.md")
+    exec(plot, {})
+    assert Path("flowers.png").exists()
+    with Path("predictions.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    monkeypatch.setattr(sys, "argv", ["", *(f"flowers/test/{row['name']}" for row in rows)])
+    capsys.readouterr()
+    exec(classify, {})
+    answers = re.findall(r": (.*) \(confidence (.*)\)", capsys.readouterr().out)
+    assert len(rows) == len(data["y_test"])
+    for row, (said, confidence) in zip(rows, answers, strict=True):
+        assert said == ("not sure" if row["abstain"] == "true" else row["class"])
+        assert float(confidence) == pytest.approx(float(row["confidence"]), abs=1e-3)
 
 
 def test_blocks_share_a_shell_and_a_folder(run_page):
