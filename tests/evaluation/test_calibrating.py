@@ -101,3 +101,22 @@ def test_folds_that_cannot_work_are_refused(run, tmp_path):
     assert "init may have" in command("evaluate", "--calibrate", workdir=tmp_path, folds=2).message
     assert "init may have" in command("train", method="det", init=run, folds=2).message
     assert "such as --calibrate" in command("evaluate", workdir=run, folds=2).message
+
+
+def test_without_a_validation_mistake_the_temperature_stays_1():
+    data = {"probs": [[0.9, 0.1]], "labels": [1], "val_probs": [[0.8, 0.2]] * 100}
+    with pytest.warns(UserWarning, match="without a mistake among the 100"):
+        results = uqjax.score(data | {"val_labels": [0] * 100}, calibrate=True)
+    assert results["decisions"]["scaling"]["test"]["nll"] == pytest.approx(np.log(10))
+
+
+def test_a_run_from_an_unsaved_ensemble_calibrates_on_its_validation_split(tmp_path):
+    data, run = tiny.blobs(), tmp_path / "run"
+    init = tiny.random_ensemble(uqjax.methods.Deterministic(), "mlp", data)
+    options = {"init": init, "new_output": True, "epochs": 1, "folds": 2, "workdir": run}
+    model = uqjax.fit(
+        "deterministic", None, tiny.saved(tmp_path / "a.npz", data), key=KEY, **options
+    )
+    assert model.spec.training.folds == 2
+    assert "folds" not in command("evaluate", "--json", "--calibrate", workdir=run).json
+    assert "no run stores" in command("evaluate", "--calibrate", workdir=run, folds=2).message

@@ -15,7 +15,7 @@ from uqjax.data.dataset import FEW_ROWS
 from uqjax.errors import InputError
 from uqjax.evaluation.blocks import average
 from uqjax.evaluation.predictions import Predictions
-from uqjax.evaluation.temperatures import fit_scales
+from uqjax.evaluation.temperatures import fit_scales, usable_temperature
 from uqjax.machine.stacking import take
 from uqjax.options import check_options, option
 
@@ -150,7 +150,7 @@ def _for_classes(
                 stacklevel=2,
             )
             for_scaling = take(for_scaling, np.flatnonzero(possible))
-        temperature = calibration.fit_temperature(*for_scaling, **form)
+        temperature = usable_temperature(*for_scaling, **form)
         rest, test = (
             (calibration.apply_temperature(x, temperature, **form), y) for x, y in (rest, test)
         )

@@ -45,10 +45,19 @@ def scaled_nll(task: Task, samples: Any, targets: np.ndarray, fitted: dict[str, 
     return float(metrics.nll(prediction, targets, from_logits=True))
 
 
-def _temperature(logits: Any, labels: np.ndarray) -> float:
-    """Fits a temperature. With no mistake the best would be 0, so then it is 1."""
-    if (np.asarray(logits).argmax(axis=1) == labels).all():
+def usable_temperature(predictions: Any, labels: np.ndarray, *, from_logits: bool) -> float:
+    """Fits a temperature. With no mistake the best would be 0, so then it stays 1."""
+    if (np.asarray(predictions).argmax(axis=1) == labels).all():
+        warnings.warn(
+            f"No temperature can be fitted without a mistake among the {len(labels):,} validation "
+            "examples, so it stays 1. Use more examples.",
+            stacklevel=2,
+        )
         return 1.0
-    # For a model that is no better than chance, the bound is the right answer.
+    return float(calibration.fit_temperature(predictions, labels, from_logits=from_logits))
+
+
+def _temperature(logits: Any, labels: np.ndarray) -> float:
+    # Searches try many models. For one that is no better than chance, the bound is right.
     with warnings.catch_warnings(action="ignore"):
-        return float(calibration.fit_temperature(logits, labels, from_logits=True))
+        return usable_temperature(logits, labels, from_logits=True)

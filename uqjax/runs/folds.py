@@ -5,6 +5,7 @@ import logging
 
 import numpy as np
 
+from uqjax.core.provenance import IN_MEMORY
 from uqjax.core.spec import Spec
 from uqjax.data.arrays import Split
 from uqjax.data.lazy import subset
@@ -19,10 +20,20 @@ from uqjax.training.checks import check_folds
 log = logging.getLogger(__name__)
 
 
+def can_train_again(spec: Spec) -> bool:
+    """Whether the run's starting weights can be found. An ensemble in memory is gone."""
+    return not (origin := spec.provenance.init) or origin.source != IN_MEMORY
+
+
 def train_folds(spec: Spec, count: int, dataset: object, data_dir: str | None) -> Folds:
     """Trains a run's job `count` times more, each time without one share of its training rows."""
     check_range("folds", count, 2, 101, whole=True)
     assert spec.provenance.workdir, "Only a stored run can be trained again"
+    if not can_train_again(spec):
+        raise InputError(
+            "Cross-validation needs the run's init, which was an ensemble that no run stores. "
+            "Set folds to 0."
+        )
     places = {"dataset": dataset, "data_dir": data_dir}
     given = {name: place for name, place in places.items() if place is not None}
     job = prepare(given, as_path(spec.provenance.workdir))

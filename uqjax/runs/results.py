@@ -19,7 +19,7 @@ from uqjax.evaluation.predictions import Predictions, read_predictions, write_pr
 from uqjax.evaluation.scoring import Results
 from uqjax.machine import hosts
 from uqjax.options import from_settings
-from uqjax.runs.folds import train_folds
+from uqjax.runs.folds import can_train_again, train_folds
 from uqjax.runs.rows import with_recovered_rows
 from uqjax.runs.tuning import warn_if_init_saw_validation
 from uqjax.storage.buckets import as_path
@@ -86,7 +86,7 @@ def evaluate_model(
     provenance, wanted = spec.provenance, from_settings(Decisions, options)
     if folds and not wanted:
         raise InputError("folds is for fitting decisions, so add one, such as --calibrate.")
-    folds = spec.training.folds if folds is None and wanted else folds
+    folds = spec.training.folds if folds is None and wanted and can_train_again(spec) else folds
     validate = validate or bool(wanted)
     options = {
         n: getattr(provenance.reading, n) for n in ("data_dir", "target", "test_fraction")
