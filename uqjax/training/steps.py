@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
+from jax.typing import ArrayLike
 
 from uqjax.machine import devices
 from uqjax.machine.small_programs import jit_by_size
@@ -63,25 +64,18 @@ class Trainer(Objective):
         best = jax.vmap(better)(learners.best, (nll, learners.current))
         return learners._replace(best=self._on_every_device(best))
 
-    @_bookkeeping
     def is_finite(self, variables: Variables, epoch_loss: Array) -> Array:
-        leaves = jax.tree.leaves((variables, epoch_loss))
-        return jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
+        return _all_finite(jax.tree.leaves((variables, epoch_loss)))
 
     @_bookkeeping
     def learning_rate(self, step: Array) -> Array:
         return self.training.learning_rates(self.steps_per_epoch * self.training.epochs)(step)
 
-    @_bookkeeping
     def finish(
-        self, trunk: Variables, heads: Variables, members: Array, learned: Variables
+        self, trunk: Variables, heads: Variables, members: ArrayLike, learned: Variables
     ) -> tuple[Variables, Variables]:
         """Returns the trunk and heads with what was `learned` put back."""
-        own = {name: learned[name] for name in heads}
-        heads = jax.tree.map(lambda old, new: old.at[members].set(new), heads, own)
-        return take(
-            {name: learned[name] for name in trunk}, 0
-        ) if self.trains_trunk else trunk, heads
+        return _put_back(self.trains_trunk, trunk, heads, members, learned)
 
     def run_steps(
         self, learners: Learners, trunk: Variables, data: Examples, keys: Array, span: Array
@@ -134,11 +128,9 @@ class Trainer(Objective):
 
         return self._on_every_device(lax.map(of_member, learned).swapaxes(0, 1))
 
-    @_bookkeeping
-    def scores(self, outputs: Array, targets: Array) -> dict[str, Array]:
+    def scores(self, outputs: ArrayLike, targets: ArrayLike) -> dict[str, Array]:
         """Scores the outputs of each member."""
-        task: Any = self.spec.task
-        return lax.map(lambda x: task.scores(task.decode(x[None]), targets), outputs.swapaxes(0, 1))
+        return _score_members(self.spec.task, outputs, targets)
 
     def _unflattened(self, rows: Array) -> Array:
         spec = self.spec
@@ -177,6 +169,28 @@ class Trainer(Objective):
 
     def _on_every_device(self, tree: Any) -> Any:
         return lax.with_sharding_constraint(tree, devices.everywhere(self.mesh))
+
+
+# These three need little or nothing of a trainer, so trainers with other settings share them.
+@functools.partial(_bookkeeping, static_argnums=())
+def _all_finite(leaves: list[Array]) -> Array:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
+
+
+@_bookkeeping
+def _put_back(
+    trains_trunk: bool, trunk: Variables, heads: Variables, members: Array, learned: Variables
+) -> tuple[Variables, Variables]:
+    own = {name: learned[name] for name in heads}
+    heads = jax.tree.map(lambda old, new: old.at[members].set(new), heads, own)
+    if trains_trunk:
+        trunk = take({name: learned[name] for name in trunk}, 0)
+    return trunk, heads
+
+
+@_bookkeeping
+def _score_members(task: Any, outputs: Array, targets: Array) -> dict[str, Array]:
+    return lax.map(lambda x: task.scores(task.decode(x[None]), targets), outputs.swapaxes(0, 1))
 
 
 @functools.lru_cache(maxsize=32)
