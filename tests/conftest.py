@@ -1,13 +1,18 @@
 import gc
 import os
+import time
 from pathlib import Path
 
 import jax
 import pytest
 
+from tests import OPTIMISED
 from uqjax.data.published import catalogue, download
+from uqjax.evaluation.batches import batch_sampler
+from uqjax.machine import devices
 from uqjax.machine.small_programs import quick_options
 from uqjax.methods import registry
+from uqjax.training.steps import jit_for_platform
 
 # Tests run tiny programs, so their time goes to compiling.
 jax.config.update("jax_disable_most_optimizations", True)
@@ -15,6 +20,10 @@ jax.config.update("jax_default_matmul_precision", "highest")
 # As flags, these also reach the processes that tests start.
 _FLAGS = " ".join(f"--{name}={str(value).lower()}" for name, value in quick_options().items())
 os.environ["XLA_FLAGS"] = f"{_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The imported modules are never garbage, so the collector can skip them.
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -46,14 +55,35 @@ def reference_dir():
     return Path(path)
 
 
+@pytest.fixture
+def optimised_networks(monkeypatch):
+    """Compiles training and evaluation as for users, for a test in which they run long."""
+    usual = devices.compiler_options
+    monkeypatch.setattr(devices, "compiler_options", lambda **kind: usual(**kind) | OPTIMISED)
+    # These keep their first options, and optimised programs may round differently.
+    builders = batch_sampler, jit_for_platform
+    for builder in builders:
+        builder.cache_clear()
+    yield
+    for builder in builders:
+        builder.cache_clear()
+
+
 @pytest.fixture(autouse=True)
 def _own_methods_stay_in_their_test(monkeypatch):
     monkeypatch.setattr(registry, "_methods", dict(registry._methods))
 
 
+_MAPS_COUNTED = pytest.StashKey[float]()
+
+
 @pytest.fixture(autouse=True)
-def _room_for_more_programs():
+def _room_for_more_programs(pytestconfig):
     """Each compiled program maps some memory, and XLA crashes at Linux's limit of 65,530 maps."""
+    # Counting takes longer than most tests do, and two seconds of compiling add few maps.
+    if time.monotonic() < pytestconfig.stash.get(_MAPS_COUNTED, 0) + 2:
+        return
+    pytestconfig.stash[_MAPS_COUNTED] = time.monotonic()
     maps = Path("/proc/self/maps")
     if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
         jax.clear_caches()

@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 import uqjax
+from tests import OPTIMISED
 from uqjax.cli.main import main
 from uqjax.options import values_of
 from uqjax.training import loop
@@ -22,6 +23,11 @@ from uqjax.training.resolve import resolve
 
 KEY = jax.random.key(0)
 ROOT = Path(__file__).parent.parent
+
+
+def optimised(function):
+    """Does what `jax.jit` does outside the tests, for a computation that runs long."""
+    return jax.jit(function, compiler_options=OPTIMISED)
 
 
 def with_test_split(inputs, targets, num_test):
