@@ -40,6 +40,7 @@ def test_metrics_of_its_logits(outputs):
     assert temperature == pytest.approx(2.33066, abs=1e-3)
 
 
+@pytest.mark.usefixtures("optimised_networks")
 def test_imported_network(reference_dir, outputs, tmp_path):
     subprocess.run([sys.executable, reference_dir / "data/unpack.py", tmp_path], check=True)
     weights, dataset = (
@@ -47,12 +48,16 @@ def test_imported_network(reference_dir, outputs, tmp_path):
         tmp_path / "cifar10.npz",
     )
     flags = {"method": "det", "init": weights, "dataset": dataset, "workdir": tmp_path / "run"}
+    flags["train_split"] = "[:200]"  # Nothing trains, but the run stores these images' features.
     results = command("train", "--epochs=0", "--json", *MOMENTS, **flags).json
     assert results["error"] == pytest.approx(0.0827, abs=1e-6)
 
-    ensemble, images = uqjax.load(tmp_path / "run"), np.load(dataset)["x_test"]
+    # The run has stored the log-probabilities of all images, so a few suffice for the raw logits.
+    stored = np.load(tmp_path / "run/predictions.npz")["logits"][0]
+    np.testing.assert_allclose(stored, jax.nn.log_softmax(outputs["logits"]), rtol=0, atol=1e-3)
+    ensemble, images = uqjax.load(tmp_path / "run"), np.load(dataset)["x_test"][:500]
     logits = uqjax.sample(ensemble, images, key=KEY)[0]
-    np.testing.assert_allclose(logits, outputs["logits"], rtol=0, atol=1e-3)
+    np.testing.assert_allclose(logits, outputs["logits"][:500], rtol=0, atol=1e-3)
 
     network, variables, x = ensemble.network, ensemble.member(0), ensemble.scaling(images[:32])
     by_position = np.pad(

@@ -16,6 +16,8 @@ def test_method(tmp_path, method, make_data):
     data, workdir = make_data(), tmp_path / "run"
     dataset = tiny.saved(tmp_path / "data.npz", data)
     flags = {"method": method, "dataset": dataset, "epochs": 40, "workdir": workdir}
+    if make_data is tiny.lines and method not in ("deterministic", "mcsd", "sbn"):
+        flags["model"] = "mlp"  # It compiles faster, and the other task covers the default model.
     if method == "mc_dropconnect":
         # Its default rate, on every kernel, is far noisier than this data, and so underconfident.
         flags["drop_rate"] = 0.01

@@ -41,8 +41,8 @@ def test_an_installed_method_trains_resumes_after_a_kill_loads_and_compares(inst
     assert len((PLUGIN / "weight_average.py").read_text().splitlines()) < 40
     data, workdir = tiny.saved(tmp_path / "data.npz", DATA), tmp_path / "killed"
     flags = {"method": "weight_average", "dataset": data, "model": "mlp", "epochs": 300}
-    flags |= {"spread": 0.2, "first_step": 3, "checkpoint_seconds": 0}
-    with tiny.start("train", **flags, workdir=workdir) as job:
+    flags |= {"spread": 0.2, "first_step": 3}
+    with tiny.start("train", **flags, checkpoint_seconds=0, workdir=workdir) as job:
         while job.poll() is None and not any(workdir.glob("checkpoints/*[0-9]")):
             time.sleep(0.002)
         job.kill()

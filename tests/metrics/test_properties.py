@@ -1,7 +1,6 @@
 """Seeded properties: independent truth, and indifference to order, masks, batches and devices."""
 
 import functools
-import os
 import subprocess
 import sys
 
@@ -14,7 +13,7 @@ from scipy import integrate, special, stats
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
-from tests.tiny import KEY, ROOT
+from tests.tiny import KEY, ROOT, environment, optimised
 from uqjax import calibration, metrics
 from uqjax.metrics import Bounds, Gaussian
 
@@ -195,8 +194,7 @@ def test_streaming_counts_past_float32():
         return jax.lax.fori_loop(0, 1001, lambda _, t: t.update([[0.9, 0.1]], [0]), totals)
 
     # With the optimisations that users have, which must not cancel the compensation.
-    options = {"xla_backend_optimization_level": 3}
-    totals = jax.jit(add_right_ones, compiler_options=options)(totals)
+    totals = optimised(add_right_ones)(totals)
     assert totals.num_examples == 2**26 + 1001
     assert 1 - float(totals.compute()["error"]) == pytest.approx(1001 / 2**26, rel=0.02)
 
@@ -225,7 +223,7 @@ print("agree")
 
 
 def test_sharded_arrays():
-    env = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    env = environment(4)
     assert subprocess.check_output([sys.executable, "-c", SHARDED], cwd=ROOT, env=env) == b"agree\n"
 
 
@@ -238,7 +236,7 @@ def calibrated(key, size):
 
 @pytest.mark.parametrize("metric", [metrics.error_rate, metrics.nll])
 def test_bootstrap_intervals_cover(metric):
-    truth = metric(*calibrated(KEY, 10**6))
+    truth = optimised(lambda key: metric(*calibrated(key, 10**6)))(KEY)
 
     def covers(key):
         data_key, key = jax.random.split(key)
@@ -247,7 +245,8 @@ def test_bootstrap_intervals_cover(metric):
         )
         return (low <= truth) & (truth <= high)
 
-    assert 0.92 < jax.lax.map(covers, jax.random.split(jax.random.key(1), 500)).mean() < 0.98
+    keys = jax.random.split(jax.random.key(1), 500)
+    assert 0.92 < optimised(jax.vmap(covers))(keys).mean() < 0.98
 
 
 def test_paired_difference_agrees_with_scipy_under_a_mask():

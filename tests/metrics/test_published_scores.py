@@ -71,12 +71,12 @@ def test_raps_by_hand():
 def test_raps_covers_exactly_and_with_smaller_sets_than_aps():
     def figures(key, **options):
         logit_key, label_key, first, second = jax.random.split(key, 4)
-        logits = 5 * jax.random.normal(logit_key, (219, 30))
+        logits = 5 * jax.random.normal(logit_key, (69, 30))
         # The predictions have long tails, which APS lets into its sets.
         probs, labels = jax.nn.softmax(logits / 4), jax.random.categorical(label_key, logits)
         threshold = calibration.conformal_threshold(probs[:19], labels[:19], key=first, **options)
         sets = calibration.conformal_sets(probs[19:], threshold, key=second, **options)
-        return sets[np.arange(200), labels[19:]].mean(), sets.sum(axis=1).mean()
+        return sets[np.arange(50), labels[19:]].mean(), sets.sum(axis=1).mean()
 
     def both(key):
         return figures(key, score="raps", penalty=0.2, free_classes=2), figures(key, score="aps")

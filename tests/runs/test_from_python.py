@@ -46,8 +46,11 @@ def test_fit_and_the_command_give_the_same_bits(method, tmp_path):
     options["test_fraction"] = 0.0
     if method == "swag":  # These few steps leave no room for the usual 20 iterates.
         options |= {"num_iterates": 2, "num_draws": 2}
-    command("train", method=method, dataset=dataset, seed=3, **options, workdir=tmp_path / "a")
-    first = fit(method, None, data, key=jax.random.key(3), **options)
+    # The default model is slow to compile. These need its blocks, or work on its BatchNorm.
+    model = None if method in ("mcsd", "sbn", "swag") else "mlp"
+    flags = options | ({"model": model} if model else {})
+    command("train", method=method, dataset=dataset, seed=3, **flags, workdir=tmp_path / "a")
+    first = fit(method, model, data, key=jax.random.key(3), **options)
     assert_same(first, tmp_path / "a")
 
     # Fine-tuning inherits the method's options, and adding members the training settings too.

@@ -88,11 +88,11 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(finished, flags, tmp_
 
 
 def test_a_run_that_is_killed_again_and_again(flags, tmp_path):
-    flags, workdir = flags | {"epochs": 100, "checkpoint_seconds": 0}, tmp_path / "killed"
+    flags, workdir = flags | {"epochs": 100}, tmp_path / "killed"
     command("train", **flags, workdir=tmp_path / "whole")
     for delay in np.random.default_rng(0).uniform(0, 0.15, 3):
         before = set(workdir.glob("checkpoints/*"))
-        with tiny.start("train", **flags, workdir=workdir) as job:
+        with tiny.start("train", **flags, checkpoint_seconds=0, workdir=workdir) as job:
             while job.poll() is None and set(workdir.glob("checkpoints/*")) <= before:
                 time.sleep(0.002)
             time.sleep(delay)  # From here on, a checkpoint is nearly always being written.

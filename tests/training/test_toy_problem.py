@@ -8,6 +8,7 @@ from tests.tiny import KEY
 from uqjax import methods, metrics
 
 
+@pytest.mark.usefixtures("optimised_networks")
 @pytest.mark.parametrize(
     "method",
     [methods.SubEnsemble(num_members=15, head_depth=2), methods.DeepEnsemble(num_members=15)],
