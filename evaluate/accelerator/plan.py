@@ -62,6 +62,6 @@ def stages(
         experiment("sub_ensembles", datasets["mnist"], "--setup=mnist"),
     ]
     yield [experiment("all_methods", datasets["cifar10"])]
-    # These take hours and a day, so they come last.
+    # The wide network takes hours and the full table about a day, so they come last.
     yield [experiment("all_methods-wrn28_10", datasets["cifar10"], *_WIDE_RESNET.split())]
     yield [experiment("mcsd_tables-full", datasets["cifar10"], "--size=full", "--independent")]

@@ -1,7 +1,7 @@
 """Is each method unsure where people are? It is compared with the human votes of CIFAR-10H.
 
 The models are those of all_methods. With the same flags and --workdir, that command's runs are
-reused.
+reused. Whatever --test_split says, it scores every test image that did not serve for fitting.
 """
 
 import dataclasses
@@ -36,21 +36,29 @@ def main(argv: Sequence[str] | None = None) -> None:
     flags, study, names = all_methods.plan(parser, argv)
     try:
         test = load_dataset(flags.dataset, "classification", Reading(data_dir=flags.data_dir))
-        images, labels = map(np.asarray, test.require_test())
+        labels = test.require_test().targets
         votes = read_votes(flags.votes.expanduser(), labels)
     except uqjax.InputError as error:
         parser.error(str(error))
 
     outcomes = {name: study.outcome(name, 0) for name in names}
-    is_for_fitting = _fitting_rows(images, dataset_of(read_config(outcomes[names[0]].run)))
+    spec = read_config(outcomes[names[0]].run)
+    whole = dataclasses.replace(spec.provenance.reading, test_split=None)
+    test = load_dataset(flags.dataset, "classification", whole, spec.scaling)
+    images = np.asarray(test.require_test().inputs[:])
+    is_for_fitting = _fitting_rows(images, dataset_of(spec))
     logits = {name: _log_probabilities(outcome, images) for name, outcome in outcomes.items()}
     settings = {"size": flags.size, "hardware": hardware.describe()} | study.settings()
     settings["entries"] = {name: dataclasses.asdict(study.entries[name]) for name in names}
-    cifar10h_report.write(flags.output, settings, logits, labels, votes, is_for_fitting)
+    # The report of all_methods may lie in a shared workdir.
+    output = flags.output / "cifar10h" if flags.output == flags.workdir else flags.output
+    cifar10h_report.write(output, settings, logits, labels, votes, is_for_fitting)
 
 
 def read_votes(path: Path, labels: np.ndarray) -> np.ndarray:
     """Returns each class's share `[N, C]` of the votes on the test images that have `labels`."""
+    if not path.is_file():
+        raise uqjax.InputError(f"There is no file {path}. Give CIFAR-10H's cifar10h-counts.npy.")
     votes = read_npy(path) if path.suffix == ".npy" else read_npz(path, ["counts"]).get("counts")
     shape = len(labels), int(labels.max()) + 1
     if votes is None or votes.shape != shape or not ((votes >= 0).all() and votes.any(1).all()):
@@ -72,7 +80,8 @@ def _fitting_rows(images: np.ndarray, data: Dataset) -> np.ndarray:
     They are those that served as validation data, or every fifth image if too few did.
     """
     used = {
-        image.tobytes() for image in np.asarray(data.validation.inputs if data.validation else [])
+        image.tobytes()
+        for image in np.asarray(data.validation.inputs[:] if data.validation else [])
     }
     was_used = np.array([image.tobytes() in used for image in images])
     return was_used if was_used.mean() >= 0.1 else was_used | (np.arange(len(images)) % 5 == 0)

@@ -11,6 +11,7 @@ from scipy import optimize, special, stats
 from evaluate.experiments.report import Rows, dots, write_report
 
 _RESAMPLES = 1000
+_GAP = "Less the plain network's"
 _COMPARED = {"scaled_cross_entropy": "scaled cross-entropy", "rank_correlation": "rank correlation"}
 
 
@@ -83,12 +84,12 @@ def figures(
 
 
 def _table(methods: Mapping[str, Mapping[str, Any]]) -> Rows:
-    compared = "Scaled cross-entropy", "Rank correlation of entropy"
+    compared = "Scaled cross-entropy", _GAP, "Rank correlation of entropy", _GAP
     rows = [["Method", "Error", "Cross-entropy", "Temperature", *compared]]
     for number, (method, row) in enumerate(methods.items()):
         cells = [f"{row['error']:.2%}", f"{row['cross_entropy']:.3f}", f"{row['temperature']:.2f}"]
         for name in _COMPARED:
-            gap = " ({:+.3f} to {:+.3f})".format(*row[f"{name}_gap"][1:])
-            cells.append(f"{row[name]:.3f}" + gap * (number > 0))
+            gap = "{:+.3f} ({:+.3f} to {:+.3f})".format(*row[f"{name}_gap"])
+            cells += [f"{row[name]:.3f}", gap * (number > 0)]
         rows.append([method, *cells])
     return rows

@@ -1,6 +1,7 @@
 """The figures of one face model, as functions of how often each test person is counted.
 
-Pairs that share a person are not independent, so intervals come from resampling people.
+Pairs that share a person are not independent, so intervals come from resampling the test people.
+The trained model and its threshold stay fixed.
 """
 
 from collections.abc import Callable, Mapping
@@ -10,13 +11,23 @@ import numpy as np
 Columns = Mapping[str, np.ndarray]
 Figures = dict[str, np.ndarray]
 
-REJECTED = np.linspace(0, 0.5, 11)
-# The impostor pairs with the highest scores lie around the threshold, in whatever model.
-_NEAR_THRESHOLD = 0.01
 _RESAMPLES = 1000
 
 
-def resampled(outcome: Columns) -> Figures:
+def near_share(far: float) -> float:
+    """Returns the share of impostor pairs, from the highest score down, around the threshold.
+
+    Unlike a distance in score, a share means the same in every model.
+    """
+    return min(10 * far, 0.5)
+
+
+def rejected_shares(far: float) -> dict[str, np.ndarray]:
+    """Returns the shares to reject of genuine pairs for `frr`, and of impostor pairs for `far`."""
+    return {"frr": np.linspace(0, 0.5, 11), "far": np.linspace(0, near_share(far), 11)}
+
+
+def resampled(outcome: Columns, far: float) -> Figures:
     """Returns each figure for the test people as they are, and then for each resample of them.
 
     Every model gets the same resamples, so the difference between two models is paired.
@@ -25,38 +36,41 @@ def resampled(outcome: Columns) -> Figures:
     chances = np.full(num_people, 1 / num_people)
     draws = np.random.default_rng(0).multinomial(num_people, chances, _RESAMPLES)
     with np.errstate(invalid="ignore"):  # A resample of a few people may lack a kind of pair.
-        rows = list(map(figures_of(outcome), [np.ones(num_people), *draws]))
+        rows = list(map(figures_of(outcome, far), [np.ones(num_people), *draws]))
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
 
-def figures_of(outcome: Columns) -> Callable[[np.ndarray], Figures]:
+def figures_of(outcome: Columns, far: float) -> Callable[[np.ndarray], Figures]:
     """Returns a function from the count of each person to the figures."""
     left, right, genuine = outcome["left"], outcome["right"], outcome["genuine"]
     score, entropy, wrong = outcome["score"], outcome["entropy"], outcome["accepted"] != genuine
-    is_near = ~genuine & (score >= np.quantile(score[~genuine], 1 - _NEAR_THRESHOLD))
+    is_near = ~genuine & (score >= np.quantile(score[~genuine], 1 - near_share(far)))
     by_score, by_entropy, by_margin = map(
         _running_sums, (score, entropy, -abs(score - outcome["threshold"]))
     )
     factors, morph_rows = np.unique(outcome["morph_factor"], return_inverse=True)
 
+    def mean_entropy(weights: np.ndarray) -> np.ndarray:
+        return weights @ entropy / weights.sum()
+
     def figures(counts: np.ndarray) -> Figures:
         weights = counts[left] * np.where(genuine, 1, counts[right])
         same, other = (weights * kind / (weights @ kind) for kind in (genuine, ~genuine))
-        # There are hundreds of impostor pairs to a genuine one, so each kind gets half the weight.
-        balanced, frr, far = (same + other) / 2, by_score(same), 1 - by_score(other)
+        rejects, accepts = by_score(same), 1 - by_score(other)
         found = {
-            "eer": np.interp(0, frr - far, far),
-            "far": other @ wrong,
-            "frr": same @ wrong,
-            "entropy_genuine": same @ entropy,
-            "entropy_impostor": other @ entropy,
-            "entropy_near": (other * is_near) @ entropy / (other @ is_near),
-            "entropy_right": (balanced * ~wrong) @ entropy / (balanced @ ~wrong),
-            "entropy_wrong": (balanced * wrong) @ entropy / (balanced @ wrong),
+            "eer": np.interp(0, rejects - accepts, accepts),
+            "entropy_near": mean_entropy(other * is_near),
         }
-        for name, sums in (("entropy", by_entropy), ("margin", by_margin)):
-            errors = np.interp(1 - REJECTED, sums(balanced), sums(balanced * wrong))
-            found[f"error_by_{name}"] = errors / (1 - REJECTED)
+        # Most errors are genuine pairs, so over both kinds any score that tells the kinds apart
+        # would seem to find errors. Each kind is therefore judged on its own.
+        for kind, rate, shares in (("genuine", "frr", same), ("impostor", "far", other)):
+            found |= {rate: shares @ wrong, f"entropy_{kind}": mean_entropy(shares)}
+            found[f"entropy_{kind}_right"] = mean_entropy(shares * ~wrong)
+            found[f"entropy_{kind}_wrong"] = mean_entropy(shares * wrong)
+            kept = 1 - rejected_shares(far)[rate]
+            for name, sums in (("entropy", by_entropy), ("margin", by_margin)):
+                errors = np.interp(kept, sums(shares), sums(shares * wrong))
+                found[f"{rate}_by_{name}"] = errors / kept
         of_attempt = counts[outcome["morph_impostor_person"]]
         for name in ("entropy", "accomplice_entropy", "accuracy", "success_rate"):
             total = np.bincount(morph_rows, of_attempt * outcome[f"morph_{name}"], len(factors))

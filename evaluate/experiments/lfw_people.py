@@ -81,6 +81,8 @@ def _files(dataset: Path) -> Iterator[tuple[PurePath, bytes]]:
     if dataset.is_dir():
         yield from ((path, path.read_bytes()) for path in dataset.rglob("*") if _is_face(path))
         return
+    if not dataset.exists():
+        raise InputError(f"There is no {dataset}. Give lfw.tgz, or the folder that it unpacks to.")
     try:
         with tarfile.open(dataset) as archive:
             for member in archive:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from evaluate.experiments.lfw_figures import REJECTED, Columns, Figures, resampled
+from evaluate.experiments.lfw_figures import Columns, Figures, rejected_shares, resampled
 from evaluate.experiments.report import Rows, write_report
 from uqjax.plots._axes import axes, legend
 
@@ -16,29 +16,31 @@ _ROWS = (
     ("eer", (), "Equal error rate", ".1%"),
     ("far", (), "False accept rate", ".3%"),
     ("frr", (), "False reject rate", ".1%"),
+    ("entropy_near", (), "Entropy near the threshold", ".3f"),
     ("entropy_genuine", (), "Entropy of genuine pairs", ".3f"),
+    ("entropy_genuine_right", (), "Entropy of rightly accepted pairs", ".3f"),
+    ("entropy_genuine_wrong", (), "Entropy of wrongly rejected pairs", ".3f"),
     ("entropy_impostor", (), "Entropy of impostor pairs", ".4f"),
-    ("entropy_near", (), "Entropy of the 1% of impostor pairs that score highest", ".3f"),
-    ("entropy_right", (), "Entropy of right decisions", ".3f"),
-    ("entropy_wrong", (), "Entropy of wrong decisions", ".3f"),
-    ("morph_entropy", (0,), "Entropy of the impostor against a morph at 0.1", ".3f"),
-    ("morph_entropy", (4,), "The same at 0.5", ".3f"),
-    ("morph_entropy", (8,), "The same at 0.9", ".3f"),
-    ("morph_rise", (), "Its rise from 0.1 to 0.5", ".3f"),
-    ("error_by_entropy", (0,), "Balanced error", ".1%"),
-    ("error_by_entropy", (4,), "The same without the 20% of highest entropy", ".1%"),
-    ("error_by_margin", (4,), "The same without the 20% nearest to the threshold", ".1%"),
+    ("entropy_impostor_wrong", (), "Entropy of wrongly accepted pairs", ".3f"),
+    ("morph_entropy", (0,), "Impostor's entropy on morphs at 0.1", ".3f"),
+    ("morph_entropy", (4,), "Impostor's entropy on morphs at 0.5", ".3f"),
+    ("morph_entropy", (8,), "Impostor's entropy on morphs at 0.9", ".3f"),
+    ("morph_rise", (), "Rise of that entropy from 0.1 to 0.5", ".3f"),
+    ("frr_by_entropy", (4,), "False reject rate after declining {frr} by entropy", ".1%"),
+    ("frr_by_margin", (4,), "False reject rate after declining {frr} by margin", ".1%"),
+    ("far_by_entropy", (2,), "False accept rate after declining {far} by entropy", ".3%"),
+    ("far_by_margin", (2,), "False accept rate after declining {far} by margin", ".3%"),
 )
 
 
 def write(output: Path, settings: dict[str, Any], outcomes: Mapping[str, Columns]) -> None:
     """`outcomes` has the model of few people first, and then that of many."""
-    models = {name: resampled(outcome) for name, outcome in outcomes.items()}
+    models = {name: resampled(outcome, settings["far"]) for name, outcome in outcomes.items()}
     for figures in models.values():
         figures["morph_rise"] = figures["morph_entropy"][:, 4] - figures["morph_entropy"][:, 0]
     few, many = models.values()
     columns = models | {"Difference": {name: many[name] - few[name] for name in few}}
-    first = next(iter(outcomes.values()))
+    first, shares = next(iter(outcomes.values())), rejected_shares(settings["far"])
     factors, genuine = np.unique(first["morph_factor"]), first["genuine"]
     results = {
         "settings": settings,
@@ -46,23 +48,30 @@ def write(output: Path, settings: dict[str, Any], outcomes: Mapping[str, Columns
         "threshold_is_supported": bool(first["threshold_is_supported"]),
         "thresholds": {name: float(each["threshold"]) for name, each in outcomes.items()},
         "factors": factors.tolist(),
-        "rejected": REJECTED.round(2).tolist(),
+        "declined": {rate: each.round(8).tolist() for rate, each in shares.items()},
         "figures": {
             model: {name: _summary(values) for name, values in figures.items()}
             for model, figures in columns.items()
         },
     }
-    table = _table(results["figures"], results["threshold_is_supported"])
+    table = _table(results["figures"], results["threshold_is_supported"], shares)
     of_morphs = partial(partial, _curves, models, factors, "blending factor (the impostor's share)")
     entropies = {"morph_entropy": "impostor", "morph_accomplice_entropy": "accomplice"}
     rates = {"morph_accuracy": "impostor rejected", "morph_success_rate": "both accepted"}
-    errors = {"error_by_entropy": "by entropy", "error_by_margin": "by distance to the threshold"}
-    rejection = partial(
-        _curves, models, REJECTED, "share of pairs rejected", "balanced error", errors
-    )
+    rejection = [
+        partial(
+            _curves,
+            models,
+            shares[rate],
+            f"share of {kind} pairs declined",
+            f"false {error} rate among the others",
+            {f"{rate}_by_{name}": f"by {name}" for name in ("entropy", "margin")},
+        )
+        for rate, kind, error in (("frr", "genuine", "reject"), ("far", "impostor", "accept"))
+    ]
     plots = {
         "morphs": [[of_morphs("entropy, in bits", entropies), of_morphs("rate", rates)]],
-        "rejection": [[rejection]],
+        "rejection": [rejection],
     }
     write_report(output, results, [table], plots)
 
@@ -72,14 +81,21 @@ def _summary(values: np.ndarray) -> dict[str, Any]:
     return {"value": values[0].tolist(), "low": low.tolist(), "high": high.tolist()}
 
 
-def _table(columns: Mapping[str, Any], is_supported: bool) -> Rows:
+def _table(
+    columns: Mapping[str, Any], is_supported: bool, shares: Mapping[str, np.ndarray]
+) -> Rows:
     rows = [["Figure", *columns]]
     for name, place, title, form in _ROWS:
         template = f"{{:{form}}} ({{:{form}}} to {{:{form}}})"
         summaries = (figures[name].values() for figures in columns.values())
         cells = (template.format(*(np.array(x)[place] for x in each)) for each in summaries)
         flag = " (too few pairs set the threshold)" * (name == "far" and not is_supported)
-        rows.append([title + flag, *cells])
+        declined = {
+            rate: f"{100 * each[place]:g}%"
+            for rate, each in shares.items()
+            if rate in name and place
+        }
+        rows.append([title.format(**declined) + flag, *cells])
     return rows
 
 

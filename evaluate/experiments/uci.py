@@ -76,13 +76,20 @@ def _cells(splits: Splits, plain: Splits) -> list[str]:
     """Gives means and standard errors over the splits, and the FLOPs as a multiple of `plain`'s."""
     columns = [[split[name] for split in splits] for name in _COLUMNS]
     gaps = [ours["scaled_nll"] - its["scaled_nll"] for ours, its in zip(splits, plain, strict=True)]
-    *cells, gap = (f"{np.mean(each):.3f} ± {stats.sem(each):.3f}" for each in (*columns, gaps))
+    *cells, gap = (
+        f"{np.mean(each):.3f}" + f" ± {_error(each):.3f}" * (len(each) > 1)
+        for each in (*columns, gaps)
+    )
     return [*cells, gap * (splits is not plain), f"{splits[0]['flops'] / plain[0]['flops']:.3g}"]
+
+
+def _error(values: list[float]) -> float:
+    return float(stats.sem(values)) if len(values) > 1 else 0.0
 
 
 def _panel(table: str, methods: Mapping[str, Splits], figure: str) -> Draw:
     values = {method: [split[figure] for split in splits] for method, splits in methods.items()}
-    bars = {m: np.mean(v) + stats.sem(v) * np.array([0, -1, 1]) for m, v in values.items()}
+    bars = {m: np.mean(v) + _error(v) * np.array([0, -1, 1]) for m, v in values.items()}
     published = PUBLISHED.get(table, {}).items()
     lines = {f"published {method}": both[figure == "nll"] for method, both in published}
     return partial(dots, bars, f"{_COLUMNS[figure]} on {table}, with its standard error", lines)

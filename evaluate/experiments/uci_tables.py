@@ -30,10 +30,14 @@ def read_table(path: Path) -> Table:
     """Reads an .npz file, or a folder of Gal's repository such as `UCI_Datasets/concrete`."""
     if path.is_dir():
         return _read_folder(path.absolute() if path.name == "data" else path.absolute() / "data")
+    if not path.exists():
+        raise InputError(f"There is no {path}. Give an .npz file, or a folder of Gal's repository.")
     arrays = read_npz(path, Table._fields[1:])
     if missing := [name for name in Table._fields[1:] if name not in arrays]:
         raise InputError(f"{path} has no {missing[0]}. Save x, y and test_rows in it.")
-    return Table(path.stem, arrays["x"], arrays["y"].reshape(-1, 1), arrays["test_rows"])
+    return Table(
+        path.stem, arrays["x"], arrays["y"].reshape(-1, 1), np.atleast_2d(arrays["test_rows"])
+    )
 
 
 def _read_folder(folder: Path) -> Table:

@@ -7,6 +7,7 @@ from scipy import special, stats
 import uqjax
 from evaluate.experiments import cifar10h, cifar10h_report
 from tests import tiny
+from uqjax.data.lazy import LazyImages
 
 
 @pytest.fixture(autouse=True)
@@ -27,13 +28,14 @@ def test_validation_images_are_not_scored(tmp_path):
     counts = 1 + np.eye(3, dtype=int)[data["y_test"]] * np.arange(1, 20)[:, None]
     np.save(tmp_path / "counts.npy", counts)
     flags = f"--dataset={tiny.saved(tmp_path / 'images.npz', data)} --votes={tmp_path}/counts.npy"
-    flags += " --validation_split=test[4:9] --test_split=[:4] --model=mlp --epochs=1"
+    flags += " --validation_split=test[4:9] --test_split=[:4] --model=mlp --epochs=1 --image_size=5"
     cifar10h.main([*flags.split(), f"--workdir={tmp_path}", "--only", "deterministic"])
 
     model, rows = uqjax.load(tmp_path / "deterministic-seed0/run"), np.r_[:4, 9:19]
-    logs = special.log_softmax(uqjax.sample(model, data["x_test"], key=tiny.KEY)[0], axis=1)
+    resized = LazyImages(data["x_test"], model.scaling)[:]
+    logs = special.log_softmax(uqjax.sample(model, resized, key=tiny.KEY)[0], axis=1)
     expected = -(counts / counts.sum(axis=1, keepdims=True) * logs).sum(axis=1)[rows].mean()
-    results = json.loads((tmp_path / "results.json").read_text())
+    results = json.loads((tmp_path / "cifar10h/results.json").read_text())
     assert results["num_scored"] == 14
     assert results["methods"]["deterministic"]["cross_entropy"] == pytest.approx(expected, rel=1e-4)
 

@@ -90,14 +90,15 @@ def outcome(left, right, score, entropy):
 def test_figures_worked_by_hand():
     # Two genuine pairs, one of them rejected, and three impostor pairs, one of them accepted.
     pairs = [0, 1, 0, 0, 1], [0, 1, 1, 2, 2]
-    figures = lfw_figures.figures_of(outcome(*pairs, [0.9, 0.1, 0.6, 0.45, 0], [0, 1, 0.5, 0, 0]))
+    scores, entropies = [0.9, 0.2, 0.6, 0.45, 0], [0.2, 1, 0.5, 0, 0]
+    figures = lfw_figures.figures_of(outcome(*pairs, scores, entropies), 1 / 30)
     found = figures(np.ones(3))
-    names = "far", "frr", "entropy_near", "entropy_wrong"
-    assert [found[n] for n in names] == pytest.approx([1 / 3, 1 / 2, 0.5, 0.8])
-    # A genuine pair weighs 1/4 and an impostor pair 1/6. Rejecting a quarter removes one error.
-    assert found["error_by_entropy"][[0, 5, 10]] == pytest.approx([5 / 12, 2 / 9, 0])
-    # The nearest pairs are a right one, and then a wrong one of which half is rejected.
-    assert found["error_by_margin"][5] == pytest.approx((5 / 12 - 1 / 12) / 0.75)
+    names = "far", "frr", "entropy_near", "entropy_genuine_right", "entropy_genuine_wrong"
+    assert [found[n] for n in names] == pytest.approx([1 / 3, 1 / 2, 0.5, 0.2, 1])
+    # Declining a quarter of the genuine pairs removes half of the wrong one.
+    assert found["frr_by_entropy"][[0, 5, 10]] == pytest.approx([1 / 2, 1 / 3, 0])
+    # A third of the impostor pairs is the wrong one by entropy, and a right one by margin.
+    assert [found[f"far_by_{n}"][-1] for n in ("entropy", "margin")] == pytest.approx([0, 1 / 2])
     twice_the_first = figures(np.array([2, 1, 1]))
     assert [twice_the_first[n] for n in ("far", "frr")] == pytest.approx([2 / 5, 1 / 3])
     assert twice_the_first["morph_entropy"] == pytest.approx([0.4])
@@ -108,5 +109,5 @@ def test_the_equal_error_rate_is_scikit_learns():
     left, right = random.integers(5, size=(2, 300))
     score = (random.normal(size=300) + (left == right)).round(1)
     far, tpr, _ = roc_curve(left == right, score)
-    found = lfw_figures.figures_of(outcome(left, right, score, score))(np.ones(5))
+    found = lfw_figures.figures_of(outcome(left, right, score, score), 0.1)(np.ones(5))
     assert found["eer"] == pytest.approx(np.interp(0, far + tpr - 1, far))
