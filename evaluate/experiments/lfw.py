@@ -24,7 +24,6 @@ from uqjax.faces.embedding import draw_twice
 from uqjax.faces.pairs import labelled_pairs
 from uqjax.faces.people import Faces
 from uqjax.options import values_of
-from uqjax.runs.config import read_config
 from uqjax.storage.files import replacing
 
 # The drop rate is fixed, so that the two models differ in their data and not in their noise.
@@ -61,13 +60,14 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error(f"Only {len(people.training)} people are left to train on. Lower --people.")
 
     num_rows = sum(len(each.names) for each in people.training[: flags.people[1]])
-    outcomes, recipes = {}, []
+    outcomes, recipes, losses = {}, [], {}
     for number in flags.people:
         trained = flags.workdir / f"{number}-people"
         data = _training_file(people.training[:number], num_rows, trained.with_suffix(".npz"))
         run("train", *size["training"], dataset=data, image_size=size["side"], workdir=trained)
         # A resumed run keeps the flags that it began with, even those that are left out now.
-        spec = read_config(trained)
+        spec = (model := uqjax.load(trained)).spec
+        losses[f"{number:,} people"] = [row["loss"] for row in model.history]
         recipes.append(
             {"seed": spec.provenance.seed} | values_of(spec.method) | values_of(spec.training)
         )
@@ -77,7 +77,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     groups = {f"training on {n}": people.training[:n] for n in flags.people}
     groups |= {"threshold": [people.threshold], "test": [people.test]}
     settings = size | {"size": flags.size, "far": flags.far, "hardware": hardware.describe()}
-    settings["resolved"] = recipes[0]
+    settings |= {"resolved": recipes[0], "training_losses": losses}
     settings["groups"] = {
         name: {
             "people": sum(len(f.people) for f in group),

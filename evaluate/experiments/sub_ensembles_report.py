@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from evaluate.experiments.report import Draw, Rows, cell, titled, write_report
 from evaluate.experiments.study import Outcome
@@ -50,6 +51,8 @@ def write(
     figures["trunks"] = [
         [partial(plots.trunk_against_ensemble, {"SE-1": by_trunk}, m) for m in ("error", "nll")]
     ]
+    if len(by_trunk) > 2:
+        tables.append(_trunks_table(by_trunk))
     if settings["ood"]:
         tables.append(_ood_table(results))
         figures |= _ood_plots(first)
@@ -91,6 +94,18 @@ def _scores_table(results: Seeds) -> Rows:
         cost = seeds[0]["cost"]
         costs = f"{cost['prediction_flops'] / 1e6:.1f}", f"{cost['speedup_over_deep_ensemble']:.2f}"
         rows.append([name, str(seeds[0]["num_samples"]), *(cell(n, seeds) for n in names), *costs])
+    return rows
+
+
+def _trunks_table(trunks: Sequence[Results]) -> Rows:
+    """Tests the claim that a better first member, and so a better trunk, gives a better SE-1."""
+    titles = "First member", "SE-1", "Their correlation, with its 95% interval"
+    rows = [[f"Over {len(trunks)} trunks", *titles]]
+    first, last = ([each["curve"][end] for each in trunks] for end in (0, -1))
+    for name in ("error", "nll"):
+        found = stats.pearsonr(*([point[name] for point in end] for end in (first, last)))
+        text = "{:.2f} ({:.2f} to {:.2f})".format(found.statistic, *found.confidence_interval())
+        rows.append([FIGURE_NAMES[name], cell(name, first), cell(name, last), text])
     return rows
 
 

@@ -134,6 +134,14 @@ def test_toy_figures_of_members_that_know_the_truth():
     assert figures["nll_outside"] == pytest.approx(np.log(2 * np.pi * 0.25) / 2, abs=0.1)
 
 
+def test_trunks_are_correlated_with_their_ensembles():
+    ends = zip((1, 2, 3, 4), (1, 3, 2, 4), strict=True)
+    trunks = [{"curve": [{"error": a, "nll": a}, {"error": b, "nll": -a}]} for a, b in ends]
+    _, error, nll = sub_ensembles.sub_ensembles_report._trunks_table(trunks)
+    # Fisher's interval for four points is tanh(atanh(0.8) ± 1.96).
+    assert (error[3], nll[3][:5]) == ("0.80 (-0.70 to 1.00)", "-1.00")
+
+
 def test_running_means():
     logits = np.random.default_rng(0).normal(size=(4, 3, 2))
     expected = [softmax(logits[:count], axis=-1).mean(axis=0) for count in range(1, 5)]
