@@ -11,6 +11,7 @@ import numpy as np
 Columns = Mapping[str, np.ndarray]
 Figures = dict[str, np.ndarray]
 
+OF_MORPHS = ("entropy", "accomplice_entropy", "accuracy", "accomplice_accepted", "success_rate")
 _RESAMPLES = 1000
 
 
@@ -72,7 +73,7 @@ def figures_of(outcome: Columns, far: float) -> Callable[[np.ndarray], Figures]:
                 errors = np.interp(kept, sums(shares), sums(shares * wrong))
                 found[f"{rate}_by_{name}"] = errors / kept
         of_attempt = counts[outcome["morph_impostor_person"]]
-        for name in ("entropy", "accomplice_entropy", "accuracy", "success_rate"):
+        for name in OF_MORPHS:
             total = np.bincount(morph_rows, of_attempt * outcome[f"morph_{name}"], len(factors))
             found[f"morph_{name}"] = total / np.bincount(morph_rows, of_attempt, len(factors))
         return found

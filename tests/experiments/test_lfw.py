@@ -78,7 +78,7 @@ def test_equal_steps_a_flagged_threshold_and_no_work_twice(
 
 def outcome(left, right, score, entropy):
     left, right, score, entropy = map(np.array, (left, right, score, entropy))
-    of_morphs = ("factor", "entropy", "accomplice_entropy", "accuracy", "success_rate")
+    of_morphs = ("factor", *lfw_figures.OF_MORPHS)
     return (
         {"left": left, "right": right, "genuine": left == right, "threshold": 0.5}
         | {"score": score, "accepted": score >= 0.5, "entropy": entropy}
