@@ -57,7 +57,10 @@ def write(output: Path, settings: dict[str, Any], outcomes: Mapping[str, Columns
     table = _table(results["figures"], results["threshold_is_supported"], shares)
     of_morphs = partial(partial, _curves, models, factors, "blending factor (the impostor's share)")
     entropies = {"morph_entropy": "impostor", "morph_accomplice_entropy": "accomplice"}
-    rates = {"morph_accuracy": "impostor rejected", "morph_accomplice_accepted": "accomplice accepted"}
+    rates = {
+        "morph_accuracy": "impostor rejected",
+        "morph_accomplice_accepted": "accomplice accepted",
+    }
     rejection = [
         partial(
             _curves,

@@ -53,7 +53,9 @@ def test_a_wrong_file_is_named(published, tmp_path):
 def test_equal_steps_a_flagged_threshold_and_no_work_twice(
     published, tmp_path, monkeypatch, capsys
 ):
-    size = {"training": "--model=resmlp --epochs=1 --batch_size=3 --shift=0", "side": 24}
+    # With no pretrained network, there is no output layer to replace.
+    training = "--model=resmlp --new_output=false --epochs=1 --batch_size=3 --shift=0"
+    size = {"training": training, "side": 24}
     monkeypatch.setitem(lfw.SIZES, "reduced", size | {"num_samples": 2, "num_morphs": 2})
     monkeypatch.setattr(lfw_figures, "_RESAMPLES", 20)
     argv = [f"--dataset={published}/lfw.tgz", f"--pairs={published}/pairs.txt"]
