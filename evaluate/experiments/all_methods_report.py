@@ -79,9 +79,7 @@ def _milliseconds(outcomes: Mapping[str, Outcome]) -> dict[str, float]:
     inputs = np.asarray(dataset_of(config).require_test().inputs[:examples])
 
     def sampler(outcome: Outcome) -> Callable[[int], Any]:
-        names = ("num_samples", "sampling_rate")
-        options: dict[str, Any] = {name: outcome.figures.get(name) for name in names}
-        sample = partial(uqjax.sample, uqjax.load(outcome.run), inputs, **options)
+        sample = partial(uqjax.sample, uqjax.load(outcome.run), inputs, **outcome.sampling)
         return lambda turn: jax.block_until_ready(sample(key=jax.random.key(turn)))
 
     times = time_in_turns({name: sampler(outcome) for name, outcome in outcomes.items()})

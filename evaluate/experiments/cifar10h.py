@@ -7,7 +7,6 @@ reused. Whatever --test_split says, it scores every test image that did not serv
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from evaluate.experiments import all_methods, cifar10h_report
 from evaluate.experiments.flags import Parser
 from evaluate.experiments.study import Outcome
 from uqjax.core.provenance import key_of
+from uqjax.core.rows import row_hashes
 from uqjax.data.dataset import Dataset, fingerprint, load_dataset
 from uqjax.data.npz import read_npy, read_npz
 from uqjax.data.reading import Reading
@@ -79,23 +79,18 @@ def _fitting_rows(images: np.ndarray, data: Dataset) -> np.ndarray:
 
     They are those that served as validation data, or every fifth image if too few did.
     """
-    used = {
-        image.tobytes()
-        for image in np.asarray(data.validation.inputs[:] if data.validation else [])
-    }
-    was_used = np.array([image.tobytes() in used for image in images])
+    used = row_hashes(data.validation.inputs[:]) if data.validation else np.empty(0)
+    was_used = np.isin(row_hashes(images), used)
     return was_used if was_used.mean() >= 0.1 else was_used | (np.arange(len(images)) % 5 == 0)
 
 
 def _log_probabilities(outcome: Outcome, images: np.ndarray) -> np.ndarray:
     """Returns the log of the mean prediction for each image, and stores it beside the run."""
-    names = "num_samples", "sampling_rate"
-    options: dict[str, Any] = {name: outcome.figures.get(name) for name in names}
     # The study's own logits change whenever the model or its sampling does.
     name = fingerprint([images, outcome.logits])[:8]
     if not (path := outcome.run.parent / f"cifar10h-{name}.npy").exists():
         model = uqjax.load(outcome.run)
-        batches = sample_batches(model, images, "sampling", key=key_of(0), **options)
+        batches = sample_batches(model, images, "sampling", key=key_of(0), **outcome.sampling)
         logits = np.concatenate([model.task.average(batch) for batch in batches])
         with replacing(path) as file:
             np.save(file, logits)

@@ -4,7 +4,6 @@ One model trains on few people and one on many, for the same number of steps. Ot
 model's threshold, and others again are tested and morphed.
 """
 
-import argparse
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -74,7 +73,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         )
         if changed := [name for name, value in recipes[0].items() if recipes[-1][name] != value]:
             parser.error(f"The two runs differ in {changed[0]}. Choose another --workdir.")
-        outcomes[f"{number:,} people"] = _outcome(trained, people, flags, size)
+        outcomes[f"{number:,} people"] = _outcome(model, trained, people, flags.far, size)
     groups = {f"training on {n}": people.training[:n] for n in flags.people}
     groups |= {"threshold": [people.threshold], "test": [people.test]}
     settings = size | {"size": flags.size, "far": flags.far, "hardware": hardware.describe()}
@@ -101,13 +100,13 @@ def _training_file(albums: Sequence[Faces], num_rows: int, path: Path) -> Path:
 
 
 def _outcome(
-    trained: Path, people: People, flags: argparse.Namespace, size: dict[str, Any]
+    model: uqjax.Ensemble, trained: Path, people: People, far: float, size: dict[str, Any]
 ) -> dict[str, np.ndarray]:
     """Returns the decision on every test pair and every morph, and stores them beside the run."""
     content = fingerprint([np.asarray(each.images) for each in (people.threshold, people.test)])
-    name = f"{content[:8]}-{flags.far}-{size['num_samples']}-{size['num_morphs']}"
+    name = f"{content[:8]}-{far}-{size['num_samples']}-{size['num_morphs']}"
     if not (path := trained / f"decisions-{name}.npz").exists():
-        found = _decide(uqjax.load(trained), people, flags.far, size)
+        found = _decide(model, people, far, size)
         with replacing(path) as file:
             np.savez_compressed(file, **found)
     with np.load(path) as stored:

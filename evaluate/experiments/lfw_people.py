@@ -31,9 +31,9 @@ class People(NamedTuple):
     test: Faces
 
 
-def divide(dataset: Path, pairs: Path, side: int, encoding: str | None = None) -> People:
+def divide(dataset: Path, pairs: Path, side: int) -> People:
     """The people of the ninth fold of `pairs` set the threshold, and the tenth's are tested."""
-    listed = read_pairs(pairs, encoding)
+    listed = read_pairs(pairs)
     if len(listed) % _FOLDS:
         raise InputError(f"{pairs} does not divide into {_FOLDS} folds. Give LFW's pairs.txt.")
     size = len(listed) // _FOLDS

@@ -51,6 +51,11 @@ class Outcome(NamedTuple):
     logits: np.ndarray
     ood_logits: np.ndarray | None = None
 
+    @property
+    def sampling(self) -> dict[str, Any]:
+        """The options of `uqjax.sample` with which the run was scored."""
+        return {name: self.figures.get(name) for name in ("num_samples", "sampling_rate")}
+
 
 @dataclasses.dataclass(frozen=True)
 class Study:
