@@ -1,6 +1,7 @@
 import csv
 
 import flax.linen as nn
+import jax
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -13,6 +14,7 @@ from tests import tiny
 from tests.tiny import KEY, command
 from uqjax.data.dataset import load_dataset
 from uqjax.evaluation.feature_scores import FeatureScores
+from uqjax.evaluation.features import without_output
 
 DATA = tiny.images()
 STRIPES = np.uint8(np.random.default_rng(1).integers(0, 255, (12, 1, 8, 1)).repeat(8, axis=1))
@@ -106,3 +108,9 @@ def test_a_module_that_hides_its_features_trains_and_is_refused_only_if_they_are
     assert "knn" not in uqjax.predict(model, tiny.blobs(), key=KEY)
     with pytest.raises(uqjax.InputError, match="such as remat hides"):
         uqjax.fit("deterministic", Hiding(), tiny.blobs(), key=KEY, feature_scores=True)
+
+
+def test_jit_cannot_mistake_a_model_for_its_features(run):
+    # Programs are cached by tree structure. Equal ones get mixed up in one process of a hundred.
+    model = run[1].replace(heads=without_output(run[1]).heads)
+    assert jax.tree.structure(without_output(model)) != jax.tree.structure(model)

@@ -7,7 +7,7 @@ from flax import struct
 
 from uqjax.core.settings import Training
 from uqjax.core.spec import Spec
-from uqjax.core.tasks import Task
+from uqjax.core.tasks import Classification, Task
 from uqjax.data.scaling import Scaling
 from uqjax.machine import stacking
 from uqjax.models.network import Network
@@ -30,6 +30,9 @@ class Ensemble(struct.PyTreeNode):
     heads: Variables  # Stacked on a leading axis.
     spec: Spec = struct.field(pytree_node=False)
     noise: Noise = struct.field(pytree_node=False)  # The method's, unless a call overrides it.
+    # With this, the samples are what the output layer would see. A subclass cannot say so, because
+    # JAX finds two dataclasses with the same fields equal, and then may run the other's program.
+    _gives_features: bool = struct.field(pytree_node=False, default=False)
 
     def __post_init__(self) -> None:
         # Equal specs share a compiled program, which would hand the first one's record to all.
@@ -82,7 +85,8 @@ class Ensemble(struct.PyTreeNode):
 
     @property
     def task(self) -> Task:
-        return self.spec.task
+        # A classification leaves the outputs as they are.
+        return Classification(()) if self._gives_features else self.spec.task
 
     @property
     def scaling(self) -> Scaling:
@@ -90,7 +94,7 @@ class Ensemble(struct.PyTreeNode):
 
     @property
     def network(self) -> Network:
-        return self.spec.network
+        return self.spec.network.without_output() if self._gives_features else self.spec.network
 
     @property
     def trunk_network(self) -> Network:

@@ -6,12 +6,10 @@ import jax
 import numpy as np
 
 from uqjax.core.ensemble import Ensemble
-from uqjax.core.tasks import Classification, Task
 from uqjax.data.examples import load_unlabelled
 from uqjax.evaluation.batches import sample_in_batches
 from uqjax.machine.progress import showing_progress
 from uqjax.machine.stacking import take
-from uqjax.models.network import Network
 from uqjax.models.noise import Noise, Variables
 
 
@@ -34,21 +32,9 @@ def features(
 def without_output(ensemble: Ensemble) -> Ensemble:
     """Returns the first member without noise, as an ensemble whose samples are its features."""
     heads = ensemble.heads if ensemble.num_members == 1 else _first(ensemble.heads)
-    return WithoutOutput(ensemble.trunk, heads, ensemble.spec, Noise())
+    return ensemble.replace(heads=heads, noise=Noise(), _gives_features=True)
 
 
 @jax.jit
 def _first(heads: Variables) -> Variables:
     return take(heads, slice(1))  # Outside jit, this would compile once for each shape.
-
-
-class WithoutOutput(Ensemble):
-    """An ensemble whose samples are features, so that every sampler can compute them."""
-
-    @property
-    def network(self) -> Network:
-        return self.spec.network.without_output()
-
-    @property
-    def task(self) -> Task:
-        return Classification(())  # This one leaves the outputs as they are.

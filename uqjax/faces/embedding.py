@@ -11,11 +11,9 @@ from uqjax.core.ensemble import Ensemble
 from uqjax.data.examples import load_unlabelled
 from uqjax.errors import InputError
 from uqjax.evaluation.batches import sample_batches
-from uqjax.evaluation.features import WithoutOutput
 from uqjax.faces.scoring import PairEmbeddings
 from uqjax.machine.progress import showing_progress
 from uqjax.models.noise import Noise
-from uqjax.options import values_of
 from uqjax.sampling.sample import as_key, count_distinct, count_samples
 
 MAX_BYTES = 8 * 2**30
@@ -41,7 +39,7 @@ def embed(
         reading = ensemble.spec.reading_of_new_data({})
         inputs = load_unlabelled(inputs, ensemble.scaling, reading, None, "all", "test").inputs
         batches = sample_batches(
-            WithoutOutput(**values_of(ensemble)),
+            ensemble.replace(_gives_features=True),
             inputs,
             "embedding",
             key=as_key(key),
