@@ -74,8 +74,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--views", choices=("one", "both"), default="both", help="both adds mirrored samples")
     flags, training = parser.parse(argv)
     models = SETUPS[flags.setup]
-    if unknown := set(flags.only or ()) - models.keys():
-        parser.error(f"There is no model {min(unknown)!r}. Use some of {list(models)}.")
+    parser.check_only(flags.only, models)
     if flags.ood or flags.seeds > 1:
         parser.error("This experiment has one seed and no OOD set. See ood_scores for the latter.")
 

@@ -39,8 +39,7 @@ def plan(parser: Parser, argv: Sequence[str] | None) -> tuple[argparse.Namespace
         parser.error(f"--num_samples must be a multiple of the {members} members, not {samples}.")
 
     entries = _entries(training, flags.init, members, samples, size["drop_rates"])
-    if unknown := set(flags.only or ()) - entries.keys():
-        parser.error(f"There is no row {min(unknown)!r}. Use some of {list(entries)}.")
+    parser.check_only(flags.only, entries)
     names = list(dict.fromkeys(["deterministic", *(flags.only or entries)]))
     return flags, Study(flags.workdir, entries, flags.dataset, flags.ood, flags.ood_split), names
 

@@ -57,8 +57,6 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def read_votes(path: Path, labels: np.ndarray) -> np.ndarray:
     """Returns each class's share `[N, C]` of the votes on the test images that have `labels`."""
-    if not path.is_file():
-        raise uqjax.InputError(f"There is no file {path}. Give CIFAR-10H's cifar10h-counts.npy.")
     votes = read_npy(path) if path.suffix == ".npy" else read_npz(path, ["counts"]).get("counts")
     shape = len(labels), int(labels.max()) + 1
     if votes is None or votes.shape != shape or not ((votes >= 0).all() and votes.any(1).all()):

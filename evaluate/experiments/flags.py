@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +22,13 @@ def count(text: str) -> int:
 
 
 class Parser(argparse.ArgumentParser):
-    """With a default `dataset`, the experiment takes any, with OOD inputs, and tunes on it.
+    """Parses an experiment's own flags, and checks those that it passes on to `uqjax train`.
 
-    `fixed` are the flags of `uqjax train` that it sets itself. With `seeds` or a `dataset`, it
-    sets the seed too.
+    Args:
+        dataset: The default of `--dataset`. An experiment that has one takes any data set and
+            OOD inputs, tunes on that data, and numbers its seeds itself.
+        fixed: The flags of `uqjax train` that the experiment sets, and so refuses.
+        seeds: Whether to offer `--seeds`, which takes the place of `--seed`.
     """
 
     def __init__(
@@ -61,6 +64,11 @@ class Parser(argparse.ArgumentParser):
         flags.workdir = (flags.workdir or default).expanduser()
         flags.output = (flags.output or flags.workdir).expanduser()
         return flags, training
+
+    def check_only(self, only: Sequence[str] | None, rows: Collection[str]) -> None:
+        """Refuses a value of `--only` that names none of the `rows`."""
+        if unknown := set(only or ()) - set(rows):
+            self.error(f"There is no row {min(unknown)!r}. Use some of {list(rows)}.")
 
     def _checked(self, training: list[str], init: str | None) -> dict[str, Any]:
         """Parses the flags, and refuses at once what would fail hours later or be overridden."""

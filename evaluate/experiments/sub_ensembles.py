@@ -39,8 +39,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     training = [*recipe.split(), f"--epochs={size['epochs'] or epochs}", *training]
     entries = _entries(training, flags.num_members or size["num_members"], deepest, size["rates"])
     rows = [name for name in entries if name != "single"]
-    if unknown := set(flags.only or ()) - set(rows):
-        parser.error(f"There is no row {min(unknown)!r}. Use some of {rows}.")
+    parser.check_only(flags.only, rows)
     data = flags.dataset, flags.ood, flags.ood_split
     study = Study(flags.workdir, entries, *data, criterion="error", curves=True)
     outcomes = {

@@ -47,10 +47,12 @@ def test_the_reports_of_real_runs(tmp_path, monkeypatch):
     entries = {
         "single": Entry("deterministic", training),
         "SE-1": Entry("sub_ensemble", training, 2, base="single"),
+        "left out": Entry("a method that would fail"),
     }
     monkeypatch.setattr(sub_ensembles, "_entries", lambda *_: entries)
     data = ["--dataset=data.npz", "--ood=data.npz"]
-    sub_ensembles.main([*data, "--setup=mnist", "--workdir=w"])
+    sub_ensembles.main([*data, "--setup=mnist", "--workdir=w", "--only", "SE-1"])
+    assert list(results(tmp_path / "w")["methods"]) == ["SE-1"]
     (shared,) = results(tmp_path / "w")["methods"]["SE-1"]
     single = json.loads((tmp_path / "w/single-seed0/run/results.json").read_text())
     # The curve is worked out apart from `uqjax evaluate`, and must meet it at both ends.
@@ -114,6 +116,7 @@ def test_new_heads_get_the_epochs_of_fine_tuning():
         (all_methods, "--init=weights", "--validation_split"),
         (mcsd_tables, "--init=weights --validation_split=test[50:]", "--test_split"),
         (sub_ensembles, "--seed=3", "sets --seed itself"),
+        (sub_ensembles, "--only SE-3", "no row 'SE-3'. Use some of ['SE-1', 'SE-2', 'deep"),
         (toy, "--num-members=3", "sets --num_members itself"),
         (mcsd_tables, "--tensorboard", "tensorboard"),
         (all_methods, "--num-samples=7", "multiple of the 4 members"),

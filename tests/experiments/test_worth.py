@@ -57,6 +57,24 @@ def test_ood_scores_are_those_of_predict(trained, tmp_path):
     assert rows["knn"]["gain"][0] == pytest.approx(expected - rows["entropy"]["auroc"], abs=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"test_rows": [[1, 4]]}, "index 4. Number them from 0 to 3"),
+        ({"test_rows": [[-1, 2]]}, "index -1"),
+        ({"y": np.ones(3)}, r"inputs \[4, 2\] and 3 targets"),
+        ({"y": [1, 2, np.nan, 4]}, "Row 3 of .* holds NaN"),
+        ({"test_rows": [[]]}, "no test rows"),
+    ],
+)
+def test_a_table_whose_parts_disagree_is_refused(change, message, tmp_path):
+    with pytest.raises(uqjax.InputError, match="There is no file"):
+        uci.read_table(path := tmp_path / "table.npz")
+    np.savez(path, **{"x": np.ones((4, 2)), "y": np.ones(4), "test_rows": [[0]]} | change)
+    with pytest.raises(uqjax.InputError, match=message):
+        uci.read_table(path)
+
+
 def test_a_later_split_scores_near_the_truth_in_the_tables_units(tmp_path):
     random = np.random.default_rng(0)
     x = random.normal(size=(400, 2))
@@ -67,6 +85,10 @@ def test_a_later_split_scores_near_the_truth_in_the_tables_units(tmp_path):
         np.savetxt(folder / f"{name}.txt", values)
     np.savez(tmp_path / "lines.npz", x=x, y=y, test_rows=rows)
     np.testing.assert_equal(uci.read_table(table), uci.read_table(tmp_path / "lines.npz"))
+    (folder / "data.txt").write_text("#N/A 1 2\n" + (clean := (folder / "data.txt").read_text()))
+    with pytest.raises(uqjax.InputError, match="#N/A"):
+        uci.read_table(table)
+    (folder / "data.txt").write_text(clean)
     uci.main([str(table), "--epochs=10", "--methods=deep_ensemble", f"--workdir={tmp_path}"])
     figures, test = results_in(tmp_path)["tables"]["lines"]["deep_ensemble"][1], rows[1]
     errors = y[test] - 1000 - 50 * x[test, 0]  # Those of the true line.

@@ -52,6 +52,7 @@ def read_npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
 
 def read_npy(path: Path) -> np.ndarray:
     """Maps an .npy file into memory, so that it is read only as it is used."""
+    _require_file(path)
     try:
         return np.lib.format.open_memmap(path, mode="r")
     except Exception as error:
@@ -64,6 +65,7 @@ def read_npy(path: Path) -> np.ndarray:
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[zipfile.ZipFile]:
     """Opens the zip file, and reports any failure inside the block as damage to it."""
+    _require_file(path)
     try:
         with path.open("rb") as file, zipfile.ZipFile(file) as archive:
             yield archive
@@ -73,6 +75,11 @@ def opened(path: Path) -> Iterator[zipfile.ZipFile]:
         raise InputError(
             f"{path} is damaged or is not an .npz file ({error}). Write it again with numpy.savez."
         ) from error
+
+
+def _require_file(path: Path) -> None:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
 
 
 def find_members(
