@@ -19,6 +19,8 @@ def test_examples_run(page, capsys, tmp_path, monkeypatch):
     printed = capsys.readouterr().out
     assert re.search(r"\d", printed)
     assert "nan" not in printed
+    if page == "docs/extending.md":  # Its last line prints an error rate.
+        assert float(printed.split()[-1]) < 0.1
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def test_no_temperature_is_fitted_without_a_mistake():
     labels = np.arange(1000) % 2
     entry = compared(*[np.float32(np.eye(2)[labels])] * 2, labels)
     assert entry["plain"]["nll"] == pytest.approx(np.log1p(np.exp(-1)))
-    assert "without a mistake among the 500 validation examples" in entry["summary"]
+    assert "all 500 validation examples are right" in entry["summary"]
 
 
 def test_regression_scales_the_variance():

@@ -12,6 +12,7 @@ from tests.tiny import KEY, command
 from uqjax import InputError
 from uqjax.core.rows import row_hashes
 from uqjax.data.dataset import load_dataset
+from uqjax.evaluation.text import results_as_text
 from uqjax.runs import folds
 
 
@@ -88,6 +89,7 @@ def test_each_row_is_predicted_by_a_model_that_never_saw_it(run, monkeypatch):
     results = command("evaluate", "--json", "--calibrate", workdir=run).json
     stored = json.loads((run / "decisions.json").read_text())["scaling"]
     assert (results["folds"], stored["num_examples"]) == (3, 160)
+    assert "fitted on 160 training examples by cross-validation" in results_as_text(results)
     expected = np.concatenate(squares).mean(axis=0)
     np.testing.assert_allclose(stored["fitted"]["variance_scale"], expected, rtol=1e-4)
 
@@ -105,7 +107,7 @@ def test_folds_that_cannot_work_are_refused(run, tmp_path):
 
 def test_without_a_validation_mistake_the_temperature_stays_1():
     data = {"probs": [[0.9, 0.1]], "labels": [1], "val_probs": [[0.8, 0.2]] * 100}
-    with pytest.warns(UserWarning, match="without a mistake among the 100"):
+    with pytest.warns(UserWarning, match="All 100 validation examples are right"):
         results = uqjax.score(data | {"val_labels": [0] * 100}, calibrate=True)
     assert results["decisions"]["scaling"]["test"]["nll"] == pytest.approx(np.log(10))
 

@@ -63,7 +63,7 @@ def test_ood_scores_are_those_of_predict(trained, tmp_path):
         ({"test_rows": [[1, 4]]}, "index 4. Number them from 0 to 3"),
         ({"test_rows": [[-1, 2]]}, "index -1"),
         ({"y": np.ones(3)}, r"inputs \[4, 2\] and 3 targets"),
-        ({"y": [1, 2, np.nan, 4]}, "Row 3 of .* holds NaN"),
+        ({"y": [1, 2, np.nan, 4]}, "index 2 is not finite"),
         ({"test_rows": [[]]}, "no test rows"),
     ],
 )

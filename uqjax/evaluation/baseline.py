@@ -71,7 +71,7 @@ def _scaled(predictions: Predictions, scale_samples: bool) -> _Scaled:
     if task.classes is not None:
         mistakes = (np.asarray(task.average(samples)).argmax(axis=1) != targets).sum()
         if not mistakes:
-            doubt = f"no temperature can be fitted without a mistake among the {rows}"
+            doubt = f"all {rows} are right, which leaves no temperature to fit"
         elif mistakes < _FEW_MISTAKES:
             doubt = f"a temperature rests on only {mistakes} wrong of the {rows}"
     fitted = fit_scales(task, samples, targets, scale_samples)

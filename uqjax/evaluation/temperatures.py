@@ -49,8 +49,8 @@ def usable_temperature(predictions: Any, labels: np.ndarray, *, from_logits: boo
     """Fits a temperature. With no mistake the best would be 0, so then it stays 1."""
     if (np.asarray(predictions).argmax(axis=1) == labels).all():
         warnings.warn(
-            f"No temperature can be fitted without a mistake among the {len(labels):,} validation "
-            "examples, so it stays 1. Use more examples.",
+            f"All {len(labels):,} validation examples are right, which leaves no temperature to "
+            "fit. It stays 1. Use more examples.",
             stacklevel=2,
         )
         return 1.0

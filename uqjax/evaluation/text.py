@@ -33,7 +33,8 @@ def results_as_text(results: Results, name_when_off: str = "") -> str:
         parts.append(_baseline(results["baseline"]))
     if "ood" in results:
         parts.append(_ood_table(results.get("ood_sets", {"": results["ood"]})))
-    parts += [_decision(name, entry) for name, entry in results.get("decisions", {}).items()]
+    rows = "training examples by cross-validation" if "folds" in results else "validation examples"
+    parts += [_decision(name, entry, rows) for name, entry in results.get("decisions", {}).items()]
     if "reliability" in results:
         parts += [_curve(results["reliability"], "num_examples", "confidence", "accuracy")]
         parts += [
@@ -120,14 +121,14 @@ def _curve(curve: Results, *names: str) -> str:
     return table([[name.replace("num_", "") for name in names], *rows])
 
 
-def _decision(name: str, entry: Results) -> str:
+def _decision(name: str, entry: Results, rows: str) -> str:
     def listed(figures: Results) -> str:
         labels = (FIGURE_NAMES.get(name, name.replace("_", " ")) for name in figures)
         cells = (_cell(name, value, ", ") for name, value in figures.items())
         return ", ".join(map(" ".join, zip(labels, cells, strict=True)))
 
     return (
-        f"{name}, fitted on {entry['num_examples']:,} validation examples: "
+        f"{name}, fitted on {entry['num_examples']:,} {rows}: "
         f"{listed(entry['fitted'])}\n  on the test examples: {listed(entry['test'])}"
     )
 
@@ -136,7 +137,7 @@ def _cost(cost: Results) -> str:
     megaflops = cost["prediction_flops"] / 1e6
     text = f"{cost['parameters']:,} parameters, {megaflops:,.2f} MFLOPs an example"
     if cost["trunk_flops"]:
-        text += f", {cost['speedup_over_deep_ensemble']:.2f} times fewer than a deep ensemble"
+        text += f". A deep ensemble needs {cost['speedup_over_deep_ensemble']:.2f} times the FLOPs"
     return text
 
 
