@@ -24,7 +24,7 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 
 # The source is the whole repository, so that a link means what it means on GitHub.
 root_doc = "README"
-include_patterns = ["README.md", "CONTRIBUTING.md", "docs/*.md"]
+include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/*.md"]
 exclude_patterns = [".*", "build", "runs"]
 myst_heading_anchors = 4
 myst_enable_extensions = ["html_image"]  # Only an <img> can have a width on GitHub.

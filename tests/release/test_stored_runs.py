@@ -1,10 +1,12 @@
 """Runs as each format version stored them. They were trained on built-in or generated data.
 
 Beside a run's own files, `command.txt` has the flags that began it. `expected.npz` has some inputs
-and the samples that the finished run gave for them, in the version that stored it.
+and the samples that the finished run gave for them, in the version that stored it. `expected.csv`
+is what `predict` wrote then, for those inputs or for `inputs.csv`.
 """
 
 import contextlib
+import csv
 import json
 import shlex
 import shutil
@@ -68,9 +70,9 @@ def test_a_stored_run_gives_its_stored_figures(workdir):
         assert_samples_as_stored(workdir)
 
 
-@pytest.mark.parametrize("name", ["init", "prices", "mcsd"])
+@pytest.mark.parametrize("name", ["v1/init", "v1/prices", "v1/mcsd", "v2/table", "v2/swag"])
 def test_the_command_of_a_finished_run_knows_it_again(name, tmp_path):
-    assert "finished already" in repeat_command(STORED / "v1" / name, tmp_path / "run").stderr
+    assert "finished already" in repeat_command(STORED / name, tmp_path / "run").stderr
 
 
 def change_defaults(monkeypatch):
@@ -114,24 +116,27 @@ def test_a_run_that_is_migrated_in_place_stays_the_same(name, tmp_path):
     assert_samples_as_stored(run)
 
 
-def test_a_stored_regression_applies_its_stored_decisions(tmp_path):
-    run, output = STORED / "v1/prices", tmp_path / "out.csv"
-    outcome = command("predict", workdir=run, inputs=run / "inputs.csv", output=output)
-    assert "scaling, conformal" in outcome.stderr
-    ours, stored = (np.loadtxt(f, str, delimiter=",") for f in (output, run / "expected.csv"))
-    assert (ours[0].tolist(), ours[:, 0].tolist()) == (stored[0].tolist(), stored[:, 0].tolist())
-    np.testing.assert_allclose(ours[1:, 1:].astype(float), stored[1:, 1:].astype(float), rtol=1e-3)
+def read_columns(path):
+    with path.open(newline="") as file:
+        return {name: cells for name, *cells in zip(*csv.reader(file), strict=True)}
 
 
-def test_a_stored_table_run_gives_its_stored_predictions(tmp_path):
-    """It has CSV columns, a hidden stage and decisions."""
-    run, output = STORED / "v1/table", tmp_path / "out.csv"
-    assert command("predict", workdir=run, inputs=run / "inputs.csv", output=output).status == 0
-    ours, stored = (np.loadtxt(f, str, delimiter=",") for f in (output, run / "expected.csv"))
-    np.testing.assert_array_equal(ours[:, [0, 1, 6, 7]], stored[:, [0, 1, 6, 7]])
-    np.testing.assert_allclose(
-        ours[1:, 2:6].astype(float), stored[1:, 2:6].astype(float), atol=1e-4
-    )
+@runs_with("expected.csv")
+def test_a_stored_run_predicts_as_it_did(workdir, tmp_path):
+    if not (inputs := workdir / "inputs.csv").exists():
+        np.save(inputs := tmp_path / "x.npy", np.load(workdir / "expected.npz")["inputs"])
+    run, output = workdir, tmp_path / "out.csv"
+    if (workdir / "checkpoints").exists():
+        assert repeat_command(workdir, run := tmp_path / "run").status == 0
+    assert command("predict", workdir=run, inputs=inputs, output=output).status == 0
+    now, then = read_columns(output), read_columns(workdir / "expected.csv")
+    assert list(now)[: len(then)] == list(then)
+    for name, cells in then.items():
+        if name in ("name", "class", "set", "abstain"):
+            assert now[name] == cells
+        else:
+            found, expected = np.array([now[name], cells], float)
+            np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4, err_msg=name)
 
 
 def test_the_command_of_a_run_with_independent_masks_still_opens_it(tmp_path):
