@@ -10,12 +10,12 @@ from typing import Any, get_type_hints
 from sphinx.application import Sphinx
 
 import uqjax
-from uqjax.core.settings import Training
 from uqjax.data.reading import Reading
 from uqjax.evaluation.csv_predictions import ScoreFormat
 from uqjax.evaluation.decisions import Decisions
 from uqjax.faces.protocol import Protocol
 from uqjax.options import choices_of
+from uqjax.settings import Training
 from uqjax.storage.text import TextFormat
 
 project = html_title = "uqjax"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from uqjax import calibration, layers, methods, metrics, plots
     from uqjax.comparison.compare import compare
-    from uqjax.core.ensemble import Ensemble
+    from uqjax.ensemble import Ensemble
     from uqjax.errors import InputError
     from uqjax.evaluation.evaluate import evaluate
     from uqjax.evaluation.features import features
@@ -55,7 +55,7 @@ __all__ = [
 
 _HOMES = {
     "Architecture": "models.architecture",
-    "Ensemble": "core.ensemble",
+    "Ensemble": "ensemble",
     "Gaussian": "metrics",
     "InputError": "errors",
     "compare": "comparison.compare",

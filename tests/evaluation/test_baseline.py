@@ -6,9 +6,9 @@ import uqjax
 from tests import tiny
 from tests.tiny import KEY
 from uqjax import methods
-from uqjax.core.tasks import Classification
 from uqjax.evaluation.baseline import against_baseline
 from uqjax.evaluation.predictions import Predictions
+from uqjax.tasks import Classification
 
 
 def mean_logits(ensemble, inputs, **options):

@@ -15,13 +15,13 @@ from scipy import special
 import uqjax
 from uqjax import InputError, metrics
 from uqjax.calibration import _conformal
-from uqjax.core.tasks import Classification, Probabilities, Regression
 from uqjax.data import npz, npz_rows
 from uqjax.evaluation import blocks
 from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.predictions import Predictions, read_predictions
 from uqjax.evaluation.running import tally
 from uqjax.evaluation.scoring import score_predictions
+from uqjax.tasks import Classification, Probabilities, Regression
 
 S, N, C = 6, 110, 4
 RANDOM = np.random.default_rng(0)

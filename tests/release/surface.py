@@ -50,10 +50,10 @@ def _arguments(path, item):
 
 def _further_keywords(function):
     """The keywords that a function's docstring lists, and the settings that it passes on."""
-    from uqjax.core.settings import Training
     from uqjax.data.reading import Reading
     from uqjax.evaluation.decisions import Decisions
     from uqjax.faces.protocol import Protocol
+    from uqjax.settings import Training
 
     owners = {"evaluate": [Decisions], "fit": [Reading, Training], "score": [Decisions]}
     for owner in (owners | {"verify": [Protocol]}).get(function.__name__, ()):

@@ -18,11 +18,11 @@ import pytest
 
 import uqjax
 from tests.tiny import ROOT, command
-from uqjax.core.settings import Training
 from uqjax.layers import Residual
 from uqjax.methods import MCSD, SubEnsemble
 from uqjax.runs.config import FORMAT_VERSION, raise_format_version
 from uqjax.runs.results import stored_results
+from uqjax.settings import Training
 from uqjax.training import defaults
 
 STORED = ROOT / "tests/runs/stored"

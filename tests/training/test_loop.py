@@ -10,7 +10,7 @@ import uqjax
 from tests import tiny
 from tests.tiny import KEY
 from uqjax import InputError, methods
-from uqjax.core.settings import Training
+from uqjax.settings import Training
 from uqjax.training import loop
 
 fit = functools.partial(uqjax.fit, key=KEY, progress=False)

@@ -7,7 +7,6 @@ from typing import Any, get_args
 from uqjax.cli import flags as flag_tools
 from uqjax.cli.cluster import add_cluster_flags, in_cluster
 from uqjax.core.provenance import key_of
-from uqjax.core.settings import Training
 from uqjax.data.reading import Reading
 from uqjax.errors import InputError
 from uqjax.evaluation.decisions import DECISIONS, SAMPLING, Decisions
@@ -19,6 +18,7 @@ from uqjax.runs.config import raise_format_version
 from uqjax.runs.directory import load
 from uqjax.runs.results import evaluate_model, files_of
 from uqjax.sampling.samplers import SamplerName
+from uqjax.settings import Training
 from uqjax.storage.files import to_json, write_json
 from uqjax.storage.outputs import check_output
 from uqjax.storage.text import TextFormat

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, get_args
 
 from uqjax.cli import flags as flag_tools
-from uqjax.core.settings import GENERAL_SETTINGS, Training
 from uqjax.data.arrays import TaskName
 from uqjax.data.builtin import BUILTIN
 from uqjax.data.published.catalogue import NAMES
@@ -16,6 +15,7 @@ from uqjax.data.reading import Reading
 from uqjax.machine.signals import Stopped
 from uqjax.methods.registry import all_methods, method_named, method_options
 from uqjax.models.architecture import Architecture
+from uqjax.settings import GENERAL_SETTINGS, Training
 from uqjax.training.defaults import DATASET, METHOD, PRESETS
 from uqjax.training.job import Job
 from uqjax.training.summary import describe_job

@@ -11,10 +11,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from uqjax.core.ensemble import Ensemble
 from uqjax.core.spec import Spec
-from uqjax.core.tasks import Classification, Probabilities
 from uqjax.data.dataset import fingerprint
+from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.csv_predictions import ScoreFormat
 from uqjax.evaluation.decisions import Decisions
@@ -24,6 +23,7 @@ from uqjax.runs.config import is_run, read_config
 from uqjax.runs.directory import load
 from uqjax.runs.results import evaluate_model, stored_results
 from uqjax.storage.buckets import as_path, is_remote
+from uqjax.tasks import Classification, Probabilities
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from uqjax.core.settings import Training
 from uqjax.data.augment import augment, cut_out, mix_up
 from uqjax.data.scaling import Scaling
 from uqjax.errors import InputError
+from uqjax.settings import Training
 
 
 def augmented(

@@ -10,8 +10,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from uqjax.core.provenance import UNKNOWN, Provenance
-from uqjax.core.settings import Training
-from uqjax.core.tasks import Task
 from uqjax.data.reading import Reading
 from uqjax.data.scaling import Scaling
 from uqjax.errors import InputError
@@ -22,6 +20,8 @@ from uqjax.models.network import Network
 from uqjax.models.noise import Variables
 from uqjax.models.own import OwnArchitecture
 from uqjax.options import from_settings, values_of
+from uqjax.settings import Training
+from uqjax.tasks import Task
 
 if TYPE_CHECKING:
     from uqjax.methods.base import Method

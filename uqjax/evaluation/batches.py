@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from uqjax.core.ensemble import Ensemble
 from uqjax.core.trunk_features import CachedFeatures, is_worth_caching
 from uqjax.data.npz import MAX_BYTES
+from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.machine import devices
 from uqjax.machine.batches import map_batches

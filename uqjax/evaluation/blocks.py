@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from uqjax.core.tasks import Task
+from uqjax.tasks import Task
 
 # The values in one block. A few arrays of this size fit into a processor's cache.
 BLOCK_VALUES = 2**20

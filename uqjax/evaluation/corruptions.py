@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from uqjax.core.ensemble import Ensemble
 from uqjax.data.examples import load_test_split
 from uqjax.data.published.cifar_c import EXTRA
 from uqjax.data.reading import Reading
 from uqjax.data.stored import Stored
+from uqjax.ensemble import Ensemble
 from uqjax.evaluation.scoring import Results, summarise
 
 

@@ -10,7 +10,6 @@ from typing import Any, Literal
 import numpy as np
 
 from uqjax import calibration, metrics
-from uqjax.core.tasks import Task
 from uqjax.data.dataset import FEW_ROWS
 from uqjax.errors import InputError
 from uqjax.evaluation.blocks import average
@@ -18,6 +17,7 @@ from uqjax.evaluation.predictions import Predictions
 from uqjax.evaluation.temperatures import fit_scales, usable_temperature
 from uqjax.machine.stacking import take
 from uqjax.options import check_options, option
+from uqjax.tasks import Task
 
 # An averaged prediction, and its targets.
 _Scored = tuple[Any, np.ndarray]

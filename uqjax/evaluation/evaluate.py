@@ -9,7 +9,6 @@ import jax
 import numpy as np
 from jax import Array
 
-from uqjax.core.ensemble import Ensemble
 from uqjax.core.rows import count_overlap, row_hashes
 from uqjax.data.arrays import Split
 from uqjax.data.dataset import fingerprint
@@ -18,6 +17,7 @@ from uqjax.data.reading import Reading
 from uqjax.data.sources import DataLike
 from uqjax.data.splits import is_unsplit
 from uqjax.data.stored import Stored
+from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.baseline import against_baseline
 from uqjax.evaluation.batches import joined, sample_in_batches

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from uqjax.core.ensemble import Ensemble
 from uqjax.data.arrays import Split
 from uqjax.data.lazy import spread_rows, subset
+from uqjax.ensemble import Ensemble
 from uqjax.evaluation.batches import sample_batches
 from uqjax.evaluation.features import without_output
 

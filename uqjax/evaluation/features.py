@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from uqjax.core.ensemble import Ensemble
 from uqjax.data.examples import load_unlabelled
+from uqjax.ensemble import Ensemble
 from uqjax.evaluation.batches import sample_in_batches
 from uqjax.machine.progress import showing_progress
 from uqjax.machine.stacking import take

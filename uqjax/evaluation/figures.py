@@ -11,12 +11,12 @@ import numpy as np
 from jax import Array
 
 from uqjax import metrics
-from uqjax.core.tasks import Classification, Regression
 from uqjax.evaluation.blocks import blocks
 from uqjax.evaluation.running import NUM_BINS, Arrays, Tally, mean_correlation
 from uqjax.metrics import Gaussian
 from uqjax.metrics._calibration import TopLabel, errors_if_calibrated
 from uqjax.metrics._checks import checked
+from uqjax.tasks import Classification, Regression
 
 # Reports draw from one fixed key, so that they depend on the predictions alone.
 REPORT_SEED = 0

@@ -10,10 +10,9 @@ import numpy as np
 from jax import Array
 
 from uqjax import calibration, metrics
-from uqjax.core.ensemble import Ensemble
 from uqjax.core.provenance import key_of, seed_of
-from uqjax.core.tasks import Classification
 from uqjax.data.examples import load_unlabelled
+from uqjax.ensemble import Ensemble
 from uqjax.evaluation.batches import joined, sample_batches
 from uqjax.evaluation.decisions import DECISIONS, stored_fit
 from uqjax.evaluation.feature_scores import FeatureScores
@@ -25,6 +24,7 @@ from uqjax.options import check_keywords
 from uqjax.sampling.sample import as_key, check_mirror
 from uqjax.storage.buckets import as_path
 from uqjax.storage.text import TextFormat
+from uqjax.tasks import Classification
 
 Columns = dict[str, np.ndarray]
 SET_SEPARATOR = "|"

@@ -13,7 +13,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from uqjax.core.tasks import Classification, Probabilities, Regression, Task
 from uqjax.data import arrays
 from uqjax.data.labels import as_names
 from uqjax.data.npz import array_names, read_npz
@@ -26,6 +25,7 @@ from uqjax.evaluation.top_labels import NEEDS_PROBABILITIES
 from uqjax.metrics import Gaussian
 from uqjax.storage.buckets import as_path, is_remote
 from uqjax.storage.files import replacing
+from uqjax.tasks import Classification, Probabilities, Regression, Task
 
 PredictionsLike = str | os.PathLike[str] | Mapping[str, Any]
 

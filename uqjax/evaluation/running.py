@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uqjax.core.tasks import Task
 from uqjax.evaluation.blocks import blocks, shape_of
 from uqjax.metrics import Gaussian
+from uqjax.tasks import Task
 
 NUM_BINS = 15
 _EDGES = np.float32(np.arange(1, NUM_BINS) / NUM_BINS)

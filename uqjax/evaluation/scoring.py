@@ -11,7 +11,6 @@ import numpy as np
 from jax import Array
 
 from uqjax import metrics
-from uqjax.core.tasks import Task
 from uqjax.errors import InputError
 from uqjax.evaluation.blocks import shape_of
 from uqjax.evaluation.csv_predictions import ScoreFormat, TopLabels
@@ -28,6 +27,7 @@ from uqjax.evaluation.running import Arrays, Tally, tally
 from uqjax.evaluation.top_labels import score_top_labels
 from uqjax.metrics._checks import checked
 from uqjax.options import check_keywords, from_settings
+from uqjax.tasks import Task
 
 Results = dict[str, Any]
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from uqjax import calibration, metrics
-from uqjax.core.tasks import Task
 from uqjax.evaluation.blocks import average
+from uqjax.tasks import Task
 
 # At 1 the samples' probabilities are averaged. The last is close to averaging their logits.
 _SAMPLE_TEMPERATURES = (1.0, 2.0, 4.0, 8.0, 16.0)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from uqjax.core.ensemble import Ensemble
-from uqjax.core.tasks import Regression
 from uqjax.data.scaling import Scaling
+from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.predict import Columns, or_infinite, predict
+from uqjax.tasks import Regression
 
 TOLERANCE = 1e-4
 _NUM_INPUTS = 5

@@ -12,8 +12,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from uqjax.core.ensemble import Ensemble
 from uqjax.core.provenance import seed_of
+from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.predict import Columns, with_stored_decisions
 from uqjax.exporting.agreement import check_agreement

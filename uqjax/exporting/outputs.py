@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array, lax
 
 from uqjax.calibration._conformal import RAPS_FREE_CLASSES, RAPS_PENALTY
-from uqjax.core.tasks import Regression, Task
 from uqjax.evaluation.predict import DEFAULT_LEVEL, or_infinite
+from uqjax.tasks import Regression, Task
 
 
 def summarise(task: Task, samples: Array, fitted: Mapping[str, Any]) -> dict[str, Array]:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from uqjax.core.ensemble import Ensemble
+from uqjax.ensemble import Ensemble
 from uqjax.exporting.frozen_noise import freeze
 from uqjax.machine.stacking import length, take
 from uqjax.models.architecture import Architecture

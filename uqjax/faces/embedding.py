@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from uqjax.core.ensemble import Ensemble
 from uqjax.data.examples import load_unlabelled
+from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.batches import sample_batches
 from uqjax.faces.scoring import PairEmbeddings

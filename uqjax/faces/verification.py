@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array
 
 from uqjax import metrics
-from uqjax.core.ensemble import Ensemble
 from uqjax.data.examples import load_unlabelled
 from uqjax.data.lazy import in_memory, spread_rows
 from uqjax.data.reading import Reading
 from uqjax.data.sources import DataLike
+from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.scoring import Results
 from uqjax.faces import attack as attacks

@@ -10,7 +10,7 @@ from flax import struct
 from jax import Array, lax
 
 from uqjax.core.augmentation import augmented
-from uqjax.core.ensemble import Ensemble
+from uqjax.core.members import Members
 from uqjax.machine import devices
 from uqjax.machine.progress import Progress
 from uqjax.machine.stacking import take
@@ -28,7 +28,7 @@ class Forward(struct.PyTreeNode):
     Only uqjax makes one. Each of its functions takes the variables of the member's head.
     """
 
-    model: Ensemble  # Without its heads.
+    model: Members  # Without its heads.
 
     def __call__(self, variables: Variables, inputs: Array, train: bool = False) -> Any:
         """Returns the outputs, and the variables with any statistics that `train=True` updated."""

@@ -8,10 +8,10 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeVar, get_origin, get_type_hints
 
-from uqjax.core.settings import GENERAL_SETTINGS
 from uqjax.errors import InputError
 from uqjax.methods.base import Method
 from uqjax.options import kinds_of, names_of
+from uqjax.settings import GENERAL_SETTINGS
 
 MethodClass = TypeVar("MethodClass", bound=type[Method])
 

@@ -10,8 +10,8 @@ import numpy as np
 from jax.sharding import Sharding
 from jax.stages import Compiled
 
-from uqjax.core.ensemble import Ensemble
 from uqjax.data.arrays import Split
+from uqjax.ensemble import Ensemble
 from uqjax.evaluation.batches import batch_sampler
 from uqjax.machine import devices
 from uqjax.machine.stacking import take

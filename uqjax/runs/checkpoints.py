@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from uqjax.core.ensemble import Ensemble
 from uqjax.core.spec import Spec
+from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.models.own import OWN
 from uqjax.storage import buckets

@@ -6,9 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from uqjax.core.provenance import Origin, Provenance
-from uqjax.core.settings import Training
 from uqjax.core.spec import Spec
-from uqjax.core.tasks import TASKS
 from uqjax.data.reading import Reading
 from uqjax.data.scaling import Scaling
 from uqjax.errors import InputError
@@ -16,8 +14,10 @@ from uqjax.methods.registry import package_of, stored_method
 from uqjax.models.architecture import Architecture
 from uqjax.models.own import OWN, OwnArchitecture
 from uqjax.options import Custom, values_of
+from uqjax.settings import Training
 from uqjax.storage.buckets import absolute
 from uqjax.storage.files import write_json
+from uqjax.tasks import TASKS
 
 FORMAT_VERSION = 2
 CONFIG = "config.json"

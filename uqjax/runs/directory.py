@@ -13,9 +13,9 @@ from typing import Any
 
 import jax
 
-from uqjax.core.ensemble import Ensemble
 from uqjax.core.spec import Spec
 from uqjax.data.dataset import fingerprint
+from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.decisions import DECISIONS
 from uqjax.machine import hosts

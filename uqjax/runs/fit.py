@@ -11,10 +11,10 @@ from typing import Any
 
 from jax import Array
 
-from uqjax.core.ensemble import Ensemble
 from uqjax.core.provenance import IN_MEMORY, OWN_TRUNK
 from uqjax.data.arrays import TaskName
 from uqjax.data.sources import DataLike
+from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.feature_scores import known_features
 from uqjax.machine import hosts

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from uqjax.core.ensemble import Ensemble
 from uqjax.core.provenance import key_of
 from uqjax.core.spec import Spec
 from uqjax.data.arrays import Split
 from uqjax.data.dataset import Dataset, load_dataset
 from uqjax.data.sources import GIVEN
+from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.evaluate import predict_and_score

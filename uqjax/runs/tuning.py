@@ -3,11 +3,11 @@
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 
-from uqjax.core.ensemble import Ensemble
 from uqjax.core.provenance import key_of
 from uqjax.core.spec import Spec
 from uqjax.data.arrays import Split
 from uqjax.data.dataset import Dataset
+from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.batches import sample_in_batches
 from uqjax.evaluation.scoring import Results, summarise

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from uqjax.core.ensemble import Ensemble
+from uqjax.core.members import Members
 from uqjax.core.spec import Spec
 from uqjax.errors import InputError
 from uqjax.machine.batches import padded_batches
@@ -35,7 +35,7 @@ MAX_NUM_SAMPLES = 100_000
 
 
 def sample(
-    ensemble: Ensemble,
+    ensemble: Members,
     inputs: ArrayLike,
     *,
     key: Array,
@@ -91,7 +91,7 @@ def sample(
 
 
 def sample_checked(
-    ensemble: Ensemble,
+    ensemble: Members,
     inputs: Any,
     *,
     key: Array,
@@ -146,8 +146,8 @@ def _side_by_side(function: functools.partial[Any], inputs: np.ndarray, batch_si
 
 
 def with_noise(
-    ensemble: Ensemble, sampling_rate: float | None, stratified: bool | None = None
-) -> Ensemble:
+    ensemble: Members, sampling_rate: float | None, stratified: bool | None = None
+) -> Members:
     """Returns the same weights, with the settings that are not None in place of their own."""
     noise = ensemble.noise if sampling_rate is None else ensemble.noise.at_rate(sampling_rate)
     return ensemble.replace(noise=noise if stratified is None else noise.stratify(stratified))
@@ -203,7 +203,7 @@ def count_samples(
     return num_samples
 
 
-def count_distinct(ensemble: Ensemble, num_samples: int, mirror: bool) -> int:
+def count_distinct(ensemble: Members, num_samples: int, mirror: bool) -> int:
     """Counts the samples that are computed. Any others repeat those."""
     if ensemble.noise.distinct_passes is None:
         return num_samples
@@ -227,7 +227,7 @@ def _compiled(nested: bool, tree: bool) -> Callable[..., Any]:
 
 
 def _sample(
-    ensemble: Ensemble,
+    ensemble: Members,
     key: Array,
     inputs: Array,
     *,

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from uqjax.core.ensemble import Ensemble
+from uqjax.core.members import Members
 from uqjax.errors import InputError
 from uqjax.machine import devices, fast_paths
 from uqjax.machine.stacking import map_chunks
@@ -36,7 +36,7 @@ class PassNoise(NamedTuple):
     networks: Array
 
 
-def draw_passes(ensemble: Ensemble, key: Array, num_samples: int, views: int = 1) -> PassNoise:
+def draw_passes(ensemble: Members, key: Array, num_samples: int, views: int = 1) -> PassNoise:
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(num_samples))
     keys = keys.reshape(-1, ensemble.num_members)
     # Each fixed network sees every view.
@@ -45,20 +45,20 @@ def draw_passes(ensemble: Ensemble, key: Array, num_samples: int, views: int = 1
     return PassNoise(keys, gates, jnp.broadcast_to(networks[:, None], keys.shape))
 
 
-def vectorised(ensemble: Ensemble, features: Array, draws: PassNoise, chunk_size: int) -> Array:
+def vectorised(ensemble: Members, features: Array, draws: PassNoise, chunk_size: int) -> Array:
     """Runs `chunk_size` samples at a time under `vmap`. Masked blocks are still computed."""
     all_heads = jax.vmap(_one_pass(ensemble.head_network, ensemble.noise, features))
     passes = jax.vmap(lambda draws: all_heads(ensemble.heads, draws))
     return map_chunks(passes, draws, max(1, chunk_size // ensemble.num_members))
 
 
-def looped(ensemble: Ensemble, features: Array, draws: PassNoise, chunk_size: int) -> Array:
+def looped(ensemble: Members, features: Array, draws: PassNoise, chunk_size: int) -> Array:
     """Runs one sample at a time. On CPU, `vmap` over kernels is a slow grouped convolution."""
     one_pass = _one_pass(ensemble.head_network, ensemble.noise, features)
     return _each_head(ensemble, draws, lambda head, own: lax.map(lambda d: one_pass(head, d), own))
 
 
-def prefix_tree(ensemble: Ensemble, features: Array, draws: PassNoise, chunk_size: int) -> Array:
+def prefix_tree(ensemble: Members, features: Array, draws: PassNoise, chunk_size: int) -> Array:
     """Runs each distinct prefix of a head's layer-drop masks once."""
     if not drops_only_blocks(ensemble):  # Any other noise leaves the passes nothing to share.
         return looped(ensemble, features, draws, chunk_size)
@@ -68,7 +68,7 @@ def prefix_tree(ensemble: Ensemble, features: Array, draws: PassNoise, chunk_siz
     )
 
 
-def output_layer(ensemble: Ensemble, features: Array, draws: PassNoise, chunk_size: int) -> Array:
+def output_layer(ensemble: Members, features: Array, draws: PassNoise, chunk_size: int) -> Array:
     """Runs each head once up to its last layer, and then that layer for every pass."""
     hidden, output = ensemble.head_network.split(0)
 
@@ -83,7 +83,7 @@ def output_layer(ensemble: Ensemble, features: Array, draws: PassNoise, chunk_si
 SAMPLERS = {"vmap": vectorised, "loop": looped, "tree": prefix_tree}
 
 
-def choose_sampler(ensemble: Ensemble, name: SamplerName | None, examples: int) -> SamplerName:
+def choose_sampler(ensemble: Members, name: SamplerName | None, examples: int) -> SamplerName:
     """Returns `name` if it is given, or the fastest for this many `examples` at a time."""
     drops_blocks = drops_only_blocks(ensemble)
     if name is None:
@@ -97,14 +97,14 @@ def choose_sampler(ensemble: Ensemble, name: SamplerName | None, examples: int) 
     return name
 
 
-def choose_chunk_size(ensemble: Ensemble, examples: int) -> int:
+def choose_chunk_size(ensemble: Members, examples: int) -> int:
     """Returns how many samples to run at once. On GPU, fewer examples need more to fill it."""
     if devices.platform() != "gpu":
         return 16
     return min(max(int(10 / devices.share_of_chunk(examples, ensemble.scaling.shape)), 1), 64)
 
 
-def drops_only_blocks(ensemble: Ensemble) -> bool:
+def drops_only_blocks(ensemble: Members) -> bool:
     """Whether layer-drop gates are the only noise, which is when the prefix tree applies."""
     return ensemble.noise.touches == {"gate"}
 
@@ -118,7 +118,7 @@ def _one_pass(network: Network, noise: Noise, x: Array) -> Callable[[Variables, 
 
 
 def _each_head(
-    ensemble: Ensemble, draws: PassNoise, passes: Callable[[Variables, PassNoise], Array]
+    ensemble: Members, draws: PassNoise, passes: Callable[[Variables, PassNoise], Array]
 ) -> Array:
     by_member = jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 0, 1), draws)
     return lax.map(lambda member: passes(*member), (ensemble.heads, by_member)).swapaxes(0, 1)

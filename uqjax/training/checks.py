@@ -8,7 +8,6 @@ import jax
 import numpy as np
 from jax import Array
 
-from uqjax.core.settings import GENERAL_SETTINGS
 from uqjax.core.spec import Spec
 from uqjax.data.dataset import Dataset
 from uqjax.data.reading import INCIDENTAL
@@ -21,6 +20,7 @@ from uqjax.models.architecture import Architecture
 from uqjax.models.noise import Noise, Variables
 from uqjax.models.own import OwnArchitecture
 from uqjax.options import check_keywords, check_range, names_of, values_of
+from uqjax.settings import GENERAL_SETTINGS
 from uqjax.training.defaults import PRESETS
 
 _OWN_LAYERS = ("output_layer", "wrap_layer")

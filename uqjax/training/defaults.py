@@ -4,8 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from uqjax.core.ensemble import Ensemble
-from uqjax.core.settings import Training
+from uqjax.core.members import Members
 from uqjax.core.spec import Spec
 from uqjax.data.dataset import FEW_ROWS, Dataset
 from uqjax.data.lazy import spread_rows
@@ -17,6 +16,7 @@ from uqjax.models.family import Family
 from uqjax.models.network import HIDDEN, OUTPUT
 from uqjax.models.weights import Weights
 from uqjax.options import check_keywords, check_range, names_of, values_of
+from uqjax.settings import Training
 
 Settings = Mapping[str, Any]
 
@@ -56,7 +56,7 @@ _LARGE_SIDE = 96
 
 
 def model_for(
-    data: Dataset, method: Method, init: Ensemble | Weights | None, chosen: Settings
+    data: Dataset, method: Method, init: Members | Weights | None, chosen: Settings
 ) -> Settings:
     """Returns the model of `init` or one that suits the data, given what is `chosen` so far."""
     found: dict[str, Any] = {
@@ -80,7 +80,7 @@ def model_for(
     return {"shortcut": default_shortcut(model) if isinstance(model, str) else None} | found
 
 
-def of_method(method: Method, init: Ensemble | Weights | None, chosen: Settings) -> Settings:
+def of_method(method: Method, init: Members | Weights | None, chosen: Settings) -> Settings:
     """Returns the method's own defaults. Heads that train on a frozen trunk are mostly new."""
     on_frozen_trunk = chosen["new_output"] and method.head_depth is not None
     found = method.default_settings(init is not None and not on_frozen_trunk)

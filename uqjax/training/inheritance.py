@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from uqjax.core.ensemble import Ensemble
+from uqjax.core.members import Members
 from uqjax.core.provenance import IN_MEMORY, OWN_TRUNK, Origin
 from uqjax.core.rows import row_hashes
 from uqjax.core.spec import Spec
@@ -23,7 +23,7 @@ from uqjax.options import values_of
 from uqjax.training.defaults import Settings
 from uqjax.training.run_data import data_source, is_own_data
 
-Init = Ensemble | Weights
+Init = Members | Weights
 
 
 def settings_from(source: Spec, method: type, chosen: Settings) -> Settings:
@@ -63,7 +63,7 @@ def settings_from(source: Spec, method: type, chosen: Settings) -> Settings:
 
 def scaling_from(init: Init | None, data: Dataset, chosen: Settings) -> Scaling:
     """Returns the normalisation that `init` expects, or else the one that suits the data."""
-    if isinstance(init, Ensemble):
+    if isinstance(init, Members):
         return dataclasses.replace(
             init.scaling, shape=data.layout.shape, bit_depth=data.layout.bit_depth
         )
@@ -97,15 +97,15 @@ def starting_weights(
     if new_output:
         _check_new_output(spec)
         shapes = {name: layer for name, layer in shapes.items() if name not in (HIDDEN, OUTPUT)}
-    had = isinstance(init, Ensemble) and init.spec.method.overrides("output_layer")
-    is_same_method = isinstance(init, Ensemble) and type(init.spec.method) is type(spec.method)
+    had = isinstance(init, Members) and init.spec.method.overrides("output_layer")
+    is_same_method = isinstance(init, Members) and type(init.spec.method) is type(spec.method)
     if (had or spec.method.overrides("output_layer")) and not (is_same_method or new_output):
         warnings.warn(
             f"{spec.method.name} has another output layer than init, so it starts untrained.",
             stacklevel=2,
         )
     if (
-        isinstance(init, Ensemble)
+        isinstance(init, Members)
         and init.spec.method.overrides("wrap_layer")
         and not is_same_method
     ):
@@ -125,7 +125,7 @@ def starting_weights(
 
 def finished_members(init: Init | None, spec: Spec) -> list[Variables]:
     """Returns the kept members that have been through this method's last step already."""
-    if not isinstance(init, Ensemble) or not spec.method.overrides("after_training"):
+    if not isinstance(init, Members) or not spec.method.overrides("after_training"):
         return []
     is_same = (
         dataclasses.replace(init.spec.method, num_members=spec.method.num_members) == spec.method
@@ -146,9 +146,7 @@ def known_rows(data: Dataset, spec: Spec, init: Init | None) -> dict[str, np.nda
     """Hashes the validation rows, and the rows that this job or any run behind it learns from."""
     learns = spec.training.epochs or spec.method.overrides("after_training")
     none = np.zeros(0, np.uint64)
-    earlier = (
-        init.spec.provenance.rows.get("training", none) if isinstance(init, Ensemble) else none
-    )
+    earlier = init.spec.provenance.rows.get("training", none) if isinstance(init, Members) else none
     rows = {"validation": row_hashes(data.validation.inputs)} if data.validation else {}
     return rows | {
         "training": np.union1d(earlier, row_hashes(data.train.inputs) if learns else none)
@@ -157,7 +155,7 @@ def known_rows(data: Dataset, spec: Spec, init: Init | None) -> dict[str, np.nda
 
 def earlier_classes(init: Init | None, data: Dataset) -> tuple[str, ...]:
     """Returns the classes that the runs behind `init` have seen, apart from those of `data`."""
-    if not isinstance(init, Ensemble):
+    if not isinstance(init, Members):
         return ()
     seen = {*init.spec.provenance.earlier_classes, *(init.classes or ())}
     return tuple(sorted(seen - set(data.classes or ())))
@@ -208,7 +206,7 @@ def _check_new_output(spec: Spec) -> None:
         )
 
 
-def _members(source: Ensemble, spec: Spec) -> list[Variables]:
+def _members(source: Members, spec: Spec) -> list[Variables]:
     """Takes as many of the source's members as the spec has room for and can put on one trunk."""
     count, shapes = min(source.num_members, spec.method.num_members), spec.variable_shapes()
     if count > 1 and len(spec.trunk.stages) > len(source.trunk_network.stages):
@@ -248,7 +246,7 @@ def _imported(weights: Weights, spec: Spec, shapes: Variables) -> Variables:
     return convert(weights.tensors, weights.name, spec.plain_network, shapes)
 
 
-def _check_kept_members(source: Ensemble, spec: Spec) -> None:
+def _check_kept_members(source: Members, spec: Spec) -> None:
     method, noise = spec.method, spec.method.training_noise()
     if spec.scaling != source.scaling:
         raise InputError(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import jax
 from jax import Array
 
-from uqjax.core.ensemble import Ensemble
+from uqjax.core.members import Members
 from uqjax.core.provenance import key_of
 from uqjax.core.spec import Spec
 from uqjax.data.dataset import Dataset
@@ -71,7 +71,7 @@ class Job:
             self, spec=self.spec.with_provenance(seed=seed), key=key_of(seed)
         )
 
-    def initial_ensemble(self, key: Array) -> Ensemble:
+    def initial_ensemble(self, key: Array) -> Members:
         spec, shapes, members = self.spec, self.spec.variable_shapes(), []
         for index in range(spec.method.num_members):
             start = self.inherited[index] if index < len(self.inherited) else self.body
@@ -87,7 +87,7 @@ class Job:
             if index < spec.kept_members or not spec.training.epochs:  # Its own extras still hold.
                 extended = {name: layer | member[name] for name, layer in extended.items()}
             members.append(extended)
-        return Ensemble.of_members(spec, members)
+        return Members.of_members(spec, members)
 
 
 def _by_place(variables: Variables) -> dict[Any, Any]:

@@ -11,7 +11,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from uqjax.core.ensemble import Ensemble
+from uqjax.core.members import Members
+from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.machine import devices, hosts
 from uqjax.machine.progress import Progress
@@ -42,7 +43,7 @@ class State:
     """
 
     step: int
-    ensemble: Ensemble
+    ensemble: Members
     learners: tuple[Any, ...] = ()
     history: tuple[Row, ...] = ()
 
@@ -85,12 +86,12 @@ def finish(job: Job, state: State) -> Ensemble:
     if jax.process_count() > 1:  # From here on, each host has its own copy.
         ensemble = jax.device_put(jax.device_get(ensemble))
     key = jax.random.fold_in(job.key, _AFTER_TRAINING)
-    return after_training(ensemble, job.data.train, key, job.finished)
+    return Ensemble.of(after_training(ensemble, job.data.train, key, job.finished))
 
 
 def after_training(
-    ensemble: Ensemble, data: tuple[Any, Any], key: Array, finished: Sequence[Variables] = ()
-) -> Ensemble:
+    ensemble: Members, data: tuple[Any, Any], key: Array, finished: Sequence[Variables] = ()
+) -> Members:
     """Takes each member through the method's last step, apart from the first, `finished` ones."""
     method, head = ensemble.spec.method, ensemble.head_network
     if not method.overrides("after_training"):
@@ -104,7 +105,7 @@ def after_training(
                 kind: x for kind, x in layer.items() if jax.tree.leaves(x)
             }
         members.append(member)
-    return Ensemble.of_members(ensemble.spec, members)
+    return Members.of_members(ensemble.spec, members)
 
 
 def _train_phase(
@@ -116,7 +117,7 @@ def _train_phase(
     learners = trainer.start(ensemble.trunk, ensemble.heads, members)
     learners = devices.replicate(_restored(learners, state.learners), trainer.mesh)
 
-    def ensemble_of(learned: Variables) -> Ensemble:
+    def ensemble_of(learned: Variables) -> Members:
         trunk, heads = trainer.finish(ensemble.trunk, ensemble.heads, members, learned)
         return ensemble.replace(trunk=trunk, heads=heads)
 

@@ -9,13 +9,13 @@ import optax
 from jax import Array
 
 from uqjax.core.augmentation import augmented
-from uqjax.core.settings import Training
 from uqjax.core.spec import Spec
 from uqjax.data.augment import partners
 from uqjax.errors import InputError
 from uqjax.machine import devices, fast_paths
 from uqjax.models.modules import Mode
 from uqjax.models.noise import Variables, scaled_mask
+from uqjax.settings import Training
 
 
 class Learners(NamedTuple):

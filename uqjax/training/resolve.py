@@ -6,12 +6,10 @@ from typing import Any
 
 import jax
 
-from uqjax.core.ensemble import Ensemble
+from uqjax.core.members import Members
 from uqjax.core.provenance import Origin, Provenance, key_of, seed_of
 from uqjax.core.rows import count_overlap
-from uqjax.core.settings import Training
 from uqjax.core.spec import Spec
-from uqjax.core.tasks import class_weights, task_of
 from uqjax.data.dataset import Dataset, load_dataset
 from uqjax.data.reading import Reading
 from uqjax.errors import InputError
@@ -21,6 +19,8 @@ from uqjax.models.architecture import Architecture, check_input_shape
 from uqjax.models.own import OwnArchitecture
 from uqjax.models.weights import Weights
 from uqjax.options import check_range, from_settings, names_of, values_of
+from uqjax.settings import Training
+from uqjax.tasks import class_weights, task_of
 from uqjax.training import checks, defaults, inheritance
 from uqjax.training.block_rates import with_block_rates
 from uqjax.training.defaults import Settings
@@ -47,7 +47,7 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
             given = {**given, "block_rates": resumed.settings["block_rates"]}  # As measured then.
     stored = _stored_settings(resumed, given) if resumed else {}
     settings: Any = ChainMap(dict(given), stored, defaults.PRESETS.get(given.get("recipe", ""), {}))
-    if isinstance(init, Ensemble):
+    if isinstance(init, Members):
         settings.maps.append(inheritance.settings_from(init.spec, kind, settings))
     method = from_settings(kind, settings)
 
@@ -82,7 +82,7 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
     training, kept = from_settings(Training, settings), 0 if all_trained else len(inherited)
     spec = dataclasses.replace(spec, training=training, kept_members=kept, provenance=provenance)
     checks.check_training(spec, data, all_trained=all_trained)
-    checks.check_plan(spec, data, init.spec.method if isinstance(init, Ensemble) else None)
+    checks.check_plan(spec, data, init.spec.method if isinstance(init, Members) else None)
     rows = (resumed and resumed.provenance.rows) or inheritance.known_rows(data, spec, init)
     count_overlap(rows)
     finished = inheritance.finished_members(init, spec)
@@ -132,7 +132,7 @@ def _spec_for_prediction(
         architecture = from_settings(Architecture, settings)
         check_input_shape(architecture, data.layout.shape)
     scaling = scaling.with_moments(settings.get("input_mean"), settings.get("input_std"))
-    task = init.task if isinstance(init, Ensemble) and not settings["new_output"] else task_of(data)
+    task = init.task if isinstance(init, Members) and not settings["new_output"] else task_of(data)
     spec = Spec(method, architecture, task, scaling)
     if method.head_depth is not None:  # A stage's name and its K are the same setting.
         method = dataclasses.replace(method, head_depth=len(spec.head.stages) - 1)

@@ -1,24 +1,24 @@
-"""The one trained object, whatever the method."""
+"""The weights of a model, whatever its method."""
 
 from typing import Any, Self
 
 import jax
 from flax import struct
 
-from uqjax.core.settings import Training
 from uqjax.core.spec import Spec
-from uqjax.core.tasks import Classification, Task
 from uqjax.data.scaling import Scaling
 from uqjax.machine import stacking
 from uqjax.models.network import Network
 from uqjax.models.noise import Noise, Variables
 from uqjax.options import check_range
+from uqjax.settings import Training
+from uqjax.tasks import Classification, Task
 
 # This is one compilation, where op by op there would be one for each shape.
 _stack = jax.jit(stacking.stack)
 
 
-class Ensemble(struct.PyTreeNode):
+class Members(struct.PyTreeNode):
     """A trained model of any method, which only `fit` and `load` make: a trunk and M heads.
 
     It is a pytree, so it can be an argument of a jitted function. A deep ensemble has an empty
@@ -105,4 +105,5 @@ class Ensemble(struct.PyTreeNode):
         return self.network.split(self.spec.method.head_depth)[1]
 
     def __repr__(self) -> str:
-        return f"Ensemble({self.spec.method}, {self.spec.architecture.model}, {self.task.name})"
+        parts = self.spec.method, self.spec.architecture.model, self.task.name
+        return f"{type(self).__name__}({', '.join(map(str, parts))})"
