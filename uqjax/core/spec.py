@@ -13,6 +13,7 @@ from uqjax.core.provenance import UNKNOWN, Provenance
 from uqjax.data.reading import Reading
 from uqjax.data.scaling import Scaling
 from uqjax.errors import InputError
+from uqjax.inputs import Kind, kind_of
 from uqjax.machine.small_programs import count_values, jit_by_size
 from uqjax.models.architecture import Architecture, build
 from uqjax.models.modules import PooledInto
@@ -56,6 +57,11 @@ class Spec:
                 "This ensemble was returned by a JAX transformation such as jit, which drops the "
                 "record of its training. Use the one that fit or load returned."
             )
+
+    @property
+    def kind(self) -> Kind:
+        """The kind of input, such as images or the rows of a table."""
+        return kind_of(self.scaling)
 
     @property
     def settings(self) -> dict[str, Any]:
