@@ -17,9 +17,9 @@ from tests import tiny
 from tests.models.test_pretrained import state_dict
 from tests.tiny import KEY, ROOT, command
 from uqjax import InputError
-from uqjax.data import lazy
 from uqjax.data.dataset import load_dataset
 from uqjax.faces.pairs import ListedPair, resolve_pairs
+from uqjax.inputs import lazy
 
 fit = functools.partial(uqjax.fit, "det", "mlp", key=KEY, epochs=1, progress=False)
 DATA = tiny.images(channels=3)
@@ -124,7 +124,7 @@ def test_smoothed_labels_are_not_silently_a_regression():
 
 
 def test_importing_the_reader_leaves_pillows_warning_on():
-    code = "import warnings, uqjax.data.images; print('Bomb' in repr(warnings.filters))"
+    code = "import warnings, uqjax.inputs.decoding; print('Bomb' in repr(warnings.filters))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT).strip() == b"False"
 
 

@@ -86,7 +86,7 @@ def read_data(path):
 
 
 def read_image(path):
-    return uqjax.data.images.decode(path.read_bytes(), path.name)
+    return uqjax.inputs.decoding.decode(path.read_bytes(), path.name)
 
 
 FRAME = frame(np.random.default_rng(0), 12)

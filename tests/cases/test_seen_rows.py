@@ -13,9 +13,8 @@ from tests import tiny
 from tests.tiny import KEY, ROOT, command
 from uqjax.core.rows import row_hashes
 from uqjax.data.dataset import load_dataset
-from uqjax.data.layout import Layout
-from uqjax.data.lazy import LazyImages
-from uqjax.data.stored import EncodedImages
+from uqjax.inputs.layout import Layout
+from uqjax.inputs.lazy import EncodedImages, LazyImages
 from uqjax.training.run_data import dataset_of
 
 X, Y = tiny.blobs()["x_train"], tiny.blobs()["y_train"]

@@ -5,7 +5,7 @@ from uqjax import InputError
 from uqjax.data.dataset import load_dataset
 from uqjax.data.examples import load_unlabelled
 from uqjax.data.reading import Reading
-from uqjax.data.scaling import Scaling
+from uqjax.inputs.scaling import Scaling
 
 CLEAN = (
     "id,size,colour,price\nk1,1.5,red,10.5\nk2,2.5,blue,20.5\nk3,3.5,red,30.5\nk4,4.5,blue,5.5\n"

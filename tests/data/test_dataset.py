@@ -9,7 +9,7 @@ from uqjax.data.dataset import load_dataset
 from uqjax.data.examples import load_ood_sets, load_test_split
 from uqjax.data.labels import class_numbers
 from uqjax.data.reading import Reading
-from uqjax.data.scaling import Scaling
+from uqjax.inputs.scaling import Scaling
 
 CLEAN = tiny.images()
 

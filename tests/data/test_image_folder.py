@@ -7,11 +7,11 @@ from fsspec.implementations.memory import MemoryFileSystem
 from PIL import Image
 
 from uqjax import InputError
-from uqjax.data import images, lazy, npz
 from uqjax.data.dataset import load_dataset
-from uqjax.data.layout import Layout
-from uqjax.data.lazy import in_memory
 from uqjax.data.reading import Reading
+from uqjax.inputs import decoding, lazy
+from uqjax.inputs.layout import Layout
+from uqjax.inputs.lazy import in_memory
 from uqjax.storage.files import read_file
 
 RANDOM = np.random.default_rng(0)
@@ -58,7 +58,7 @@ def write(root, names, value=lambda name: 0, size=(8, 8)):
     ids=range(14),
 )
 def test_every_kind_of_image_gives_the_clean_pixels(data, expected):
-    image = images.conform(images.decode(data, "name"), Layout((6, 9, 3)))
+    image = decoding.conform(decoding.decode(data, "name"), Layout((6, 9, 3)))
     np.testing.assert_array_equal(image, np.broadcast_to(expected, (6, 9, 3)))
 
 
@@ -66,9 +66,9 @@ def test_resizing_scales_the_short_side_and_cuts_out_the_centre():
     photo = RANDOM.integers(0, 256, (50, 81, 3), np.uint8)
     # floor(16 / 0.8) = 20 rows, and 20 * 81 // 50 = 32 columns.
     expected = np.asarray(Image.fromarray(photo).resize((32, 20), Image.BICUBIC))[2:18, 8:24]
-    np.testing.assert_array_equal(images.conform(photo, Layout((16, 16, 3), crop=0.8)), expected)
+    np.testing.assert_array_equal(decoding.conform(photo, Layout((16, 16, 3), crop=0.8)), expected)
     smooth = np.linspace(0, 1, 50, dtype=np.float32)[:, None, None] * np.ones((81, 3), np.float32)
-    halved = images.conform(smooth, Layout((25, 25, 3)))
+    halved = decoding.conform(smooth, Layout((25, 25, 3)))
     np.testing.assert_allclose(halved[2:-2, 0, 0], (np.arange(2, 23) * 2 + 0.5) / 49, atol=1e-5)
 
 
@@ -174,10 +174,10 @@ def test_an_image_that_a_bucket_lacks_is_named_with_the_cause():
 
 def test_limits(tmp_path, monkeypatch):
     data = load_dataset(write(tmp_path, ["a/1.png", "b/1.png"]), reading=Reading(test_fraction=0))
-    monkeypatch.setattr(images, "MAX_PIXELS", 63)
+    monkeypatch.setattr(decoding, "MAX_PIXELS", 63)
     with pytest.raises(InputError, match=r"1\.png has over .* megapixels"):
         in_memory(data.train.inputs)
-    monkeypatch.setattr(npz, "MAX_BYTES", 100)
+    monkeypatch.setattr(lazy, "MAX_BYTES", 100)
     with pytest.raises(InputError, match="smaller image_size"):
         in_memory(data.train.inputs)
 

@@ -7,7 +7,7 @@ from scipy import special, stats
 import uqjax
 from evaluate.experiments import cifar10h, cifar10h_report
 from tests import tiny
-from uqjax.data.lazy import LazyImages
+from uqjax.inputs.lazy import LazyImages
 
 
 @pytest.fixture(autouse=True)

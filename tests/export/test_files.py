@@ -17,10 +17,10 @@ from tests import tiny
 from tests.export.exported import run
 from tests.test_docs import examples
 from uqjax import InputError, methods
-from uqjax.data.images import conform
 from uqjax.evaluation.decisions import Decisions
 from uqjax.exporting import limits, metadata, onnx_file, onnx_operations
 from uqjax.exporting.outputs import summarise
+from uqjax.inputs.decoding import conform
 from uqjax.tasks import Classification
 
 DATA = tiny.blobs()

@@ -14,12 +14,12 @@ from tests import tiny
 from tests.faces.test_morphs import face
 from tests.tiny import KEY, command
 from uqjax import InputError, methods
-from uqjax.data.scaling import Scaling
 from uqjax.faces.decisions import set_threshold
 from uqjax.faces.embedding import draw_twice
 from uqjax.faces.pairs import Pairs
 from uqjax.faces.people import Faces, open_faces
 from uqjax.faces.scoring import PairEmbeddings
+from uqjax.inputs.scaling import Scaling
 
 SAMPLING = {"num_samples": 4}
 

@@ -1,8 +1,8 @@
 import jax
 import numpy as np
 
-from uqjax.data.layout import Layout
 from uqjax.inputs import kind_of
+from uqjax.inputs.layout import Layout
 
 IMAGE, TABLE = kind_of(Layout((2, 3, 1))), kind_of(Layout((3,)))
 

@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 from tests.models.vit_files import random_tensors, save_as_timm, save_as_transformers
 from tests.tiny import command
 from uqjax import InputError
-from uqjax.data.images import conform
+from uqjax.inputs.decoding import conform
 from uqjax.models.vit_weights import _in_our_pieces
 from uqjax.models.weights import open_weights
 

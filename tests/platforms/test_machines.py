@@ -12,8 +12,8 @@ from PIL import Image
 from tests import tiny
 from uqjax import InputError
 from uqjax.core.rows import row_hashes
-from uqjax.data import lazy
-from uqjax.data.stored import EncodedImages
+from uqjax.inputs import lazy
+from uqjax.inputs.lazy import EncodedImages
 from uqjax.machine import fallback, fast_paths, hosts
 from uqjax.machine.slurm import own_gpus
 

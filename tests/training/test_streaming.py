@@ -4,11 +4,11 @@ import numpy as np
 import uqjax
 from tests import tiny
 from tests.tiny import KEY
-from uqjax.data import lazy
 from uqjax.data.arrays import Split
 from uqjax.data.dataset import load_dataset
-from uqjax.data.layout import Layout
 from uqjax.data.stream import stream_examples
+from uqjax.inputs import lazy
+from uqjax.inputs.layout import Layout
 
 
 def test_streamed_members_train_as_resident_ones_do():

@@ -12,10 +12,10 @@ from uqjax.cli.evaluate import add_scoring_flags
 from uqjax.cli.job_flags import add_job_flags, announced, job_settings
 from uqjax.comparison.seeds import seeds_as_text, summarise_seeds
 from uqjax.data.examples import OodSets, load_ood_sets
-from uqjax.data.lazy import check_decodes
 from uqjax.evaluation.evaluate import predict_and_score
 from uqjax.evaluation.scoring import Results
 from uqjax.evaluation.text import results_as_text
+from uqjax.inputs.lazy import check_decodes
 from uqjax.options import check_range, from_settings
 from uqjax.runs.directory import fresh_workdir, runs_in
 from uqjax.runs.fit import prepare, train

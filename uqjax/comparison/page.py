@@ -13,9 +13,9 @@ from uqjax.comparison import tables
 from uqjax.comparison.entries import Entry
 from uqjax.comparison.groups import Groups
 from uqjax.data.dataset import fingerprint
-from uqjax.data.lazy import in_memory
 from uqjax.errors import InputError
 from uqjax.evaluation.predictions import Predictions
+from uqjax.inputs.lazy import in_memory
 from uqjax.machine.stacking import take
 from uqjax.plots._axes import to_png
 from uqjax.storage.formatting import FIGURE_NAMES, figure

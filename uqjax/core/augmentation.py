@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from uqjax.data.augment import augment, cut_out, mix_up
-from uqjax.data.scaling import Scaling
 from uqjax.errors import InputError
+from uqjax.inputs.augment import augment, cut_out, mix_up
+from uqjax.inputs.scaling import Scaling
 from uqjax.settings import Training
 
 

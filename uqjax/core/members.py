@@ -6,7 +6,7 @@ import jax
 from flax import struct
 
 from uqjax.core.spec import Spec
-from uqjax.data.scaling import Scaling
+from uqjax.inputs.scaling import Scaling
 from uqjax.machine import stacking
 from uqjax.models.network import Network
 from uqjax.models.noise import Noise, Variables

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from uqjax.data.lazy import Inputs, LazyImages
+from uqjax.inputs.lazy import Inputs, LazyImages
 from uqjax.machine.progress import Progress
 from uqjax.machine.threads import READERS, in_threads
 

@@ -11,9 +11,9 @@ from jax import Array
 
 from uqjax.core.provenance import UNKNOWN, Provenance
 from uqjax.data.reading import Reading
-from uqjax.data.scaling import Scaling
 from uqjax.errors import InputError
 from uqjax.inputs import Kind, kind_of
+from uqjax.inputs.scaling import Scaling
 from uqjax.machine.small_programs import count_values, jit_by_size
 from uqjax.models.architecture import Architecture, build
 from uqjax.models.modules import PooledInto

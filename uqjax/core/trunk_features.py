@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from uqjax.core.rows import row_hashes
 from uqjax.core.spec import Spec
 from uqjax.data.dataset import fingerprint
-from uqjax.data.scaling import Scaling
+from uqjax.inputs.scaling import Scaling
 from uqjax.machine import devices
 from uqjax.machine.batches import map_batches
 from uqjax.machine.progress import showing_progress

@@ -1,1 +1,1 @@
-"""Data sets: sources, splits, scaling and augmentation."""
+"""Data sets: their readers, splits and labels."""

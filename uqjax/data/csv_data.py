@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from uqjax.data.arrays import TaskName
-from uqjax.data.layout import WAS_MISSING, Feature, Layout
 from uqjax.data.reading import Reading
 from uqjax.data.stored import Part, Stored, in_one_piece
 from uqjax.errors import InputError
+from uqjax.inputs.layout import WAS_MISSING, Feature, Layout
 from uqjax.storage.delimited import first_row_is_data
 from uqjax.storage.table import MISSING, Table, read_table
 from uqjax.storage.text import folded, whole_number_text

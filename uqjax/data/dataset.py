@@ -7,17 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from uqjax.data import examples, lazy
+from uqjax.data import examples
 from uqjax.data.arrays import Split, TaskName
 from uqjax.data.builtin import REGRESSION_SETS
 from uqjax.data.labels import Classes, find_classes, is_text
-from uqjax.data.layout import Layout
-from uqjax.data.lazy import LazyImages, natural_layout, subset
 from uqjax.data.reading import Reading
 from uqjax.data.sources import DataLike, open_data
 from uqjax.data.splits import first_split, is_unsplit, read_split, with_test_split
-from uqjax.data.stored import SPLITS, EncodedImages, Stored, fixed_shuffle, split_named
+from uqjax.data.stored import SPLITS, Stored, fixed_shuffle, split_named
 from uqjax.errors import InputError
+from uqjax.inputs import lazy
+from uqjax.inputs.layout import Layout
+from uqjax.inputs.lazy import EncodedImages, LazyImages, natural_layout, subset
 
 # What is fitted on fewer validation rows than this is mostly noise.
 FEW_ROWS = 100

@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from uqjax.data import arrays, images
+from uqjax.data import arrays
 from uqjax.data.arrays import Split
 from uqjax.data.image_folder import is_image_name
 from uqjax.data.labels import Classes, class_numbers
-from uqjax.data.layout import Layout, wrong_shape
-from uqjax.data.lazy import Inputs, LazyImages
 from uqjax.data.reading import Reading
-from uqjax.data.scaling import Scaling
 from uqjax.data.sources import DataLike, open_data
 from uqjax.data.splits import first_split, read_split, with_test_split
-from uqjax.data.stored import EncodedImages, Part, Stored
+from uqjax.data.stored import Part, Stored
 from uqjax.errors import InputError
+from uqjax.inputs import decoding
+from uqjax.inputs.layout import Layout, wrong_shape
+from uqjax.inputs.lazy import EncodedImages, Inputs, LazyImages
+from uqjax.inputs.scaling import Scaling
 
 
 def checked_inputs(part: Part, stored: Stored, name: str) -> np.ndarray | EncodedImages:
@@ -56,7 +57,7 @@ def checked_at_depth(
 ) -> np.ndarray | EncodedImages:
     """Checks inputs for a trained model, and reduces 16-bit pixels as its training did."""
     if scaling.bit_depth and isinstance(part.inputs, np.ndarray):
-        part = part._replace(inputs=images.to_bytes(part.inputs, scaling))
+        part = part._replace(inputs=decoding.to_bytes(part.inputs, scaling))
     return checked_inputs(part, stored, name)
 
 

@@ -13,7 +13,6 @@ import numpy as np
 from uqjax.data.labels import naturally
 from uqjax.data.stored import (
     SPLITS,
-    EncodedImages,
     Part,
     Stored,
     fixed_shuffle,
@@ -21,6 +20,7 @@ from uqjax.data.stored import (
     split_named,
 )
 from uqjax.errors import InputError
+from uqjax.inputs.lazy import EncodedImages
 from uqjax.storage import buckets
 from uqjax.storage.files import read_file
 

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from uqjax.data import images, npz
+from uqjax.data import npz
 from uqjax.data.labels import as_names
-from uqjax.data.stored import EncodedImages, Part, Stored, in_one_piece, split_named
+from uqjax.data.stored import Part, Stored, in_one_piece, split_named
 from uqjax.errors import InputError
+from uqjax.inputs import decoding
+from uqjax.inputs.lazy import EncodedImages
 from uqjax.storage.formatting import first_few
 
 _INPUT_WORDS = {"x", "images", "image", "inputs", "features", "data"}
@@ -63,7 +65,7 @@ def _as_inputs(given: Any) -> Any:
         are_files = any(isinstance(item, str | os.PathLike | Image.Image) for item in given)
         if are_files or len({getattr(item, "shape", ()) for item in given}) > 1:
             names = [str(x if isinstance(x, str | os.PathLike) else i) for i, x in enumerate(given)]
-            return EncodedImages(names, lambda row: images.encode(given[row]))
+            return EncodedImages(names, lambda row: decoding.encode(given[row]))
     try:
         return np.atleast_1d(given)
     except ValueError as error:

@@ -9,13 +9,13 @@ from typing import Any
 from uqjax.data import bucket, image_folder, npz
 from uqjax.data.arrays import TaskName
 from uqjax.data.builtin import BUILTIN
-from uqjax.data.layout import Layout
 from uqjax.data.named_arrays import open_mapping, open_npz_data
 from uqjax.data.published.catalogue import NAMES, data_directory, open_named
 from uqjax.data.published.folders import open_published
 from uqjax.data.reading import Reading
 from uqjax.data.stored import Stored
 from uqjax.errors import InputError
+from uqjax.inputs.layout import Layout
 from uqjax.storage import buckets
 
 # A name or path, a DataFrame, a mapping with an .npz file's keys, or a pair (inputs, targets).

@@ -10,7 +10,6 @@ import numpy as np
 
 from uqjax.data.labels import is_text
 from uqjax.data.stored import (
-    EncodedImages,
     Part,
     Rows,
     Stored,
@@ -19,6 +18,7 @@ from uqjax.data.stored import (
     split_named,
 )
 from uqjax.errors import InputError
+from uqjax.inputs.lazy import EncodedImages
 from uqjax.storage.formatting import first_few
 
 _BOUND = r"(-?\d+(?:\.\d+)?%|-?\d+)?"

@@ -2,12 +2,12 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from uqjax.data.layout import Layout
+from uqjax.inputs.layout import Layout
 
 # Given the size of a split, this returns the consecutive rows of it that are wanted.
 Rows = Callable[[int], slice]
@@ -20,21 +20,6 @@ _SPELLINGS = {
     "dev": "validation",
     "testing": "test",
 }
-
-
-@dataclasses.dataclass(frozen=True)
-class EncodedImages:
-    """Image files or records, not yet decoded. `read(i)` may be called from several threads."""
-
-    names: Sequence[str]
-    read: Callable[[int], bytes]
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def __getitem__(self, rows: Any) -> "EncodedImages":
-        rows = np.arange(len(self))[rows].tolist()
-        return EncodedImages([self.names[row] for row in rows], lambda i: self.read(rows[i]))
 
 
 class Part(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from uqjax.data.arrays import Split
-from uqjax.data.lazy import LazyImages
+from uqjax.inputs.lazy import LazyImages
 from uqjax.machine.threads import READERS
 
 _BATCHES_AHEAD = 2

@@ -6,10 +6,10 @@ import jax
 import numpy as np
 
 from uqjax.data.arrays import Split
-from uqjax.data.lazy import spread_rows, subset
 from uqjax.ensemble import Ensemble
 from uqjax.evaluation.batches import sample_batches
 from uqjax.evaluation.features import without_output
+from uqjax.inputs.lazy import spread_rows, subset
 
 _MOST_KNOWN = 10_000
 _NEIGHBOUR = 10

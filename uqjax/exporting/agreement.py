@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from uqjax.data.scaling import Scaling
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.predict import Columns, or_infinite, predict
+from uqjax.inputs.scaling import Scaling
 from uqjax.tasks import Regression
 
 TOLERANCE = 1e-4

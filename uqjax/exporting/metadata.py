@@ -6,8 +6,8 @@ from typing import Any
 
 import uqjax
 from uqjax.core.spec import Spec
-from uqjax.data.layout import WAS_MISSING, Feature
-from uqjax.data.scaling import Scaling
+from uqjax.inputs.layout import WAS_MISSING, Feature
+from uqjax.inputs.scaling import Scaling
 
 
 def describe(

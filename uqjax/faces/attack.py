@@ -9,10 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from uqjax.data import images
 from uqjax.data.image_folder import open_images
-from uqjax.data.layout import Layout
-from uqjax.data.lazy import LazyImages, original
 from uqjax.data.splits import read_split
 from uqjax.errors import InputError
 from uqjax.faces.decisions import decide
@@ -21,6 +18,9 @@ from uqjax.faces.morphs import morph
 from uqjax.faces.pairs import Pairs
 from uqjax.faces.people import Faces
 from uqjax.faces.scoring import PairEmbeddings
+from uqjax.inputs import decoding
+from uqjax.inputs.layout import Layout
+from uqjax.inputs.lazy import LazyImages, original
 from uqjax.storage.text import folded
 
 log = logging.getLogger(__name__)
@@ -66,11 +66,11 @@ def make_morphs(
     templates, example = [], None
     for i, rows in enumerate(sources):
         accomplice, impostor = (
-            images.to_bytes(original(faces.images, row), layout) for row in rows
+            decoding.to_bytes(original(faces.images, row), layout) for row in rows
         )
         own_points = None if points is None else (points[2 * i], points[2 * i + 1])
         series = morph(accomplice, impostor, FACTORS, landmarks=own_points)
-        templates += [images.conform(image, layout) for image in series]
+        templates += [decoding.conform(image, layout) for image in series]
         halfway = series[FACTORS.index(0.5)]
         example = example or {"impostor": impostor, "morph": halfway, "accomplice": accomplice}
     probes = [(ours[1:], theirs[1:]) for ours, theirs in chosen for _ in FACTORS]

@@ -9,13 +9,12 @@ import numpy as np
 
 from uqjax.data import examples
 from uqjax.data.labels import as_names, naturally
-from uqjax.data.lazy import Inputs
 from uqjax.data.reading import Reading
-from uqjax.data.scaling import Scaling
 from uqjax.data.sources import DataLike, open_data
 from uqjax.data.splits import first_split, read_split
-from uqjax.data.stored import EncodedImages
 from uqjax.errors import InputError
+from uqjax.inputs.lazy import EncodedImages, Inputs
+from uqjax.inputs.scaling import Scaling
 from uqjax.storage.text import folded
 
 log = logging.getLogger(__name__)

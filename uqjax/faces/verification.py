@@ -12,7 +12,6 @@ from jax import Array
 
 from uqjax import metrics
 from uqjax.data.examples import load_unlabelled
-from uqjax.data.lazy import in_memory, spread_rows
 from uqjax.data.reading import Reading
 from uqjax.data.sources import DataLike
 from uqjax.ensemble import Ensemble
@@ -25,6 +24,7 @@ from uqjax.faces.pairs import Pairs, labelled_pairs, read_pairs, resolve_pairs
 from uqjax.faces.people import Faces, open_faces
 from uqjax.faces.protocol import Protocol
 from uqjax.faces.scoring import PairEmbeddings
+from uqjax.inputs.lazy import in_memory, spread_rows
 from uqjax.machine.progress import showing_progress
 from uqjax.options import check_keywords
 from uqjax.sampling.sample import count_samples, with_noise

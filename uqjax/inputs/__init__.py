@@ -1,8 +1,8 @@
 """The kinds of input. A new kind is one file that defines a `Kind`, and an entry in `KINDS`."""
 
-from uqjax.data.layout import Layout
 from uqjax.inputs.image import Image
 from uqjax.inputs.kind import Kind
+from uqjax.inputs.layout import Layout
 from uqjax.inputs.table import Table
 
 KINDS: tuple[Kind, ...] = (Image(), Table())

@@ -2,8 +2,8 @@
 
 from jax import Array
 
-from uqjax.data.layout import Layout
 from uqjax.inputs.kind import Kind
+from uqjax.inputs.layout import Layout
 
 
 class Image(Kind):

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from jax import Array
 
-from uqjax.data.layout import Layout
+from uqjax.inputs.layout import Layout
 
 
 class Kind(abc.ABC):

@@ -1,7 +1,7 @@
 """The rows of a table, as `[N, features]`."""
 
-from uqjax.data.layout import Layout
 from uqjax.inputs.kind import Kind
+from uqjax.inputs.layout import Layout
 
 
 class Table(Kind):

@@ -15,8 +15,8 @@ from typing import Any
 
 from PIL import Image
 
-from uqjax.data.scaling import Scaling
 from uqjax.errors import InputError
+from uqjax.inputs.scaling import Scaling
 from uqjax.models.vit_design import SIZES
 
 CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from uqjax.data.scaling import Scaling
 from uqjax.errors import InputError
+from uqjax.inputs.scaling import Scaling
 from uqjax.machine.progress import is_shown
 from uqjax.models import resnet_weights, vit_weights
 from uqjax.models.architecture import Architecture

@@ -8,8 +8,8 @@ from typing import Any
 from uqjax.core.provenance import Origin, Provenance
 from uqjax.core.spec import Spec
 from uqjax.data.reading import Reading
-from uqjax.data.scaling import Scaling
 from uqjax.errors import InputError
+from uqjax.inputs.scaling import Scaling
 from uqjax.methods.registry import package_of, stored_method
 from uqjax.models.architecture import Architecture
 from uqjax.models.own import OWN, OwnArchitecture

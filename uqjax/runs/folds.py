@@ -8,9 +8,9 @@ import numpy as np
 from uqjax.core.provenance import IN_MEMORY
 from uqjax.core.spec import Spec
 from uqjax.data.arrays import Split
-from uqjax.data.lazy import subset
 from uqjax.errors import InputError
 from uqjax.evaluation.evaluate import Fold, Folds
+from uqjax.inputs.lazy import subset
 from uqjax.options import check_range
 from uqjax.runs.fit import prepare, train
 from uqjax.runs.journal import Saving

@@ -13,8 +13,8 @@ from jax import Array
 from uqjax import metrics
 from uqjax.data.arrays import TaskName
 from uqjax.data.dataset import Dataset
-from uqjax.data.scaling import column_moments
 from uqjax.errors import InputError
+from uqjax.inputs.scaling import column_moments
 from uqjax.metrics import Gaussian
 
 # In units of the target's variance. It keeps the loss finite where there is no noise.

@@ -9,8 +9,8 @@ import numpy as np
 
 from uqjax.core.spec import Spec
 from uqjax.data.dataset import Dataset
-from uqjax.data.lazy import spread_rows
 from uqjax.errors import InputError
+from uqjax.inputs.lazy import spread_rows
 from uqjax.machine import hosts
 from uqjax.methods.mcsd import MCSD
 from uqjax.models.architecture import Architecture

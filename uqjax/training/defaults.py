@@ -7,8 +7,8 @@ from typing import Any
 from uqjax.core.members import Members
 from uqjax.core.spec import Spec
 from uqjax.data.dataset import FEW_ROWS, Dataset
-from uqjax.data.lazy import spread_rows
 from uqjax.errors import InputError
+from uqjax.inputs.lazy import spread_rows
 from uqjax.machine import devices
 from uqjax.methods.base import Method
 from uqjax.models.architecture import Architecture, default_shortcut, family_of

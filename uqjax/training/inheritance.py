@@ -12,8 +12,8 @@ from uqjax.core.provenance import IN_MEMORY, OWN_TRUNK, Origin
 from uqjax.core.rows import row_hashes
 from uqjax.core.spec import Spec
 from uqjax.data.dataset import Dataset, fingerprint
-from uqjax.data.scaling import Scaling
 from uqjax.errors import InputError
+from uqjax.inputs.scaling import Scaling
 from uqjax.models.architecture import Architecture, build, family_of
 from uqjax.models.network import HIDDEN, OUTPUT
 from uqjax.models.noise import Variables

@@ -10,8 +10,8 @@ from jax import Array
 
 from uqjax.core.augmentation import augmented
 from uqjax.core.spec import Spec
-from uqjax.data.augment import partners
 from uqjax.errors import InputError
+from uqjax.inputs.augment import partners
 from uqjax.machine import devices, fast_paths
 from uqjax.models.modules import Mode
 from uqjax.models.noise import Variables, scaled_mask

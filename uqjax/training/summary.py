@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import jax
 
-from uqjax.data.layout import WAS_MISSING, Layout
+from uqjax.inputs.layout import WAS_MISSING, Layout
 from uqjax.options import values_of
 from uqjax.storage.formatting import printable
 from uqjax.storage.text import folded

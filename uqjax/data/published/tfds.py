@@ -10,8 +10,9 @@ import numpy as np
 
 from uqjax.data.published import records
 from uqjax.data.published.damage import reporting_damage
-from uqjax.data.stored import EncodedImages, Part, Rows, Stored
+from uqjax.data.stored import Part, Rows, Stored
 from uqjax.errors import InputError
+from uqjax.inputs.lazy import EncodedImages
 
 
 def in_catalogue(name: str) -> bool:

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from uqjax.data.layout import Layout, wrong_shape
-from uqjax.data.lazy import Inputs
 from uqjax.errors import InputError
+from uqjax.inputs.layout import Layout, wrong_shape
+from uqjax.inputs.lazy import Inputs
 
 _LARGEST_SCALED_VALUE = 1e6
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.tiny import KEY
-from uqjax.data.augment import augment
+from uqjax.inputs.augment import augment
 
 
 @pytest.mark.parametrize("flip", [False, True])

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from uqjax.data.layout import Layout
 from uqjax.errors import InputError
+from uqjax.inputs.layout import Layout
 from uqjax.storage.buckets import as_path
 from uqjax.storage.files import read_file
 

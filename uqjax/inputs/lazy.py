@@ -2,22 +2,37 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from uqjax.data import images, npz
-from uqjax.data.layout import Layout
-from uqjax.data.stored import EncodedImages
 from uqjax.errors import InputError
+from uqjax.inputs import decoding
+from uqjax.inputs.layout import Layout
 from uqjax.machine.progress import Progress
 from uqjax.machine.threads import CORES, in_threads
 
+MAX_BYTES = 16 * 2**30
 STREAM_BYTES = 2 * 2**30
 _IMAGES_PER_UPDATE = 256
 _IMAGES_TO_INSPECT, _SAMPLE_SIZE = 256, 1000
 _LARGEST_DEFAULT_SIDE = 224
+
+
+@dataclasses.dataclass(frozen=True)
+class EncodedImages:
+    """Image files or records, not yet decoded. `read(i)` may be called from several threads."""
+
+    names: Sequence[str]
+    read: Callable[[int], bytes]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, rows: Any) -> "EncodedImages":
+        rows = np.arange(len(self))[rows].tolist()
+        return EncodedImages([self.names[row] for row in rows], lambda i: self.read(rows[i]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +72,7 @@ class LazyImages:
         return made.reshape(*rows.shape, *self.layout.shape)
 
     def image(self, row: int) -> np.ndarray:
-        image = _with_original(self.source, row, lambda x: images.conform(x, self.layout))
+        image = _with_original(self.source, row, lambda x: decoding.conform(x, self.layout))
         return image / np.float32(255) if self.in_unit_range else image
 
     def stored_bytes(self) -> Iterator[np.ndarray]:
@@ -86,7 +101,7 @@ def _with_original(
         return function(source[row])
     content = source.read(row)
     with CORES:
-        return function(images.decode(content, source.names[row]))
+        return function(decoding.decode(content, source.names[row]))
 
 
 def spread_rows(total: int, most: int = _SAMPLE_SIZE) -> np.ndarray:
@@ -104,10 +119,10 @@ def in_memory(inputs: Inputs) -> np.ndarray:
     """Returns the inputs as an array, decoding all images if they are lazy."""
     if isinstance(inputs, np.ndarray):
         return inputs
-    if inputs.nbytes > npz.MAX_BYTES:
+    if inputs.nbytes > MAX_BYTES:
         raise InputError(
             f"{len(inputs):,} images of {inputs.shape[1]} x {inputs.shape[2]} pixels take "
-            f"{inputs.nbytes / 2**30:.1f} GiB, and the limit is {npz.MAX_BYTES // 2**30} GiB. "
+            f"{inputs.nbytes / 2**30:.1f} GiB, and the limit is {MAX_BYTES // 2**30} GiB. "
             "Use a smaller image_size, or stream them."
         )
     array = np.empty(inputs.shape, inputs.dtype)
