@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jax
 import pytest
+from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from tests import OPTIMISED
 from uqjax.data.published import catalogue, download
@@ -35,6 +36,25 @@ def _compilation_cache(tmp_path_factory):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     # This covers the commands that fixtures of a wider scope run, before `_isolated` does.
     os.environ["UQJAX_CACHE_DIR"] = str(base / "cache")
+
+
+@pytest.fixture(scope="session")
+def jax_settings(_compilation_cache):
+    """The settings of JAX that every test starts with."""
+    return dict(jax.config.values)
+
+
+@pytest.fixture(autouse=True)
+def _jax_settings_stay_in_their_test(jax_settings):
+    """Fails a test that leaves a setting changed, and puts it back so that no other test fails."""
+    yield
+    now = dict(jax.config.values)
+    leaked = {name: now[name] for name, value in jax_settings.items() if now[name] != value}
+    if leaked:
+        for name in leaked:
+            jax.config.update(name, jax_settings[name])
+        reset_cache()  # JAX reads the cache's settings only once.
+        pytest.fail(f"The test left these settings of JAX changed: {leaked}", pytrace=False)
 
 
 @pytest.fixture(autouse=True)

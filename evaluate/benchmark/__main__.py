@@ -40,7 +40,6 @@ _MEASUREMENTS: dict[str, Any] = {
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    jax.config.update("jax_enable_compilation_cache", False)  # Compiling is timed too.
     of_metrics = {f.__name__: partial(f, _METRIC_ROWS) for f in (scores.ece, scores.auroc)}
     on_cpu = jax.default_backend() == "cpu"
     races = ON_CPU | of_metrics if on_cpu else ON_GPU
@@ -98,4 +97,6 @@ def as_text(result: dict[str, Any]) -> str:
 
 
 if __name__ == "__main__":
+    # Compiling is timed too. The setting holds for the whole process, so `main` leaves it alone.
+    jax.config.update("jax_enable_compilation_cache", False)
     main()
