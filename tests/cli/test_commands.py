@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+import uqjax
 from tests import tiny
 from tests.tiny import command
 from uqjax.cli.main import COMMANDS
@@ -59,7 +60,8 @@ def test_the_table_shows_the_figures_of_the_json():
     flags = {"model": "resmlp", "epochs": 1, "ood": "digits", "num-samples": 2, "workdir": "a-b"}
     trained = command("train", "--method=mcsd", **flags)
     assert "--dataset=cifar10 " in trained.stderr.splitlines()[-3]
-    assert re.search(r"training 100%  epoch 1/1  loss \d", trained.stderr)
+    (epoch,) = uqjax.load("a-b").history
+    assert f"training 100%  epoch 1/1  loss {epoch['loss']:.4f}" in trained.stderr
     assert "\r" not in trained.stderr
 
     flags = {"workdir": "a-b", "ood": "digits", "num_samples": 2}

@@ -66,7 +66,11 @@ def test_only_cpu_programs_hold_them(platform):
 def test_bfloat16_survives_fusion_with_pooling(model):
     data, architecture = tiny.images(side=32), uqjax.Architecture(model, dtype="bfloat16")
     ensemble = tiny.random_ensemble(uqjax.methods.Deterministic(), architecture, data)
-    assert np.isfinite(uqjax.sample(ensemble, data["x_test"], key=tiny.KEY)).all()
+    in_float32 = tiny.random_ensemble(uqjax.methods.Deterministic(), model, data)
+    found, expected = (
+        uqjax.sample(e, data["x_test"], key=tiny.KEY) for e in (ensemble, in_float32)
+    )
+    np.testing.assert_allclose(found, expected, atol=0.03 * abs(expected).max())
 
 
 @pytest.mark.parametrize(("channels", "width"), [(16, 4), (16, 12), (32, 6)])
