@@ -1,7 +1,9 @@
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import special, stats
 
 from tests.tiny import ROOT
 
@@ -10,17 +12,78 @@ def examples(page):
     return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/metrics.md", "docs/extending.md"]
-)
-def test_examples_run(page, capsys, tmp_path, monkeypatch):
+@pytest.fixture
+def run_examples(tmp_path, monkeypatch):
+    """Gives a function that runs a page, and returns its variables and the values it printed."""
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(examples(page)), {"__name__": "__main__"})
-    printed = capsys.readouterr().out
-    assert re.search(r"\d", printed)
-    assert "nan" not in printed
-    if page == "docs/extending.md":  # Its last line prints an error rate.
-        assert float(printed.split()[-1]) < 0.1
+
+    def run_examples(page):
+        printed = []
+        names = {"__name__": "__main__", "print": lambda *values: printed.extend(values)}
+        exec("\n".join(examples(page)), names)
+        return names, printed
+
+    return run_examples
+
+
+def binned_ece(probs, labels):
+    confidence, correct = probs.max(axis=1), probs.argmax(axis=1) == labels
+    bins = np.searchsorted(np.arange(1, 15) / 15, confidence)
+    return abs(np.bincount(bins, correct - confidence)).sum() / len(labels)
+
+
+def mutual_information(probs):
+    return stats.entropy(probs.mean(axis=0), axis=-1) - stats.entropy(probs, axis=-1).mean(axis=0)
+
+
+@pytest.mark.slow
+def test_the_readmes_example(run_examples):
+    names, (ece, most_disputed) = run_examples("README.md")
+    probs, labels = special.softmax(names["logits"], axis=-1), names["labels"][:300]
+    assert probs.shape == (50, 300, 10)
+    assert (probs.mean(axis=0).argmax(axis=1) == labels).mean() > 0.5
+    assert ece == pytest.approx(binned_ece(probs.mean(axis=0), labels), abs=1e-4)
+    assert most_disputed == mutual_information(probs).argmax()
+
+
+@pytest.mark.slow
+def test_the_examples_of_training_from_python(run_examples):
+    _, (auroc, (inside, outside), last_epoch) = run_examples("docs/python.md")
+    assert auroc > 0.8
+    assert 0 < 100 * inside < outside
+    assert last_epoch["epoch"] < 5  # The callback has stopped the training.
+    assert last_epoch["validation_error"] < 0.05
+
+
+@pytest.mark.slow
+def test_the_examples_of_metrics(run_examples):
+    names, printed = run_examples("docs/metrics.md")
+    ece, information, gain, count, streamed_ece, (sharded, temperature), rejected, doubt = printed
+    probs, labels = special.softmax(names["samples"], axis=-1), np.array(names["labels"])
+    expected = binned_ece(probs.mean(axis=0), labels)
+    np.testing.assert_allclose([ece, streamed_ece, sharded["ece"]], expected, atol=1e-4)
+    np.testing.assert_allclose(information, mutual_information(probs)[:3], atol=1e-5)
+    assert count == 1000
+    assert temperature == pytest.approx(2, abs=0.3)  # The page doubles the true logits.
+    assert 0 < gain.low < gain.value < gain.high
+
+    accepted = np.array(names["genuine"] >= names["threshold"]).mean(axis=(0, 1))
+    assert rejected == pytest.approx(
+        (names["genuine"].mean(axis=(0, 1)) < names["threshold"]).mean()
+    )
+    assert doubt == pytest.approx(stats.entropy([accepted, 1 - accepted], base=2).mean(), abs=1e-4)
+    assert Path("reliability.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+def test_the_examples_of_extending(run_examples):
+    _, (*compared, last_epoch, own_error) = run_examples("docs/extending.md")
+    nll = dict(zip(compared[::2], compared[1::2], strict=True))
+    assert nll.keys() == {"noisy_weights", "deterministic"}
+    assert nll["noisy_weights"] != nll["deterministic"]
+    assert all(value < 0.2 for value in nll.values())
+    assert last_epoch["validation_error"] < 0.1
+    assert own_error < 0.1
 
 
 @pytest.mark.parametrize(
@@ -31,6 +94,7 @@ def test_the_manuals_tables_are_the_experiments_own(path):
     assert [t for t in path.read_text(encoding="utf-8").split("\n\n") if t not in manual] == []
 
 
+@pytest.mark.slow
 def test_your_own_modules():
     names, blocks = {}, examples("docs/own-models.md")
     for kind in ("linen", "nnx"):

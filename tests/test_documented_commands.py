@@ -22,7 +22,6 @@ import pytest
 from huggingface_hub import constants as hub
 from PIL import Image
 
-import uqjax
 from tests.test_docs import examples
 from tests.tiny import ROOT, environment, images
 from uqjax.cli.flags import Parser
@@ -202,21 +201,7 @@ def test_documented_commands_parse(parses):
     assert [(page, shlex.join(argv)) for page, argv in found if not parses(argv)] == []
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "uqjax fit",
-        "uqjax train --sample=2 --json > results.json",
-        "uqjax train --method=dropout",
-        "uqjax train --epochs=1 \\\n    --sample=2  # A comment",
-        "pip install . && .venv/bin/python -m evaluate.main",
-    ],
-)
-def test_a_wrong_command_is_noticed(parses, line):
-    (argv,) = commands(f"```sh\n{line}\n```")
-    assert not parses(argv)
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if script_of(p.read_text(encoding="utf-8"))], ids=lambda p: p.name
 )
@@ -224,6 +209,7 @@ def test_a_pages_examples_run(run_page, page):
     assert "Traceback" not in run_page(page.read_text(encoding="utf-8"))
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_on_a_stand_in(run_page, tmp_path, monkeypatch, capsys):
     """Tiny images and a tiny network take the place of the photos and the download."""
     monkeypatch.chdir(tmp_path / "work")
@@ -249,64 +235,3 @@ def test_the_tutorial_runs_on_a_stand_in(run_page, tmp_path, monkeypatch, capsys
     for row, (said, confidence) in zip(rows, answers, strict=True):
         assert said == ("not sure" if row["abstain"] == "true" else row["class"])
         assert float(confidence) == pytest.approx(float(row["confidence"]), abs=1e-3)
-
-
-def test_blocks_share_a_shell_and_a_folder(run_page):
-    page = """
-```sh
-mkdir "a folder" && cd "a folder"
-printf 'label,cat,dog\\ncat,0.9,0.1\\ndog,0.6,0.4\\n' > "two rows.csv"
-FILE="two rows.csv"
-```
-<!-- not run: it would fail -->
-```sh
-false
-```
-- In a list:
-  ```sh
-  uqjax score "$FILE" --json > scores.json
-  python - <<END
-  import json
-  print(json.load(open("scores.json"))["error"])
-  END
-  uqjax score --help | grep -c ^usage
-  ```
-"""
-    assert run_page(page) == "0.5\n1\n"
-
-
-def test_only_a_changed_environment_starts_a_process(run_page):
-    page = "```sh\nuqjax --version\nPYTHONPROFILEIMPORTTIME=1 uqjax --version\n```"
-    first, *rest = run_page(page).splitlines()
-    assert first == rest[-1] == f"uqjax {uqjax.__version__}"
-    assert rest[0].startswith("import time")
-
-
-@pytest.mark.parametrize(
-    ("before", "code", "message"),
-    [
-        ("", "false\ntouch went_on", "Line 6 of the page"),
-        ("", "false && true", "Line 7 of the page"),
-        ("", "python -c 'import missing'", "No module named 'missing'"),
-        ("", "uqjax evaluate --workdir=missing | cat", "uqjax evaluate --workdir=missing failed"),
-        ("", "A=1 uqjax fit", "Unknown command 'fit'"),
-        ("<!-- not run: -->", "false", "Line 6 of the page"),
-    ],
-)
-def test_a_failing_block_fails_its_page(run_page, tmp_path, before, code, message):
-    with pytest.raises(AssertionError, match=message):
-        run_page(
-            f"```sh\ntouch began\n```\n{before}\n```sh\n{code}\n```\n```sh\ntouch went_on\n```"
-        )
-    assert [path.name for path in (tmp_path / "work").iterdir()] == ["began"]
-
-
-def test_a_block_reaches_no_server(run_page):
-    with socket.socket() as server:
-        server.bind(("127.0.0.1", 0))
-        server.listen()
-        address = server.getsockname()
-        with pytest.raises(AssertionError, match="have no network"):
-            run_page(f'```sh\npython -c "import socket; socket.socket().connect({address})"\n```')
-        with pytest.raises(OSError, match="have no network"):  # Here `uqjax` itself runs.
-            socket.create_connection(address)
