@@ -40,6 +40,7 @@ def test_metrics_of_its_logits(outputs):
     assert temperature == pytest.approx(2.33066, abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("optimised_networks")
 def test_imported_network(reference_dir, outputs, tmp_path):
     subprocess.run([sys.executable, reference_dir / "data/unpack.py", tmp_path], check=True)

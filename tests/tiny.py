@@ -13,6 +13,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 
 import uqjax
 from tests import OPTIMISED
@@ -28,6 +29,19 @@ ROOT = Path(__file__).parent.parent
 def optimised(function):
     """Does what `jax.jit` does outside the tests, for a computation that runs long."""
     return jax.jit(function, compiler_options=OPTIMISED)
+
+
+def slow_except(cases, *quick):
+    """The cases for `parametrize`, marked as slow but for those in `quick`. A tuple is one case."""
+    cases = list(cases)
+    assert all(case in cases for case in quick)
+    return [
+        pytest.param(
+            *(case if isinstance(case, tuple) else [case]),
+            marks=() if case in quick else pytest.mark.slow,
+        )
+        for case in cases
+    ]
 
 
 def with_test_split(inputs, targets, num_test):

@@ -9,6 +9,8 @@ pytest.importorskip("torchmetrics", reason="needs the benchmark extra")
 from evaluate.benchmark import __main__ as command
 from evaluate.benchmark import heads, ours, sampling, training, transformer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     "make_race",

@@ -2,6 +2,8 @@ import pytest
 
 from evaluate.benchmark.race import TURNS, Race, Runner, run_race
 
+pytestmark = pytest.mark.slow
+
 
 def race(turns, **outputs):
     def entrant(output):

@@ -1,6 +1,10 @@
 import json
 
+import pytest
+
 from evaluate.benchmark import growth, score_memory
+
+pytestmark = pytest.mark.slow
 
 
 def test_score_memory_measures_the_command():

@@ -123,6 +123,7 @@ def test_smoothed_labels_are_not_silently_a_regression():
         fit((DATA["x_train"], 0.85 * np.eye(3)[DATA["y_train"]] + 0.05))
 
 
+@pytest.mark.slow
 def test_importing_the_reader_leaves_pillows_warning_on():
     code = "import warnings, uqjax.inputs.decoding; print('Bomb' in repr(warnings.filters))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT).strip() == b"False"

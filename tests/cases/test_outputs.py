@@ -102,6 +102,7 @@ def test_one_flipped_bit_is_refused(run, tmp_path):
         uqjax.load(copy)
 
 
+@pytest.mark.slow
 def test_reads_that_outlive_their_event_loop_print_no_traceback(tmp_path):
     run = shutil.copytree(STORED / "mcsd", tmp_path / "run")
     for path in (run / "model").rglob("d/*"):

@@ -138,6 +138,7 @@ def test_the_users_own_folder_is_used_even_on_several_hosts(run, folder, configu
     assert not list(folder.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="The flag is for x86.")
 def test_a_processor_with_other_instructions_has_its_own_entries():
     """The cache relies on JAX's key for this. The flag makes XLA see an older processor."""

@@ -9,6 +9,8 @@ from evaluate.experiments import cifar10h, cifar10h_report
 from tests import tiny
 from uqjax.inputs.lazy import LazyImages
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _few_resamples(monkeypatch):

@@ -10,6 +10,8 @@ from evaluate.experiments import lfw, lfw_figures, lfw_people
 from tests.faces.test_morphs import face
 from uqjax import InputError
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def published(tmp_path_factory):

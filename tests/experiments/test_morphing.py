@@ -5,6 +5,8 @@ import pytest
 from evaluate.experiments import morphing
 from tests.faces.test_verify import people  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 
 def test_folds_hold_out_other_people_in_turn(people, tmp_path, monkeypatch):  # noqa: F811
     training = "--recipe=faces --model=resmlp --image_size=12 --epochs=1 --batch_size=4 --shift=0"

@@ -8,6 +8,8 @@ from evaluate.experiments import all_methods, mcsd_tables, report, study, sub_en
 from evaluate.experiments.study import Entry, Study
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(monkeypatch, tmp_path):

@@ -12,6 +12,8 @@ from evaluate.experiments import against_one_pass, ood_scores, uci
 from tests import tiny
 from tests.tiny import KEY, command
 
+pytestmark = pytest.mark.slow
+
 
 def results_in(folder):
     return json.loads((folder / "results.json").read_text())

@@ -51,6 +51,7 @@ def members(found):
     return [{str(i) for i in np.flatnonzero(row)} for row in found["set"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("suffix", "absent"), [("onnx", ["jax", "onnx"]), ("stablehlo", ["flax", "onnxruntime"])]
 )

@@ -1,5 +1,7 @@
 """Every method through train, save, load and evaluate, on both tasks."""
 
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -10,8 +12,14 @@ from tests.tiny import KEY, command
 from uqjax.methods.registry import all_methods
 
 
-@pytest.mark.parametrize("make_data", [tiny.blobs, tiny.lines])
-@pytest.mark.parametrize("method", list(all_methods()))
+@pytest.mark.parametrize(
+    ("method", "make_data"),
+    tiny.slow_except(
+        itertools.product(all_methods(), [tiny.blobs, tiny.lines]),
+        ("mcsd", tiny.blobs),
+        ("sub_ensemble", tiny.lines),
+    ),
+)
 def test_method(tmp_path, method, make_data):
     data, workdir = make_data(), tmp_path / "run"
     dataset = tiny.saved(tmp_path / "data.npz", data)

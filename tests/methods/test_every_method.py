@@ -38,6 +38,7 @@ def test_it_is_one_file_on_public_names(method):
     assert ours <= {*uqjax.__all__, *methods.__all__}
 
 
+@pytest.mark.slow
 @each_method
 def test_resuming_batches_samplers_and_devices(method, tmp_path, monkeypatch):
     dataset = tiny.saved(tmp_path / "data.npz", DATA)

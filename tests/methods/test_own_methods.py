@@ -37,6 +37,7 @@ def installed(monkeypatch):
         registry.all_methods()
 
 
+@pytest.mark.slow
 def test_an_installed_method_trains_resumes_after_a_kill_loads_and_compares(installed, tmp_path):
     assert len((PLUGIN / "weight_average.py").read_text().splitlines()) < 40
     data, workdir = tiny.saved(tmp_path / "data.npz", DATA), tmp_path / "killed"

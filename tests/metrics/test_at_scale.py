@@ -1,10 +1,13 @@
 import subprocess
 import sys
 
+import pytest
+
 from evaluate.benchmark import memory
 from tests import tiny
 
 
+@pytest.mark.slow
 def test_sharded_metrics_on_eight_devices():
     argv = [sys.executable, "-m", "tests.metrics.on_eight_devices"]
     assert subprocess.check_output(argv, cwd=tiny.ROOT, env=tiny.environment(8)) == b"agree\n"

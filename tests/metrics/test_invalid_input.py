@@ -49,6 +49,7 @@ def test_wrong_shapes_raise(metric, arguments, message):
         metric(*arguments)
 
 
+@pytest.mark.slow
 def test_import_is_light():
     heavy = "{'flax', 'optax', 'orbax', 'tensorflow_datasets', 'matplotlib', 'sklearn'}"
     code = f"import sys, uqjax.metrics; print({heavy} & set(sys.modules))"

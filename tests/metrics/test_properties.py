@@ -222,6 +222,7 @@ print("agree")
 """
 
 
+@pytest.mark.slow
 def test_sharded_arrays():
     env = environment(4)
     assert subprocess.check_output([sys.executable, "-c", SHARDED], cwd=ROOT, env=env) == b"agree\n"

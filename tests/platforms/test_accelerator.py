@@ -14,6 +14,8 @@ from evaluate.accelerator import checks, plan
 from tests import tiny
 from uqjax.machine import fast_paths
 
+pytestmark = pytest.mark.slow
+
 # A task notes its start, and then does what the file `orders` says about it.
 WORKER = """
 import json, os, signal, sys, threading, time

@@ -14,6 +14,8 @@ import pytest
 import uqjax
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a TPU VM runs Linux")
 
 # In place of an installation, `uqjax` notes its start and runs the source that was sent.

@@ -42,6 +42,7 @@ def assert_same_figures(results, workdir, flags, tmp_path):
     np.testing.assert_allclose(history(workdir), history(tmp_path / "plain"), rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_two_streaming_processes_stop_together_and_one_resumes(folder, tmp_path):
     flags, workdir = COMMON | METHODS["mcsd"] | {"dataset": folder}, tmp_path / "run"
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -64,6 +65,7 @@ def test_two_streaming_processes_stop_together_and_one_resumes(folder, tmp_path)
     assert_same_figures(resumed.json, workdir, flags, tmp_path)
 
 
+@pytest.mark.slow
 def test_heads_spread_over_devices(folder, tmp_path):
     flags, workdir = COMMON | METHODS["sub_ensemble"] | {"dataset": folder}, tmp_path / "run"
     job = tiny.start("train", "--json", devices=4, spread_members=True, workdir=workdir, **flags)
@@ -74,6 +76,7 @@ def test_heads_spread_over_devices(folder, tmp_path):
     assert reopened["nll"] == pytest.approx(json.loads(stdout)["nll"], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_no_batch_is_gathered():
     script = """if True:
         import uqjax

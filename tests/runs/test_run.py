@@ -87,6 +87,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(finished, flags, tmp_
     assert_same_run(tmp_path, finished)
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_again_and_again(flags, tmp_path):
     flags, workdir = flags | {"epochs": 100}, tmp_path / "killed"
     command("train", **flags, workdir=tmp_path / "whole")
@@ -118,6 +119,7 @@ def test_sighup_after_sigterm_does_not_end_the_save(finished, flags, tmp_path, m
     assert_same_run(tmp_path, finished)
 
 
+@pytest.mark.slow
 def test_training_outlives_its_stderr(finished, flags, tmp_path):
     with tiny.start("train", "--json", **flags, workdir=tmp_path) as job:
         job.stderr.close()

@@ -139,6 +139,7 @@ def test_one_module_on_a_trunk_is_saved_grown_and_applied_by_flax(tmp_path):
         fit(head, trunk=other, workdir=tmp_path)
 
 
+@pytest.mark.slow
 def test_own_modules_train_on_several_devices_as_on_one():
     script = """if True:
         import jax, uqjax
@@ -166,6 +167,7 @@ def test_a_built_nnx_module_is_refused():
         uqjax.fit("deep_ensemble", built, tiny.blobs(), key=KEY)
 
 
+@pytest.mark.slow
 def test_nnx_is_imported_only_on_use():
     code = "import sys, uqjax.cli.train, uqjax.layers; print('flax.nnx' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tiny.ROOT).strip() == b"False"

@@ -221,6 +221,7 @@ def test_a_large_folder_is_not_listed(tmp_path, monkeypatch):
     assert 0 < len(seen) < 2000
 
 
+@pytest.mark.slow
 def test_importing_is_light():
     code = "import sys, uqjax.data.published.catalogue; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
