@@ -1,6 +1,5 @@
 """Compares each fast path with the plain one, on the device that JAX finds."""
 
-import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -13,8 +12,6 @@ import uqjax
 from evaluate.benchmark import ours
 from evaluate.benchmark.race import TOLERANCES, relative_gap
 from uqjax import methods, metrics
-from uqjax.machine import fast_paths
-from uqjax.models.conv import conv
 
 # What is compared, its dtype, the fast result and the plain one.
 Comparisons = Iterator[tuple[str, str, Any, Any]]
@@ -37,16 +34,6 @@ def _flat(tree: Any) -> np.ndarray:
     return np.concatenate([np.asarray(leaf, float).ravel() for leaf in jax.tree.leaves(tree)])
 
 
-def _both_ways(path: str, compute: Callable[[], Any]) -> tuple[Any, Any]:
-    """Returns the result with a fast path on, and with it off."""
-    results = []
-    for paths in (path, ""):
-        os.environ[fast_paths.VARIABLE] = paths
-        jax.clear_caches()
-        results.append(compute())
-    return results[0], results[1]
-
-
 def _sampler(method: methods.Method, dtype: Any, is_tiny: bool) -> Callable[..., Any]:
     """Samples a random network. The full batch is large enough for the tree to be chosen."""
     architecture = uqjax.Architecture("resnet8" if is_tiny else "resnet20", dtype=dtype)
@@ -67,14 +54,6 @@ def _updates(method: methods.Method, is_tiny: bool, **settings: Any) -> Any:
     return _flat((after.trunk, after.heads)) - _flat((before.trunk, before.heads))
 
 
-def _loss(is_tiny: bool) -> Any:
-    """Returns the loss after some steps in bfloat16, whose single weights differ too much."""
-    architecture = uqjax.Architecture("resnet8" if is_tiny else "resnet20", dtype="bfloat16")
-    shape, batch_size = ((8, 8, 3), 8) if is_tiny else (ours.CIFAR, 128)
-    job = ours.one_batch_job(methods.Deterministic(), architecture, shape, batch_size)
-    return ours.training(job, ours.untrained(job), [[0]]).run(0)
-
-
 def _tree(is_tiny: bool) -> Comparisons:
     for dtype in TOLERANCES:
         sample = _sampler(methods.MCSD(drop_rate=0.5), dtype, is_tiny)
@@ -85,32 +64,6 @@ def _vmap(is_tiny: bool) -> Comparisons:
     for method in (methods.MCSD(), methods.MCDropout(), methods.SubEnsemble(num_members=_PASSES)):
         sample = _sampler(method, "float32", is_tiny)
         yield f"vmap of {method.name}", "float32", sample(sampler="vmap"), sample(sampler="loop")
-
-
-def _fold(is_tiny: bool) -> Comparisons:
-    random = np.random.default_rng(0)
-    for channels in (16, 32):
-        x, dy = jax.numpy.array(random.normal(size=(2, 8, 16, 16, channels)), "bfloat16")
-        kernel = jax.numpy.array(random.normal(size=(3, 3, channels, channels)), "bfloat16")
-        plain = partial(conv, stride=1, padding=1, cpu_gradient=False)
-        fast, slow = (jax.vjp(f, x, kernel)[1](dy) for f in (partial(plain, fold=True), plain))
-        for i, name in enumerate(("input", "kernel")):
-            yield f"the {name} gradient of {channels} channels", "bfloat16", fast[i], slow[i]
-    sample = _sampler(methods.MCSD(), "bfloat16", is_tiny)
-    for name in ("vmap", "tree"):
-        folded, unfolded = _both_ways("fold", partial(sample, sampler=name))
-        yield f"folded {name}", "bfloat16", folded, unfolded
-    yield "the loss of folded training", "bfloat16", *_both_ways("fold", partial(_loss, is_tiny))
-
-
-def _unroll(is_tiny: bool) -> Comparisons:
-    fast, plain = _both_ways("unroll", partial(_updates, methods.MCSD(), is_tiny))
-    yield "unrolled training", "float32", fast, plain
-    yield (
-        "the loss of unrolled training",
-        "bfloat16",
-        *_both_ways("unroll", partial(_loss, is_tiny)),
-    )
 
 
 def _setting(name: str, method: methods.Method, is_tiny: bool) -> Comparisons:
@@ -138,8 +91,6 @@ def _metrics(is_tiny: bool) -> Comparisons:
 # Each name of `fast_paths` has a check of the same name, which decides whether it is used.
 CHECKS: dict[str, Callable[[bool], Comparisons]] = {
     "tree": _tree,
-    "fold": _fold,
-    "unroll": _unroll,
     "vmap": _vmap,
     "heads_together": partial(_setting, "heads_together", methods.SubEnsemble(num_members=3)),
     "stream": partial(_setting, "stream", methods.Deterministic()),

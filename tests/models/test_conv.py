@@ -1,4 +1,3 @@
-import re
 from functools import partial
 
 import chex
@@ -10,7 +9,7 @@ import pytest
 
 import uqjax
 from tests import tiny
-from uqjax.models.conv import _folded, conv
+from uqjax.models.conv import conv
 from uqjax.models.convnets import _max_pool
 
 
@@ -71,34 +70,6 @@ def test_bfloat16_survives_fusion_with_pooling(model):
         uqjax.sample(e, data["x_test"], key=tiny.KEY) for e in (ensemble, in_float32)
     )
     np.testing.assert_allclose(found, expected, atol=0.03 * abs(expected).max())
-
-
-@pytest.mark.parametrize(("channels", "width"), [(16, 4), (16, 12), (32, 6)])
-def test_folding_changes_neither_output_nor_gradients(channels, width):
-    random = np.random.default_rng(0)
-    x, dy = random.normal(size=(2, 2, 5, width, channels)).astype(np.float32)
-    kernel = random.normal(size=(3, 3, channels, channels)).astype(np.float32)
-
-    def both_ways(function):
-        y, backward = jax.vjp(function, x, kernel)
-        return y, backward(dy)
-
-    native = both_ways(lambda x, kernel: plain(x, kernel, 1, 1))
-    chex.assert_trees_all_close(both_ways(_folded), native, rtol=1e-4, atol=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("paths", "side", "folds"), [("fold", 8, True), ("fold", 6, False), ("", 8, False)]
-)
-def test_programs_fold_only_when_asked(monkeypatch, paths, side, folds):
-    monkeypatch.setenv("UQJAX_FAST_PATHS", paths)
-    data, architecture = tiny.images(side=side), uqjax.Architecture("resnet8", dtype="bfloat16")
-    ensemble = tiny.random_ensemble(uqjax.methods.Deterministic(), architecture, data)
-    traced = jax.jit(lambda x: ensemble.network.apply(ensemble.member(0), x)).trace(
-        ensemble.scaling(data["x_test"])
-    )
-    text = traced.lower(lowering_platforms=("cuda",)).as_text()
-    assert bool(re.search(rf"convolution.*x{side}x\d+x64xbf16>, tensor<3x3x64x64", text)) == folds
 
 
 def test_pooling_is_flaxs():

@@ -29,7 +29,7 @@ result = os.environ.get("UQJAX_FAST_PATHS")
 if kind == "machine":
     hardware = {"device": orders.get("device", "A"), "num_devices": 1, "versions": {}}
     result = {"platform": orders.get("platform", "gpu"), "hardware": hardware, "warnings": []}
-    result |= {"checks": ["fold", "tree"], "races": ["a", "b", "c"]}
+    result |= {"checks": ["vmap", "tree"], "races": ["a", "b", "c"]}
 else:
     signal.signal(signal.SIGTERM, lambda *_: (Path("saved").touch(), sys.exit(143)))
     with open("started", "a") as file:
@@ -74,7 +74,7 @@ def started(tmp_path):
 
 
 def test_a_killed_queue_goes_on_and_uses_only_what_has_passed(queue, tmp_path):
-    with queue({"check/fold": "fail", "race/b": "hang"}) as first:
+    with queue({"check/vmap": "fail", "race/b": "hang"}) as first:
         while first.poll() is None and "race/b" not in started(tmp_path):
             time.sleep(0.01)
         first.send_signal(signal.SIGKILL)
@@ -83,18 +83,24 @@ def test_a_killed_queue_goes_on_and_uses_only_what_has_passed(queue, tmp_path):
     assert (second.returncode, started(tmp_path)) == (1, RACES[1:] + EXPERIMENTS)
     assert (tmp_path / "saved").exists()
     outcomes = json.loads((tmp_path / "out.json").read_text())["tasks"]
-    assert outcomes["check/fold"]["error"].endswith("It differs.")
+    assert outcomes["check/vmap"]["error"].endswith("It differs.")
     assert [outcomes[name]["result"] for name in ("check/tree", *RACES)] == ["", *["tree"] * 3]
 
     assert "10 done, 0 failed" in queue({}, "--retry").communicate()[0]
-    assert started(tmp_path) == ["check/fold"]
+    assert started(tmp_path) == ["check/vmap"]
     assert "another device" in queue({"device": "B"}).communicate()[0]
 
 
+def test_a_fast_path_that_failed_its_check_stays_off(queue, tmp_path):
+    queue({"check/tree": "fail"}).communicate()
+    outcomes = json.loads((tmp_path / "out.json").read_text())["tasks"]
+    assert [outcomes[name]["result"] for name in RACES] == [""] * 3
+
+
 def test_at_the_deadline_a_task_saves_and_is_left(queue, tmp_path):
-    stopped = queue({"check/fold": "hang"}, "--minutes=0.15")
+    stopped = queue({"check/vmap": "hang"}, "--minutes=0.15")
     assert "0 done, 0 failed, 10 left" in stopped.communicate(timeout=60)[0]
-    assert (stopped.returncode, started(tmp_path)) == (0, ["check/fold"])
+    assert (stopped.returncode, started(tmp_path)) == (0, ["check/vmap"])
     assert (tmp_path / "saved").exists()
 
 

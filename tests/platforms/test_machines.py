@@ -10,7 +10,6 @@ import pytest
 from PIL import Image
 
 from tests import tiny
-from uqjax import InputError
 from uqjax.core.rows import row_hashes
 from uqjax.inputs import lazy
 from uqjax.inputs.lazy import EncodedImages
@@ -123,12 +122,12 @@ def test_every_command_warns_once(machine, tmp_path):
         assert (outcome.status, outcome.stderr.count("runs on the CPU")) == (0, 1), arguments
 
 
-def test_an_unknown_fast_path(monkeypatch):
+def test_a_fast_path_is_on_only_when_named(monkeypatch):
     monkeypatch.setenv("UQJAX_FAST_PATHS", "fold, tree")
-    assert [fast_paths.is_on(name) for name in ("fold", "tree", "unroll")] == [True, True, False]
-    monkeypatch.setenv("UQJAX_FAST_PATHS", "all")
-    with pytest.raises(InputError, match="not 'all'"):
-        fast_paths.is_on("fold")
+    with pytest.warns(UserWarning, match="'fold' has no effect"):
+        assert fast_paths.is_on("tree")
+    monkeypatch.delenv("UQJAX_FAST_PATHS")
+    assert not fast_paths.is_on("tree")
 
 
 def test_every_pass_over_the_files_reads_many_at_once():

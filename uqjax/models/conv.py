@@ -1,15 +1,13 @@
-"""2-D convolution, in the forms that XLA runs fastest on CPU and on GPU.
+"""2-D convolution, in the forms that XLA runs fastest.
 
 XLA's CPU backend has a slow kernel gradient, and both gradients are ten times slower again
 inside `scan` or `cond`, in jax 0.12.1 too. Written as a plain convolution and a matmul they stay
 fast.
 
-Both backends are slow with few channels. On CPU two neighbouring pixels are computed together,
-and on GPU `fold` moves neighbouring pixels into the channels.
+That backend is also slow with few channels, so two neighbouring pixels are computed together.
 """
 
 import functools
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -20,21 +18,15 @@ from jax import Array, lax
 _POSITIONS_PER_MATMUL = 2048
 # With at most so many outputs, a CPU spends longer gathering patches than multiplying them.
 _NARROW = 16
-# The fewest channels that keep a GPU's matrix units busy.
-_FOLDED_CHANNELS = 64
 
 
-def conv(
-    x: Array, kernel: Array, stride: int, padding: int, *, cpu_gradient: bool, fold: bool = False
-) -> Array:
+def conv(x: Array, kernel: Array, stride: int, padding: int, *, cpu_gradient: bool) -> Array:
     """Convolves NHWC `x` with a square HWIO `kernel`, with `padding` zeros on every side.
 
     `cpu_gradient` takes effect only in programs lowered for CPU. It supports first
     derivatives in reverse mode alone, and gathers a batch that is sharded over devices.
     """
-    forward: Callable[..., Array] = functools.partial(_native, stride=stride, padding=padding)
-    if fold and (stride, padding) == (1, 1) and _gains_from_folding(x, kernel):
-        forward = _folded
+    forward = functools.partial(_native, stride=stride, padding=padding)
     if not (cpu_gradient or _is_tiny(x, kernel) or _gains_from_pairing(x, kernel, stride, padding)):
         return forward(x, kernel)
     on_cpu = _with_own_gradient if cpu_gradient else _on_cpu
@@ -55,26 +47,6 @@ def _native(x: Array, kernel: Array, stride: int, padding: int) -> Array:
         return y
     # On CPU, jax 0.12.1 would fuse it with a later pooling, and get NaN.
     return lax.platform_dependent(y, cpu=lax.optimization_barrier, default=lambda y: y)
-
-
-def _gains_from_folding(x: Array, kernel: Array) -> bool:
-    narrow = kernel.shape in ((3, 3, 16, 16), (3, 3, 32, 32))
-    return narrow and x.dtype == jnp.bfloat16 and x.shape[2] * x.shape[3] % _FOLDED_CHANNELS == 0
-
-
-def _folded(x: Array, kernel: Array) -> Array:
-    """A padded 3 x 3 convolution, with each few pixels of a row taken as one wider pixel.
-
-    Reshaping `x` is free, and the wider kernel is mostly zeros.
-    """
-    batch, height, _, channels = x.shape
-    pixels = _FOLDED_CHANNELS // channels
-    column, source, target, tap = np.ogrid[:3, :pixels, :pixels, :3]
-    uses = jnp.asarray((column - 1) * pixels + source - target == tap - 1, kernel.dtype)
-    # [row, column, source pixel, channel, target pixel, feature, tap]
-    taps = kernel.transpose(0, 2, 3, 1)[:, None, None, :, None] * uses[None, :, :, None, :, None]
-    wide = taps.sum(axis=-1).reshape(3, 3, _FOLDED_CHANNELS, _FOLDED_CHANNELS)
-    return _native(x.reshape(batch, height, -1, _FOLDED_CHANNELS), wide, 1, 1).reshape(x.shape)
 
 
 def _gains_from_pairing(x: Array, kernel: Array, stride: int, padding: int) -> bool:

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
-from uqjax.machine import fast_paths
 from uqjax.models.conv import conv
 from uqjax.models.noise import Noise
 
@@ -72,9 +71,7 @@ class Conv(nn.Module):
         shape = (self.size, self.size, x.shape[-1], self.features)
         kernel = self.param("kernel", he_normal, shape).astype(x.dtype)
         padding = self.size // 2 if self.padded else 0
-        # cuDNN has failed on programs that were both unrolled and folded.
-        fold = fast_paths.is_on("fold") and not mode.unroll
-        x = conv(x, kernel, self.stride, padding, cpu_gradient=mode.cpu_gradient, fold=fold)
+        x = conv(x, kernel, self.stride, padding, cpu_gradient=mode.cpu_gradient)
         x = checkpoint_name(x, CONV_OUTPUT)
         if self.use_bias:
             x += self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)

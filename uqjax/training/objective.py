@@ -12,7 +12,7 @@ from uqjax.core.augmentation import augmented
 from uqjax.core.spec import Spec
 from uqjax.errors import InputError
 from uqjax.inputs.augment import partners
-from uqjax.machine import devices, fast_paths
+from uqjax.machine import devices
 from uqjax.models.modules import Mode
 from uqjax.models.noise import Variables, scaled_mask
 from uqjax.settings import Training
@@ -174,8 +174,6 @@ def _most_unrolled() -> int:
     Either way dropped branches are computed: skipping them needs one mask for the whole batch,
     and gained about a tenth at rate 0.5, which was within the noise.
     """
-    if fast_paths.is_on("unroll"):
-        return 24  # Enough for ResNet-110 and ResNet-101.
     return 3 if devices.platform() == "cpu" else 0  # So few compile as quickly as a loop.
 
 
