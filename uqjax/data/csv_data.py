@@ -6,7 +6,8 @@ import dataclasses
 import itertools
 import re
 import warnings
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +18,11 @@ from uqjax.data.stored import Part, Stored, in_one_piece
 from uqjax.errors import InputError
 from uqjax.inputs.layout import WAS_MISSING, Feature, Layout
 from uqjax.storage.delimited import first_row_is_data
-from uqjax.storage.table import MISSING, Table, read_table
+from uqjax.storage.table import MISSING, Table, frame_table, read_table
 from uqjax.storage.text import folded, whole_number_text
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 MAX_CATEGORIES = 100
 # A cell like $5 or 3+ is meant as a number, though it cannot be read as one. A date is not.
@@ -28,7 +32,11 @@ _TOTALS = {"total", "totals", "sum", "grand total", "subtotal", "average", "avg"
 
 
 def open_table(
-    source: Any, name: str, reading: Reading, task: TaskName | None, like: Layout | None
+    source: "Path | DataFrame",
+    name: str,
+    reading: Reading,
+    task: TaskName | None,
+    like: Layout | None,
 ) -> Stored:
     """Opens a file or a DataFrame. The columns of a model's layout `like` are found by name."""
     target, features = reading.target, like.features if like else None
@@ -39,15 +47,18 @@ def open_table(
         )
     if not (key := target or (features and features[0][0])):
         raise InputError(f"Say which column of {name} to predict, with target (--target=COLUMN).")
-    table = read_table(source, [key], reading, alone=target is None)
+    if hasattr(source, "columns"):
+        table = frame_table(source, name)
+    else:
+        table = read_table(source, [key], reading, alone=target is None)
     columns = tuple(table.names)
     if like and like.columns and reading.header is False:
         table = dataclasses.replace(table, names=_numbered_like(like, table))
     _check_no_totals(table)
-    targets = None
+    targets, not_inputs = None, {folded(like.target)} if like and like.target else set()
     if target is not None:
-        table, targets = _read_targets(table, table.column(target), task, reading)
-    not_inputs = {folded(each) for each in (target, like and like.target) if each}
+        not_inputs.add(folded(table.names[goal := table.column(target)]))
+        table, targets = _read_targets(table, goal, task, reading)
     others = [i for i, own in enumerate(table.names) if folded(own) not in not_inputs]
     if not features:
         ignored = set(map(table.column, reading.ignore or ()))
@@ -150,7 +161,10 @@ def _encode(table: Table, features: tuple[Feature, ...]) -> np.ndarray:
             odd, fate = np.isnan(values), "missing. {} such cells get the training rows' mean"
         else:
             texts, codes = table.texts(column)
-            found = np.array([levels.get(folded(text), -1) for text in texts])[codes]
+            known = levels
+            if table.holds_numbers(column):  # The number 1 is the category 1.0 too.
+                known = {whole_number_text(str(level)): i for level, i in levels.items()} | levels
+            found = np.array([known.get(folded(text), -1) for text in texts])[codes]
             inputs[:, [*levels.values()]] = found[:, None] == [*levels.values()]
             odd, fate = found < 0, "which training never saw. {} such cells count as no category"
         if odd.any():
@@ -165,12 +179,16 @@ def _read_targets(
     table: Table, column: int, task: TaskName | None, reading: Reading
 ) -> tuple[Table, np.ndarray]:
     """Returns the rows that have a target, and their values or class names."""
-    name, (texts, codes) = table.names[column], table.texts(column)
+    name = table.names[column]
     has_numbers = any(re.fullmatch(r"-?[\d.,]+", other) for other in table.names)
-    if reading.header is None and table.may_lack_header and has_numbers and name in texts:
+    if table.may_lack_header and has_numbers and name in table.texts(column)[0]:
         raise first_row_is_data(table.source, table.names)
     is_numeric = task == "regression" or _is_numeric(table, column, is_target=True)
-    missing = table.is_missing(column) if is_numeric else (np.array(texts, object) == "")[codes]
+    if is_numeric:
+        missing = table.is_missing(column)
+    else:
+        texts, codes = table.texts(column)
+        missing = (np.array(texts, object) == "")[codes]
     if missing.all():
         raise InputError(f"{name!r} is missing in every row of {table.source}.")
     if missing.any():
@@ -178,10 +196,10 @@ def _read_targets(
             f"Leaving out {missing.sum()} rows of {table.source} that have no {name!r}.",
             stacklevel=2,
         )
-        texts, codes = (table := table.without_rows(missing)).texts(column)
+        table = table.without_rows(missing)
     if task is None and is_numeric:
         values = np.unique(_finite_numbers(table, column))
-        is_few = len(values) <= min(MAX_CATEGORIES, len(codes) // 5)
+        is_few = len(values) <= min(MAX_CATEGORIES, len(table.rows) // 5)
         if (values != values.round()).any():
             task = "regression"
         elif len(values) > 2 and not (is_few and np.array_equal(values, np.arange(len(values)))):
@@ -192,6 +210,7 @@ def _read_targets(
     if task == "regression":
         _check_measurements(table, name, values := _finite_numbers(table, column))
         return table, values
+    texts, codes = table.texts(column)
     classes = list(map(whole_number_text, texts))
     merged = _merge_spellings(texts, np.bincount(codes))
     if reading.merge_classes is None and len(set(merged)) < len(set(classes)):

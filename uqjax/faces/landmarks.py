@@ -32,8 +32,9 @@ def read_landmarks(path: Path, names: Sequence[str], encoding: str | None = None
     points = np.column_stack([table.numbers(i) for i in range(key + 1, len(table.names))])
 
     rows = collections.defaultdict(list)
-    for row, name in enumerate(table.columns[key].to_pylist()):
-        rows[_plain(name)].append(row)
+    texts, codes = table.texts(key)
+    for row, code in enumerate(codes):
+        rows[_plain(texts[code])].append(row)
 
     def find(name: str) -> np.ndarray:
         found = rows[_plain(name)] or rows[_plain(name).removesuffix(_extension(name))]

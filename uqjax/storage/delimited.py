@@ -18,7 +18,7 @@ from uqjax.storage.text import folded
 _MAX_ROWS_ABOVE_HEADER = 50
 _BLOCK = 2**21  # The bytes that are parsed at a time, and so the limit of one row.
 _DELIMITERS = (",", ";", "\t", "|", " ")
-_BLANKS = " \t\r\n\u00a0\u2009\u202f\u3000\ufeff\x1a\0"
+BLANKS = " \t\r\n\u00a0\u2009\u202f\u3000\ufeff\x1a\0"
 _NUMBER = r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?"
 
 
@@ -125,7 +125,7 @@ def _first_rows(text: str, delimiter: str) -> Iterator[tuple[list[str], int, int
     reader, begin = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True), 0
     try:
         for cells in itertools.islice(reader, _MAX_ROWS_ABOVE_HEADER):
-            yield [cell.strip(_BLANKS) for cell in cells], begin, ends[-1]
+            yield [cell.strip(BLANKS) for cell in cells], begin, ends[-1]
             begin = ends[-1]
     except csv.Error:  # This delimiter does not lead to a header.
         return
@@ -221,7 +221,7 @@ def _arrow_columns(
             ),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
-        trimmed = [[pc.utf8_trim(column, _BLANKS) for column in batch.columns] for batch in batches]
+        trimmed = [[pc.utf8_trim(column, BLANKS) for column in batch.columns] for batch in batches]
     except pa.ArrowInvalid:
         return None
     return [pa.chunked_array([each[i] for each in trimmed], pa.string()) for i in range(width)]

@@ -1,11 +1,13 @@
 """A table from delimited text, Parquet or a DataFrame, and the numbers in its cells."""
 
+import collections
 import dataclasses
+import functools
 import re
 import warnings
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +16,10 @@ import pyarrow.compute as pc
 from uqjax.errors import InputError
 from uqjax.storage import delimited
 from uqjax.storage.formatting import first_few
-from uqjax.storage.text import TextFormat, check_table_size, folded, read_text
+from uqjax.storage.text import TextFormat, check_table_size, folded, read_text, whole_number_text
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
 
 PARQUET = (".parquet", ".pq")
 MISSING = ("", "na", "n/a", "nan", "null", "<na>", "#n/a", "?", "-")
@@ -31,11 +36,12 @@ def _number_pattern(decimal: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """Columns of trimmed text, as pyarrow arrays.
+    """Named pyarrow columns, each of integers, floats, booleans or trimmed text.
 
     Attributes:
         source: What messages call the table.
-        rows: Each row's number in the file, as a spreadsheet would show it.
+        rows: Each row's number in the file, as a spreadsheet would show it. Those of a DataFrame
+            count from 0.
         decimal: The decimal mark, if it is known.
         delimiter: What stood between the cells, if it was a text file.
         may_lack_header: Whether its names were taken from a file's first row without being told.
@@ -43,7 +49,7 @@ class Table:
 
     source: str
     names: list[str]
-    columns: list[Any]
+    columns: list[pa.ChunkedArray]
     rows: np.ndarray
     decimal: str | None
     delimiter: str = ""
@@ -55,7 +61,9 @@ class Table:
         return f"row {self.rows[row]} of {self.source}"
 
     def column(self, name: str) -> int:
-        found = [i for i, own in enumerate(self.names) if folded(own) == folded(name)]
+        # A text file's reader takes the "# " before its first name for a comment sign.
+        spellings = map(folded, (name, f"# {name}", name.removeprefix("# ")))
+        found = next(filter(None, map(self._places.get, spellings)), None)
         if not found:
             listed = first_few(self.names, 20)
             raise InputError(f"{self.source} has no column named {name!r}. It has {listed}.")
@@ -63,13 +71,24 @@ class Table:
             raise InputError(f"{self.source} has two columns named {name!r}. Rename or remove one.")
         return found[0]
 
+    @functools.cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places = collections.defaultdict(list)
+        for place, name in enumerate(self.names):
+            places[folded(name)].append(place)
+        return places
+
+    def holds_numbers(self, column: int) -> bool:
+        """Whether the column has a numeric type, and so needs no parsing."""
+        return _is_numeric(self.columns[column].type)
+
     def cell(self, column: int, row: Any) -> str:
-        return self.columns[column][int(row)].as_py()
+        return _spelled(self.columns[column].slice(int(row), 1))[0]
 
     def texts(self, column: int) -> tuple[list[str], np.ndarray]:
         """Returns the column's different texts, and for each row the position of its text there."""
-        encoded = self.columns[column].combine_chunks().dictionary_encode()
-        return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+        encoded = self.columns[column].combine_chunks().dictionary_encode(null_encoding="encode")
+        return _spelled(encoded.dictionary), encoded.indices.to_numpy()
 
     def without_rows(self, dropped: np.ndarray) -> "Table":
         columns = [column.filter(~dropped) for column in self.columns]
@@ -80,7 +99,15 @@ class Table:
 
     def serial_start(self, column: int) -> int | None:
         """Returns the number that the column counts up from, if it does."""
-        first = self.columns[column][:1000].to_pylist()
+        if self.holds_numbers(column):
+            numbers = self.columns[column][:1000].to_numpy()
+            counts = (
+                len(numbers) >= 4
+                and (np.diff(numbers.astype(object)) == 1).all()
+                and numbers[0] % 1 == 0
+            )
+            return int(numbers[0]) if counts else None
+        first = _spelled(self.columns[column][:1000])
         if len(first) < 4 or not all(re.fullmatch(r"-?\d{1,18}(\.0*)?", cell) for cell in first):
             return None
         values = [int(cell.partition(".")[0]) for cell in first]
@@ -88,12 +115,18 @@ class Table:
 
     def is_missing(self, column: int) -> np.ndarray:
         if ("missing", column) not in self._cache:
-            found = pc.is_in(pc.ascii_lower(self.columns[column]), pa.array(MISSING))
+            cells = self.columns[column]
+            if cells.type == pa.string():
+                found = pc.is_in(pc.ascii_lower(cells), pa.array(MISSING))
+            else:
+                found = cells.is_null(nan_is_null=True)
             self._cache["missing", column] = found.to_numpy()
         return self._cache["missing", column]
 
     def is_number(self, column: int) -> np.ndarray:
-        """Whether each cell is a number under some decimal mark."""
+        """Whether each cell is a number under some decimal mark. A boolean is not."""
+        if self.columns[column].type != pa.string():
+            return ~self.is_missing(column) & self.holds_numbers(column)
         if (plain := self._plain_numbers(column)) is not None:
             return ~np.isnan(plain)
         return np.logical_or(*self._fits_by_mark(column).values())
@@ -106,14 +139,17 @@ class Table:
         return self._cache["fits", column]
 
     def numbers(self, column: int, *, allow_missing: bool = False) -> np.ndarray:
-        """Reads a column of numbers as float64, with NaN for any missing cells."""
-        missing = self.is_missing(column)
-        if not (valid := self.is_number(column) | (missing & allow_missing)).all():
+        """Reads a column of numbers or booleans as float64, with NaN for any missing cells."""
+        missing, is_text = self.is_missing(column), self.columns[column].type == pa.string()
+        readable = self.is_number(column) if is_text else ~missing
+        if not (valid := readable | (missing & allow_missing)).all():
             cell = self.cell(column, row := valid.argmin())
             raise InputError(
                 f"In {self.place(row)}, {self.names[column]!r} is "
                 f"{repr(cell) if cell else 'empty'}, but must be a number. Fix or remove that row."
             )
+        if not is_text:
+            return self.columns[column].cast(pa.float64(), safe=False).to_numpy()
         plain = None if self.decimal == "comma" else self._plain_numbers(column)
         if plain is not None and (self.decimal or not self._may_have_thousands(column, missing)):
             return plain
@@ -181,6 +217,21 @@ class Table:
         )
 
 
+def _is_numeric(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+
+
+def _spelled(cells: pa.Array | pa.ChunkedArray) -> list[str]:
+    """Returns cells as the names of classes, categories or rows. A missing one is empty."""
+    if cells.type == pa.string():
+        return cells.to_pylist()
+    # NumPy writes a float32 with the few digits that it has.
+    values = (
+        cells.to_numpy(zero_copy_only=False) if cells.type == pa.float32() else cells.to_pylist()
+    )
+    return ["" if v is None or v != v else whole_number_text(str(v)) for v in values]
+
+
 def _respelled(cells: Any) -> Any:
     """Removes spaces and apostrophes between digits, and makes minus signs plain."""
     if not pc.all(pc.string_is_ascii(cells)).as_py():
@@ -195,16 +246,12 @@ def _fits(cells: Any, decimal: str) -> np.ndarray:
 
 
 def read_table(
-    source: Any, keys: Collection[str], form: TextFormat, *, alone: bool = False
+    path: Path, keys: Collection[str], form: TextFormat, *, alone: bool = False
 ) -> Table:
-    """Reads a file or a DataFrame. A text file's header is the row that names one of `keys`."""
-    if isinstance(source, str | Path) and Path(source).suffix.lower() in PARQUET:
-        return _read_parquet(Path(source))
-    if hasattr(source, "to_csv"):
-        name, form = "the DataFrame", TextFormat(header=True, decimal="point")
-        text = source.to_csv(index=source.index.name is not None, index_label="index")
-    else:
-        name, text = str(source), read_text(source, form.encoding)
+    """Reads a Parquet or text file. A text file's header is the row that names one of `keys`."""
+    if path.suffix.lower() in PARQUET:
+        return _read_parquet(path)
+    name, text = str(path), read_text(path, form.encoding)
     start = delimited.find_start(text, name, keys, form.header, alone)
     body = delimited.body_of(text, start)
     del text  # A large file must not be held three times.
@@ -238,7 +285,7 @@ def _read_parquet(path: Path) -> Table:
             stored = file.read()
         stored.validate(full=True)
         names = stored.column_names
-        columns = [_as_text(column) for column in stored.columns]
+        columns = [_from_arrow(column) for column in stored.columns]
     except InputError:
         raise
     except (pa.ArrowException, OSError, ValueError) as error:
@@ -248,9 +295,42 @@ def _read_parquet(path: Path) -> Table:
     return Table(str(path), names, columns, np.arange(1, stored.num_rows + 1), "point")
 
 
-def _as_text(column: Any) -> Any:
-    """Writes a Parquet column as a CSV file would have it."""
+def _from_arrow(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Keeps numbers and booleans as they are. Any other value counts by its text."""
+    if column.type == pa.float16():  # pyarrow computes little on these.
+        return column.cast(pa.float32())
+    if _is_numeric(column.type) or column.type == pa.bool_():
+        return column
     if pa.types.is_nested(column.type) or column.type in (pa.binary(), pa.large_binary()):
         return pa.chunked_array([pa.repeat("(no plain value)", len(column))])
-    text = pc.utf8_trim_whitespace(pc.cast(column, pa.string()).fill_null(""))
-    return pc.utf8_capitalize(text) if column.type == pa.bool_() else text
+    return pc.utf8_trim_whitespace(pc.cast(column, pa.string()).fill_null(""))
+
+
+def frame_table(frame: "DataFrame", name: str) -> Table:
+    """Takes over a DataFrame's columns. An index that has a name becomes the column `index`."""
+    if not len(frame):
+        raise InputError(f"{name} has no rows.")
+    named = [(str(label).strip(delimited.BLANKS), series) for label, series in frame.items()]
+    if frame.index.name is not None and "index" not in (folded(label) for label, _ in named):
+        named.insert(0, ("index", frame.index.to_series()))
+    columns = [_from_series(series) for _, series in named]
+    return Table(name, [label for label, _ in named], columns, np.arange(len(frame)), "point")
+
+
+def _from_series(series: "Series") -> pa.ChunkedArray:
+    """Keeps numbers and booleans as they are. Any other value counts by its text."""
+    from pandas import SparseDtype
+
+    if isinstance(series.dtype, SparseDtype):
+        series = series.sparse.to_dense()
+    if series.dtype in ("category", object):
+        series = series.astype(object).infer_objects()
+    if series.dtype.kind in "biuf":
+        return _from_arrow(_chunked(pa.array(series)))
+    written = series.map(str) if series.dtype == object else series.astype(str)
+    texts = pa.array(written.where(series.notna(), ""), pa.string())
+    return pc.utf8_trim(_chunked(texts), delimited.BLANKS)
+
+
+def _chunked(cells: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
+    return cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
