@@ -1,11 +1,14 @@
 """Checks raw arrays and brings them into the one layout that the rest of the library sees."""
 
 import warnings
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeGuard
 
 import numpy as np
 
 from uqjax.errors import InputError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 TaskName = Literal["classification", "regression"]
 
@@ -15,6 +18,11 @@ class Split(NamedTuple):
 
     inputs: Any  # An array, or `LazyImages`.
     targets: Any
+
+
+def is_frame(data: object) -> TypeGuard["DataFrame"]:
+    """Whether `data` is a DataFrame. This does not import pandas, which is optional."""
+    return hasattr(data, "to_csv") and hasattr(data, "columns")
 
 
 def read_inputs(inputs: Any, name: str) -> np.ndarray:

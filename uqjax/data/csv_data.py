@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from uqjax.data.arrays import TaskName
-from uqjax.data.reading import Reading
+from uqjax.data.arrays import TaskName, is_frame
+from uqjax.data.reading import Reading, no_target
 from uqjax.data.stored import Part, Stored, in_one_piece
 from uqjax.errors import InputError
 from uqjax.inputs.layout import WAS_MISSING, Feature, Layout
@@ -39,18 +39,36 @@ def open_table(
     like: Layout | None,
 ) -> Stored:
     """Opens a file or a DataFrame. The columns of a model's layout `like` are found by name."""
+    if not (key := reading.target or (like and like.features and like.features[0][0])):
+        raise no_target(name)
+    part, layout = _read_rows(
+        frame_table(source, name)
+        if is_frame(source)
+        else read_table(source, [key], reading, alone=reading.target is None),
+        reading,
+        task,
+        like,
+    )
+    pa.default_memory_pool().release_unused()  # The splits that are made next need the room.
+    return Stored(name, {"all": in_one_piece(lambda: part)}, table=layout)
+
+
+def read_frame(
+    frame: "DataFrame", name: str, reading: Reading, task: TaskName | None, like: Layout | None
+) -> tuple[Part, Layout]:
+    """Reads all rows of a DataFrame. They have targets only if `reading` names their column."""
+    return _read_rows(frame_table(frame, name), reading, task, like)
+
+
+def _read_rows(
+    table: Table, reading: Reading, task: TaskName | None, like: Layout | None
+) -> tuple[Part, Layout]:
     target, features = reading.target, like.features if like else None
     inputs = {folded(column) for column, _ in features or ()}
     for column in inputs & {*map(folded, (target or "", *(reading.ignore or ())))} - {""}:
         raise InputError(
             f"{column!r} is an input of the model, so it cannot be the target or ignored."
         )
-    if not (key := target or (features and features[0][0])):
-        raise InputError(f"Say which column of {name} to predict, with target (--target=COLUMN).")
-    if hasattr(source, "columns"):
-        table = frame_table(source, name)
-    else:
-        table = read_table(source, [key], reading, alone=target is None)
     columns = tuple(table.names)
     if like and like.columns and reading.header is False:
         table = dataclasses.replace(table, names=_numbered_like(like, table))
@@ -71,11 +89,8 @@ def open_table(
         if folded(table.names[c]) not in used and _identifies_rows(table, c)
     )
     names = next((np.array(texts, object)[codes] for texts, codes in ids), None)
-    part = Part(_encode(table, features), targets, names)
-    del table, ids
-    pa.default_memory_pool().release_unused()  # The splits that are made next need the room.
     layout = Layout((len(features),), features=features, columns=columns, target=target)
-    return Stored(name, {"all": in_one_piece(lambda: part)}, table=layout)
+    return Part(_encode(table, features), targets, names), layout
 
 
 def _numbered_like(like: Layout, table: Table) -> list[str]:

@@ -5,13 +5,14 @@ import itertools
 import os
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
 from uqjax.data import arrays
 from uqjax.data.arrays import Split
+from uqjax.data.frames import is_table
 from uqjax.data.image_folder import is_image_name
 from uqjax.data.labels import Classes, class_numbers
 from uqjax.data.reading import Reading
@@ -23,6 +24,9 @@ from uqjax.inputs import decoding
 from uqjax.inputs.layout import Layout, wrong_shape
 from uqjax.inputs.lazy import EncodedImages, Inputs, LazyImages
 from uqjax.inputs.scaling import Scaling
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 def checked_inputs(part: Part, stored: Stored, name: str) -> np.ndarray | EncodedImages:
@@ -90,6 +94,7 @@ def describe(stored: Stored, split: str) -> str:
 def open_for(scaling: Scaling, classes: Classes | None, data: DataLike, reading: Reading) -> Stored:
     """Opens labelled data for a trained model."""
     task = "regression" if classes is None else "classification"
+    reading = dataclasses.replace(reading, target=reading.target or scaling.target)
     return open_data(data, reading, pair_is="test", task=task, like=scaling)  # type: ignore[arg-type]
 
 
@@ -117,14 +122,29 @@ def load_unlabelled(
         isinstance(x, str | os.PathLike | Image.Image) for x in data
     ):
         data = list(data)
-    is_table = hasattr(data, "columns") and scaling.features
-    if isinstance(data, list | Image.Image) or (hasattr(data, "shape") and not is_table):
+    if _is_named_row(data, scaling):
+        data = data.to_frame().T.infer_objects()
+    is_array = hasattr(data, "shape") and not is_table(data, scaling)
+    if is_array or isinstance(data, list | Image.Image):
         data = {"x": _as_batch(data, scaling)}
     reading = dataclasses.replace(reading, target=None, ignore=None, classes=None)
     stored = open_data(data, reading, pair_is="test", like=scaling)
     default = first_split(stored, *defaults) or defaults[0]
     part, name = read_split(stored, split, default), describe(stored, split or default)
     return part._replace(inputs=_inputs_for_model(part, stored, scaling, name))
+
+
+def frame_inputs(frame: "DataFrame", scaling: Scaling) -> np.ndarray:
+    """Turns a DataFrame into the array that a model takes. A missing number stays NaN."""
+    return np.asarray(load_unlabelled(frame, scaling, Reading(), None, "all").inputs)
+
+
+def _is_named_row(data: Any, layout: Layout) -> bool:
+    """Whether `data` is a Series with the model's column names, such as `frame.iloc[0]`."""
+    if not (layout.features and hasattr(data, "to_frame")):
+        return False
+    labels = {label for label in data.index if isinstance(label, str)}
+    return any(name in labels for name, _ in layout.features)
 
 
 def _as_batch(data: Any, layout: Layout) -> Any:

@@ -5,18 +5,23 @@ import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from uqjax.data import npz
+from uqjax.data.arrays import is_frame
 from uqjax.data.labels import as_names
 from uqjax.data.stored import Part, Stored, in_one_piece, split_named
 from uqjax.errors import InputError
 from uqjax.inputs import decoding
 from uqjax.inputs.lazy import EncodedImages
 from uqjax.storage.formatting import first_few
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _INPUT_WORDS = {"x", "images", "image", "inputs", "features", "data"}
 _TARGET_WORDS = {"y", "labels", "label", "targets", "target"}
@@ -31,10 +36,8 @@ def open_npz_data(path: Path) -> Stored:
     return _open(str(path), npz.array_names(path), functools.partial(npz.read_npz, path))
 
 
-def _open(
-    name: str, keys: Collection[str], read: Callable[[list[str]], Mapping[str, Any]]
-) -> Stored:
-    """Finds the splits among `keys`. `read` returns the arrays of the keys that it is given."""
+def split_keys(name: str, keys: Collection[str]) -> tuple[dict[str, str], dict[str, str]]:
+    """Returns the key of each split's inputs, and the key of each split's targets."""
     inputs, targets = (_keys_by_split(name, keys, words) for words in (_INPUT_WORDS, _TARGET_WORDS))
     if not inputs and len(keys) == 1:
         inputs = {"all": next(iter(keys))}
@@ -43,16 +46,27 @@ def _open(
             f"{name} holds {first_few(keys) or 'nothing'}. Name the arrays x_train, "
             "y_train, x_test and y_test, or x and y."
         )
+    return inputs, targets
+
+
+def with_targets(part: Part, targets: ArrayLike, name: str, x_key: str, y_key: str) -> Part:
+    """Adds one target to each row of `part`. A message calls the two by their keys."""
+    if len(y := np.atleast_1d(targets)) != (count := len(part.inputs)):
+        raise InputError(f"{y_key} in {name} has {len(y)} rows, but {x_key} has {count}.")
+    return part._replace(targets=y)
+
+
+def _open(
+    name: str, keys: Collection[str], read: Callable[[list[str]], Mapping[str, Any]]
+) -> Stored:
+    """Finds the splits among `keys`. `read` returns the arrays of the keys that it is given."""
+    inputs, targets = split_keys(name, keys)
 
     def read_part(split: str) -> Part:
         names = [table[split] for table in (inputs, targets) if split in table]
         found = read(names)
-        x, y = _as_inputs(found[names[0]]), [np.atleast_1d(found[key]) for key in names[1:]]
-        if y and len(y[0]) != len(x):
-            raise InputError(
-                f"{names[1]} in {name} has {len(y[0])} rows, but {names[0]} has {len(x)}."
-            )
-        return Part(x, *y)
+        part = Part(_as_inputs(found[names[0]]))
+        return with_targets(part, found[names[1]], name, *names) if split in targets else part
 
     splits = {split: in_one_piece(functools.partial(read_part, split)) for split in inputs}
     classes = as_names(read(["classes"])["classes"]) if "classes" in keys else None
@@ -66,10 +80,25 @@ def _as_inputs(given: Any) -> Any:
         if are_files or len({getattr(item, "shape", ()) for item in given}) > 1:
             names = [str(x if isinstance(x, str | os.PathLike) else i) for i, x in enumerate(given)]
             return EncodedImages(names, lambda row: decoding.encode(given[row]))
+    if is_frame(given):
+        return _frame_as_array(given)
     try:
         return np.atleast_1d(given)
     except ValueError as error:
         raise InputError(f"The rows of the inputs differ in shape ({error}).") from error
+
+
+def _frame_as_array(frame: "DataFrame") -> np.ndarray:
+    for label, dtype in frame.dtypes.items():
+        if dtype.kind not in "biuf" and not np.issubdtype(
+            np.asarray(frame[label]).dtype, np.number
+        ):
+            raise InputError(
+                f"The column {label!r} holds no numbers. Only a model that is trained on a table "
+                "or DataFrame takes such columns."
+            )
+    array = frame.to_numpy()
+    return frame.to_numpy(np.float64, na_value=np.nan) if array.dtype == object else array
 
 
 def _keys_by_split(name: str, keys: Collection[str], words: set[str]) -> dict[str, str]:

@@ -69,6 +69,10 @@ class Reading(TextFormat):
             object.__setattr__(self, "image_size", (sides[0], sides[-1]))
 
 
+def no_target(name: str) -> InputError:
+    return InputError(f"Say which column of {name} to predict, with target (--target=COLUMN).")
+
+
 # These options only say how data is found, spelt or moved. If they change the examples, the data's
 # hash shows it.
 INCIDENTAL = ("data_dir", "stream", "encoding", "header", "decimal", "merge_classes")

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from uqjax.data import bucket, image_folder, npz
-from uqjax.data.arrays import TaskName
+from uqjax.data.arrays import TaskName, is_frame
 from uqjax.data.builtin import BUILTIN
+from uqjax.data.frames import open_frames
 from uqjax.data.named_arrays import open_mapping, open_npz_data
 from uqjax.data.published.catalogue import NAMES, data_directory, open_named
 from uqjax.data.published.folders import open_published
@@ -18,7 +19,7 @@ from uqjax.errors import InputError
 from uqjax.inputs.layout import Layout
 from uqjax.storage import buckets
 
-# A name or path, a DataFrame, a mapping with an .npz file's keys, or a pair (inputs, targets).
+# A name or path, a DataFrame, a dict of arrays or DataFrames, or a pair (inputs, targets).
 DataLike = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any] | Stored
 
 # The name of data that came from memory.
@@ -47,16 +48,18 @@ def open_data(
         isinstance(data, str | os.PathLike) and buckets.as_path(data).is_dir()
     ):
         raise InputError("classes picks among the folders of a folder of images, so leave it out.")
-    if hasattr(data, "to_csv") and hasattr(data, "columns"):
+    if is_frame(data):
         return _open_table(data, GIVEN, reading, task, like)
-    if isinstance(data, Mapping):
-        return open_mapping(GIVEN, data)
     if isinstance(data, tuple) and len(data) == 2:
-        return open_mapping(GIVEN, {f"x_{pair_is}": data[0], f"y_{pair_is}": data[1]})
+        data = {f"x_{pair_is}": data[0], f"y_{pair_is}": data[1]}
+    if isinstance(data, Mapping):
+        if any(map(is_frame, data.values())):
+            return open_frames(GIVEN, data, reading, task, like)
+        return open_mapping(GIVEN, data)
     if not isinstance(data, str | os.PathLike):
         raise InputError(
             f"data must be a name, a path, a DataFrame, a pair (inputs, targets) or a dict of "
-            f"arrays, not {type(data).__name__}."
+            f"arrays or DataFrames, not {type(data).__name__}."
         )
     if data in BUILTIN:
         return open_mapping(str(data), BUILTIN[str(data)]())

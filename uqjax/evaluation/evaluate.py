@@ -143,7 +143,7 @@ def predict_and_score(
     draw = functools.partial(draw_from, ensemble, num_samples=num_samples)
     rows = ensemble.spec.provenance.rows | {"test": row_hashes(inputs)}
     folds = validation.each if isinstance(validation, Folds) else ()
-    if validation and not isinstance(validation, Folds):
+    if validation is not None and not isinstance(validation, Folds):
         held_out = _labelled(ensemble, validation, Reading(), "the validation inputs")
         folds, rows["validation"] = (Fold(ensemble, held_out),), row_hashes(held_out.inputs)
 

@@ -54,7 +54,7 @@ def describe_job(job: Job) -> str:
         + ", streamed" * data.streams
         + f", read as {data.reading.encoding}" * bool(data.reading.encoding)
         + f", {spec.scaling.bit_depth}-bit images (see --bit_depth)" * bool(spec.scaling.bit_depth),
-        **_column_roles(spec.scaling, data.reading.target),
+        **_column_roles(spec.scaling, data.reading.target or spec.scaling.target),
         "task": f"{spec.task.name} of {' x '.join(map(str, spec.scaling.shape))} inputs"
         + (f" into {len(data.classes):,} classes: {_listed(data.classes)}" if data.classes else ""),
         "training": ", ".join(filter(None, how)) if training.epochs else "none",
