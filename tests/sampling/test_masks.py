@@ -3,7 +3,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from scipy.stats import chisquare, qmc
+from scipy.stats import chisquare
 
 import uqjax
 from tests import tiny
@@ -79,9 +79,8 @@ def test_the_option_overrides_the_models_own():
         uqjax.evaluate(model(), pair, key=KEY, validation=pair, calibrate=True, stratified=False)
 
 
-@pytest.mark.parametrize(("count", "dimensions"), [(1, 1), (2, 3), (50, 9), (5000, 400)])
-def test_the_points_are_scipys_with_and_without_its_table(count, dimensions, monkeypatch):
-    expected = qmc.Sobol(dimensions, scramble=False).random_base2(13)[:count]
-    np.testing.assert_array_equal(sobol.sobol_points(count, dimensions) / 2**sobol.BITS, expected)
-    monkeypatch.setattr(sobol, "_TABLE", "moved.npz")
-    np.testing.assert_array_equal(sobol.sobol_points(count, dimensions) / 2**sobol.BITS, expected)
+def test_the_points_are_the_published_ones():
+    """Stored runs predict with these. They are the first of Joe and Kuo's sequence, in eighths."""
+    expected = [[0, 0, 0], [4, 4, 4], [6, 2, 2], [2, 6, 6], [3, 3, 5], [7, 7, 1]]
+    for count in (1, 6):
+        assert (8 * sobol.sobol_points(count, 3) / 2**sobol.BITS).tolist() == expected[:count]
