@@ -1,9 +1,6 @@
 """Data sets that need no download, as the arrays that an .npz file would hold."""
 
-import importlib.util
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,12 +9,11 @@ Arrays = dict[str, np.ndarray]
 
 def digits() -> Arrays:
     """Returns scikit-learn's 1,797 handwritten digits of 8 x 8 pixels (Alpaydin and Kaynak)."""
-    # This is the file behind `load_digits`, whose import takes seconds.
-    package: Any = importlib.util.find_spec("sklearn")
-    path = Path(package.origin).parent / "datasets/data/digits.csv.gz"
-    rows = np.loadtxt(path, np.int64, delimiter=",")
-    images = np.round(rows[:, :-1].reshape(-1, 8, 8) * (255 / 16)).astype(np.uint8)
-    return _every_fifth_for_test(images, rows[:, -1]) | {"classes": np.arange(10)}
+    from sklearn.datasets import load_digits
+
+    pixels, labels = load_digits(return_X_y=True)
+    images = np.round(pixels.reshape(-1, 8, 8) * (255 / 16)).astype(np.uint8)
+    return _every_fifth_for_test(images, labels.astype(np.int64)) | {"classes": np.arange(10)}
 
 
 def diabetes() -> Arrays:
