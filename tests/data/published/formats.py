@@ -119,9 +119,9 @@ def examples(images, labels, **others):
 
 
 def _example(values):
-    from tensorflow_datasets.proto.tf_example_generated_pb2 import Example
+    from tensorflow_datasets.proto import tf_example_pb2
 
-    example = Example()
+    example = tf_example_pb2.Example()
     for key, value in values.items():
         feature = example.features.feature[key]
         if isinstance(value, np.ndarray):

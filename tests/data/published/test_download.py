@@ -200,7 +200,7 @@ def test_a_cache_that_cannot_be_written(server, tmp_path):
     assert_fails(tmp_path, "UQJAX_CACHE_DIR")
 
 
-def test_tfds_lists_every_file_that_we_ask_for():
+def test_every_file_that_we_ask_for_has_an_address():
     idx_files = {name for pair in idx.FILES.values() for name in pair}
     for name, files in {
         **{name: {edition.tar_file} for name, edition in cifar.EDITIONS.items()},

@@ -1,8 +1,8 @@
-"""Downloads the original files that TFDS lists, and keeps them in a cache."""
+"""Downloads the original files of published data sets, and keeps them in a cache."""
 
 import contextlib
 import hashlib
-import importlib.util
+from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,17 +19,13 @@ class Remote(NamedTuple):
 
 
 def remote_files(tfds_name: str) -> dict[str, Remote]:
-    """Lists a set's files by name, from TFDS's checksum tables and without importing TFDS."""
-    spec = importlib.util.find_spec("tensorflow_datasets")
-    root = Path(spec.origin).parent if spec and spec.origin else None
-    for table in (f"datasets/{tfds_name}/checksums.tsv", f"url_checksums/{tfds_name}.txt"):
-        if root and (root / table).is_file():
-            rows = map(str.split, (root / table).read_text(encoding="utf-8").strip().splitlines())
-            return {name: Remote(url, int(size), sha256) for url, size, sha256, name in rows}
-    raise InputError(
-        f"The address of {tfds_name} comes from tensorflow-datasets, which is missing or does not "
-        "list it. Run pip install --upgrade tensorflow-datasets."
-    )
+    """Lists a set's files by name."""
+    table = (resources.files(__package__) / "downloads.tsv").read_text(encoding="utf-8")
+    return {
+        url.rpartition("/")[2]: Remote(url, int(size), sha256)
+        for name, url, size, sha256 in map(str.split, table.splitlines()[1:])
+        if name == tfds_name
+    }
 
 
 def fetch(tfds_name: str, filename: str, *, by_hand: Path) -> Path:

@@ -1,7 +1,6 @@
 """Opens one prepared TFDS version folder. No other module imports tensorflow_datasets."""
 
 import functools
-import importlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,13 +16,10 @@ from uqjax.inputs.lazy import EncodedImages
 
 def in_catalogue(name: str) -> bool:
     """Whether the installed TFDS has a data set of this name."""
-    # tfds.list_builders() would contact Google Cloud Storage.
-    from tensorflow_datasets.core import registered
+    import tensorflow_datasets as tfds
 
-    # Builders register when their group is imported, which TFDS puts off.
-    for group in ("image", "image_classification", "object_detection", "vision_language"):
-        importlib.import_module(f"tensorflow_datasets.{group}")
-    return name in registered.list_imported_builders()
+    # The list of community data sets is on Google Cloud Storage.
+    return name in tfds.list_builders(with_community_datasets=False)
 
 
 def open_version(name: str, folder: Path) -> Stored:
@@ -103,11 +99,11 @@ def _image_and_label(folder: Path, features: dict[str, Any], supervised: Any) ->
 
 def _read(file_format: str, lengths: dict[Path, int], image: str, label: str, rows: Rows) -> Part:
     from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-    from tensorflow_datasets.proto.tf_example_generated_pb2 import Example
+    from tensorflow_datasets.proto import tf_example_pb2
 
     def value(key: str, shard: records.Shard, index: int) -> Any:
         with reporting_damage(shard.path, DecodeError):
-            feature = Example.FromString(shard.read(index)).features.feature[key]
+            feature = tf_example_pb2.Example.FromString(shard.read(index)).features.feature[key]
             kind = feature.WhichOneof("kind")
             if kind is None or len(values := getattr(feature, kind).value) != 1:
                 raise ValueError(f"record {index} has no {key}")
