@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.extend.core import find_top_trace
+
+from uqjax.machine.tracing import is_tracing
 
 
 def count_values(*args: Any, **kwargs: Any) -> int:
@@ -32,16 +33,12 @@ def jit_by_size(
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        may_be_quick = _is_outermost() and jax.default_backend() == "cpu"
+        # JAX refuses compiler options on a nested `jit`.
+        may_be_quick = not is_tracing() and jax.default_backend() == "cpu"
         is_quick = may_be_quick and count(*args, **kwargs) <= most_values
         return (unoptimised() if is_quick else optimised)(*args, **kwargs)
 
     return call
-
-
-def _is_outermost() -> bool:
-    """Whether no transformation is tracing. JAX refuses compiler options on a nested `jit`."""
-    return type(find_top_trace(())).__name__ == "EvalTrace"
 
 
 def quick_options() -> dict[str, Any]:

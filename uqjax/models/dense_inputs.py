@@ -1,7 +1,7 @@
 """Finds the features of a user's module: what its last dense layer is called with."""
 
-from flax.core.tracers import current_trace
 from jax import Array
+from jax.extend.core import get_opaque_trace_state
 
 from uqjax.errors import InputError
 from uqjax.models.network import pooled
@@ -12,11 +12,11 @@ class DenseInputs:
 
     def __init__(self, x: Array) -> None:
         self._last: Array | None = x
-        self._trace = current_trace()
+        self._trace = get_opaque_trace_state()
 
     def see(self, x: Array) -> None:
         # A value from inside another transformation must not leave it.
-        self._last = x if current_trace() == self._trace else None
+        self._last = x if get_opaque_trace_state() == self._trace else None
 
     @property
     def features(self) -> Array:

@@ -18,6 +18,7 @@ from uqjax.machine.batches import padded_batches
 from uqjax.machine.devices import compiler_options, examples_per_chunk
 from uqjax.machine.side_by_side import batches_at_once, default_batch_size, run_batches
 from uqjax.machine.stacking import is_key, map_chunks
+from uqjax.machine.tracing import is_tracing
 from uqjax.models.noise import Noise
 from uqjax.options import check_range
 from uqjax.sampling.samplers import (
@@ -110,9 +111,7 @@ def sample_checked(
     """
     ensemble = with_noise(ensemble, sampling_rate, stratified)
     key, shape = as_key(key), ensemble.scaling.shape
-    # Under jit every operation is traced, even if all arguments are closed over.
-    leaves = jax.tree.leaves((ensemble, inputs, key, jnp.negative(0)))
-    nested = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+    nested = is_tracing()
     if batch_size is None:
         batch_size = examples_per_chunk(shape) if nested else default_batch_size(shape, len(inputs))
     check_range("batch_size", batch_size, 1, whole=True)
