@@ -5,6 +5,7 @@ device, down to a CPU's instruction sets, so different machines may share one fo
 """
 
 import contextlib
+import logging
 import os
 import re
 import stat
@@ -16,6 +17,7 @@ from typing import Any
 import jax
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
+from uqjax.machine.console import WARNINGS
 from uqjax.storage.files import cache_folder
 
 _DEFAULT_BYTES = 500_000_000
@@ -84,21 +86,22 @@ def _configure(settings: dict[str, Any]) -> None:
 @contextlib.contextmanager
 def _dropping_failed_entries(folder: Path) -> Iterator[None]:
     """Deletes an entry that is damaged or half written, which JAX would never replace."""
-    show = warnings.showwarning
 
-    def drop_or_show(message: Warning | str, *arguments: Any, **options: Any) -> None:
-        if failure := re.match(_FAILURE, str(message)):
+    def is_other_warning(record: logging.LogRecord) -> bool:
+        if failure := re.search(_FAILURE, record.getMessage()):
             # The warning names only the function, so its other entries go too.
             for entry in folder.glob(f"{failure[1]}-*"):
                 with contextlib.suppress(OSError):
                     entry.unlink()
-        else:
-            show(message, *arguments, **options)
+        return not failure
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("always", _FAILURE)
-        warnings.showwarning = drop_or_show
-        yield
+    WARNINGS.addFilter(is_other_warning)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("always", _FAILURE)
+            yield
+    finally:
+        WARNINGS.removeFilter(is_other_warning)
 
 
 def _trim(folder: Path, limit: int) -> None:

@@ -5,14 +5,13 @@ import gc
 import importlib
 import logging
 import sys
-import warnings
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
 import uqjax
 from uqjax.errors import InputError
-from uqjax.machine.console import TellingHandler, tell
+from uqjax.machine.console import TellingHandler, tell, telling_warnings
 from uqjax.storage.buckets import is_bucket_error
 
 # Each is a module here with `run(argv)`, imported on use so that `uqjax --help` needs no JAX.
@@ -43,8 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if command not in COMMANDS:
             raise InputError(f"Unknown command {command!r}. Use one of {', '.join(COMMANDS)}.")
-        with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+        with telling_warnings():
             _run(command, rest)
     except BaseException as error:
         if (status := report_failure(error)) is None:
@@ -101,7 +99,3 @@ def _print_unless_late_read(unraisable: Any) -> None:
     """Drops the traceback of a read that ends after Orbax has closed its event loop."""
     if str(unraisable.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(unraisable)
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    tell(f"warning: {message}")

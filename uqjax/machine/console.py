@@ -1,8 +1,17 @@
 """Writes to stderr without ever failing. A dropped ssh connection must not end a training."""
 
+import contextlib
 import logging
 import os
+import re
 import sys
+import warnings
+from collections.abc import Iterator
+
+# Inside `telling_warnings`, every warning passes through this logger.
+WARNINGS = logging.getLogger("py.warnings")
+# Python puts a warning's place and category before its message, and a line of source after it.
+_AROUND_MESSAGE = re.compile(r"\A.*?:\d+: \w+: |\n(  .*\n)?\Z")
 
 
 def tell(text: str) -> None:
@@ -21,3 +30,21 @@ class TellingHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         tell(self.format(record))
+
+
+class _WarningHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(f"warning: {_AROUND_MESSAGE.sub('', record.getMessage())}")
+
+
+@contextlib.contextmanager
+def telling_warnings() -> Iterator[None]:
+    """Prints each warning as `warning: MESSAGE`, without its place in the source."""
+    WARNINGS.handlers, WARNINGS.propagate = [_WarningHandler()], False
+    logging.captureWarnings(True)
+    try:
+        with warnings.catch_warnings():  # An earlier command's warnings are shown again.
+            yield
+    finally:
+        logging.captureWarnings(False)
+        WARNINGS.handlers, WARNINGS.propagate = [], True
