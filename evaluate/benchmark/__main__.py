@@ -13,7 +13,6 @@ import jax
 
 from evaluate import hardware
 from evaluate.benchmark import (
-    commands,
     compilations,
     equal_error,
     growth,
@@ -35,7 +34,6 @@ _MEASUREMENTS: dict[str, Any] = {
     "compilations": compilations,
     "growth": growth,
     "score_memory": score_memory,
-    "commands": commands,
 }
 
 
@@ -66,10 +64,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             results["races"][name] = run_race(races[name]())
             text = as_text(results["races"][name])
         else:
-            try:
-                results[name] = _MEASUREMENTS[name].measure()
-            except InputError as error:
-                parser.exit(2, f"error: {error}\n")
+            results[name] = _MEASUREMENTS[name].measure()
             text = _MEASUREMENTS[name].as_text(results[name])
         write_json(flags.output, results)
         print(text, end="\n\n", flush=True)
