@@ -170,15 +170,19 @@ def test_a_last_row_of_means(word):
 @pytest.mark.parametrize(
     ("encoding", "names"), [("shift_jis", ("犬", "猫")), ("cp1251", ("кот", "пёс"))]
 )
-def test_other_encodings_are_read_when_named_and_never_guessed_silently(encoding, names, recwarn):
+def test_other_encodings_are_read_when_named(encoding, names):
     text = "x,y\n" + "".join(f"0.5,{name}\n" for name in names)
     assert set(load(text, saved_as=encoding, encoding=encoding).classes) == set(names)
-    try:
-        load(text, saved_as=encoding)
-        message = str(recwarn.pop().message)
-    except InputError as error:
-        message = str(error)
-    assert "--encoding" in message
+    with pytest.raises(InputError, match="--encoding"):
+        load(text, saved_as=encoding, encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", ["café", "Größe", "España", "£5"])
+def test_one_western_word_among_numbers_is_read_right(name):
+    text = "x,y\n" + "".join(
+        f"{x},{y}\n" for x, y in zip(FRAME["a"], [name, "b"] * 50, strict=True)
+    )
+    assert set(load(text, saved_as="cp1252").classes) == {name, "b"}
 
 
 def test_ignore_with_init_is_refused():

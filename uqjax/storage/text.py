@@ -3,7 +3,6 @@
 import dataclasses
 import re
 import unicodedata
-import warnings
 from pathlib import Path
 from typing import Literal
 
@@ -11,9 +10,6 @@ from uqjax.errors import InputError
 from uqjax.options import check_options, option
 
 MAX_BYTES = 256 * 2**20
-# What spreadsheets save. Other legacy encodings cannot be told from these, and must be named.
-_USUAL_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-_BINARY_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"\x93NUMPY")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,23 +43,22 @@ def read_text(path: Path, encoding: str | None) -> str:
         raise InputError(f"There is no file {path}.")
     check_table_size(path, path.stat().st_size)
     data = path.read_bytes()
-    if data.startswith(_BINARY_STARTS):
-        raise InputError(f"{path} is a workbook or another binary file. Save it as CSV or .npz.")
-    used = (
+    # Left to choose among all encodings, chardet takes most Western tables for Thai or Chinese.
+    encoding = (
         encoding
-        or chardet.detect(data, include_encodings=_USUAL_ENCODINGS, max_bytes=MAX_BYTES)["encoding"]
+        or chardet.detect(
+            data,
+            max_bytes=MAX_BYTES,
+            include_encodings=("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"),
+        )["encoding"]
     )
     try:
-        text = data.decode(used or "utf-8")
+        return data.decode(encoding or "utf-8").removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
         raise InputError(
-            f"{path} cannot be read as {used or 'text'} ({error}). Name its encoding, such as "
-            "--encoding=shift_jis or --encoding=cp1251."
+            f"{path} cannot be read as text ({error}). If it is a workbook, save it as CSV. "
+            "Otherwise name its encoding, such as --encoding=shift_jis or --encoding=cp1251."
         ) from error
-    if not (encoding or data.isascii() or str(used).lower().startswith("utf-8")):
-        message = f"Reading {path} as {used}. If its names look wrong, set --encoding."
-        warnings.warn(message, stacklevel=2)
-    return text.removeprefix("\ufeff")
 
 
 def folded(text: str) -> str:
