@@ -9,6 +9,7 @@ import optax
 
 from uqjax.data.reading import Reading
 from uqjax.errors import InputError
+from uqjax.inputs.augmentation import Augmentation
 from uqjax.models.architecture import Architecture
 from uqjax.options import Custom, T, check_options, names_of, option, values_of
 
@@ -123,6 +124,11 @@ class Training:
     def custom(self) -> dict[str, Custom]:
         """The settings that are the user's own code, by name."""
         return {name: v for name, v in values_of(self).items() if isinstance(v, Custom)}
+
+    @property
+    def augmentation(self) -> Augmentation:
+        own = self.augment.value if self.augment else None
+        return Augmentation(self.shift, self.flip, own, self.cutout, self.mixup)
 
     def learning_rates(self, num_steps: int) -> optax.Schedule:
         peak = self.learning_rate

@@ -5,7 +5,7 @@ from uqjax import InputError
 from uqjax.data.dataset import load_dataset
 from uqjax.data.examples import load_unlabelled
 from uqjax.data.reading import Reading
-from uqjax.inputs.scaling import Scaling
+from uqjax.inputs import scaling_of
 
 CLEAN = (
     "id,size,colour,price\nk1,1.5,red,10.5\nk2,2.5,blue,20.5\nk3,3.5,red,30.5\nk4,4.5,blue,5.5\n"
@@ -93,7 +93,7 @@ def test_columns_can_be_left_out_and_an_input_cannot_be_the_target(tmp_path):
 
 def test_new_rows_are_read_by_column_name(tmp_path):
     data = load(tmp_path, CLEAN)
-    scaling = Scaling.of(data.train.inputs, data.layout)
+    scaling = scaling_of(data.train.inputs, data.layout)
     (path := tmp_path / "new.csv").write_text("Colour,who,size\nred,Ann,7\ngreen,Bo,8\n")
     with pytest.warns(UserWarning, match="row 3 .*'green', which training never saw"):
         part = load_unlabelled(path, scaling, Reading(), None, "all")

@@ -9,7 +9,7 @@ from uqjax.data.dataset import load_dataset
 from uqjax.data.examples import load_ood_sets, load_test_split
 from uqjax.data.labels import class_numbers
 from uqjax.data.reading import Reading
-from uqjax.inputs.scaling import Scaling
+from uqjax.inputs import scaling_of
 
 CLEAN = tiny.images()
 
@@ -48,7 +48,7 @@ def test_files_as_people_save_them(tmp_path, arrays):
     for name, split in (("train", data.train), ("test", data.test)):
         np.testing.assert_array_equal(split.inputs, CLEAN[f"x_{name}"])
         np.testing.assert_array_equal(split.targets, CLEAN[f"y_{name}"])
-    assert Scaling.of(data.train.inputs) == Scaling.of(CLEAN["x_train"])
+    assert scaling_of(data.train.inputs) == scaling_of(CLEAN["x_train"])
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_a_given_validation_split_is_used():
 
 def test_test_labels_are_matched_by_name():
     def labels(names):
-        scaling = Scaling.of(CLEAN["x_train"])
+        scaling = scaling_of(CLEAN["x_train"])
         return load_test_split(CLEAN | {"classes": names}, scaling, ("a", "b", "c"), Reading())[1]
 
     np.testing.assert_array_equal(labels(["b", "a", "c"]), np.array([1, 0, 2])[CLEAN["y_test"]])
@@ -162,12 +162,12 @@ def test_bad_slices(text, message):
 def test_ood_inputs_get_the_size_and_channels_of_the_model():
     grey = np.full((2, 20, 40), 51, np.uint8)
     grey[:, :, :3] = 0  # Outside the centre square.
-    model = Scaling.of(tiny.images(channels=3)["x_train"])
+    model = scaling_of(tiny.images(channels=3)["x_train"])
     np.testing.assert_array_equal(
         load_ood_inputs(grey, model, Reading()), np.full((2, 8, 8, 3), 51)
     )
     red = np.tile(np.uint8([200, 0, 0]), (1, 8, 8, 1))
-    unit = Scaling.of(CLEAN["x_train"] / 255)
+    unit = scaling_of(CLEAN["x_train"] / 255)
     np.testing.assert_allclose(load_ood_inputs(red, unit, Reading()), 60 / 255, rtol=1e-6)
 
 
@@ -181,7 +181,7 @@ def test_numbers_that_are_names(listed, classes, expected):
 
 def test_a_model_of_normalised_images_refuses_pixels():
     with pytest.raises(InputError, match="trained on values from -1 to"):
-        load_ood_inputs(CLEAN["x_test"], Scaling.of(CLEAN["x_train"] / 127.5 - 1), Reading())
+        load_ood_inputs(CLEAN["x_test"], scaling_of(CLEAN["x_train"] / 127.5 - 1), Reading())
 
 
 def test_builtin_sets():
@@ -192,19 +192,19 @@ def test_builtin_sets():
     assert len(diabetes.train.inputs) + len(diabetes.test.inputs) == 442
     x, y = toy.train
     assert ((y - np.sin(x)) * (1 + np.exp(-x))).std() == pytest.approx(0.15, rel=0.05)
-    assert abs(x).max() <= np.pi < abs(load_ood_inputs("toy", Scaling.of(x), Reading())).min()
+    assert abs(x).max() <= np.pi < abs(load_ood_inputs("toy", scaling_of(x), Reading())).min()
 
 
 def test_scaling_standardises_each_channel():
     inputs = tiny.images(channels=3)["x_train"] // np.array([1, 2, 255], np.uint8)
-    scaled = np.asarray(Scaling.of(inputs)(inputs))
+    scaled = np.asarray(scaling_of(inputs)(inputs))
     np.testing.assert_allclose(scaled.mean(axis=(0, 1, 2)), 0, atol=1e-5)
     np.testing.assert_allclose(scaled.std(axis=(0, 1, 2)), [1, 1, 0], atol=1e-5)
 
 
 def test_pixels_in_other_units_are_refused():
     with pytest.raises(InputError, match="Divide them by 255"):
-        Scaling.of(CLEAN["x_train"] / 255).check(np.float32(CLEAN["x_test"]), "inputs")
+        scaling_of(CLEAN["x_train"] / 255).check(np.float32(CLEAN["x_test"]), "inputs")
 
 
 def test_the_digits_are_those_of_scikit_learn():

@@ -19,7 +19,7 @@ from uqjax.faces.embedding import draw_twice
 from uqjax.faces.pairs import Pairs
 from uqjax.faces.people import Faces, open_faces
 from uqjax.faces.scoring import PairEmbeddings
-from uqjax.inputs.scaling import Scaling
+from uqjax.inputs.image import ImageScaling
 
 SAMPLING = {"num_samples": 4}
 
@@ -203,7 +203,9 @@ def test_faces_in_arrays_are_read_as_other_test_data_is(labels):
     deep = np.full((2, 4, 4, 1), 4095, np.uint16)
     data = {"x": deep, "y": np.array(labels), "classes": ["al", "bo"]}
     faces = open_faces(
-        data, None, Scaling((4, 4, 1), divisor=255, mean=(0,), std=(1,), bit_depth=12)
+        data,
+        None,
+        ImageScaling((4, 4, 1), kind="image", divisor=255, mean=(0,), std=(1,), bit_depth=12),
     )
     assert faces.labels.tolist() == ["bo", "al"]
     assert (faces.images == 255).all()

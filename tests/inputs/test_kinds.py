@@ -1,10 +1,9 @@
 import jax
 import numpy as np
 
-from uqjax.inputs import kind_of
-from uqjax.inputs.layout import Layout
+from uqjax.inputs import KINDS
 
-IMAGE, TABLE = kind_of(Layout((2, 3, 1))), kind_of(Layout((3,)))
+IMAGE, TABLE = KINDS["image"], KINDS["table"]
 
 
 def test_an_image_has_a_mirrored_view_for_any_batch_size():

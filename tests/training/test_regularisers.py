@@ -15,7 +15,8 @@ import uqjax
 from tests import tiny
 from tests.tiny import KEY
 from uqjax import InputError, methods
-from uqjax.inputs.augment import cut_out, mix_up
+from uqjax.inputs.augmentation import mix_up
+from uqjax.inputs.image import cut_out
 from uqjax.machine.signals import Stopped
 from uqjax.training import feeds
 from uqjax.training.resolve import resolve

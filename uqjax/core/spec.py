@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from uqjax.errors import InputError
 from uqjax.inputs import Kind, kind_of
 from uqjax.inputs.scaling import Scaling
 from uqjax.machine.small_programs import count_values, jit_by_size
+from uqjax.methods.base import Method
 from uqjax.models.architecture import Architecture, build
 from uqjax.models.modules import PooledInto
 from uqjax.models.network import Network
@@ -23,9 +24,6 @@ from uqjax.models.own import OwnArchitecture
 from uqjax.options import from_settings, values_of
 from uqjax.settings import Training
 from uqjax.tasks import Task
-
-if TYPE_CHECKING:
-    from uqjax.methods.base import Method
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +38,7 @@ class Spec:
         kept_members: How many members come trained from `init`, and stay as they are.
     """
 
-    method: "Method"
+    method: Method
     architecture: Architecture | OwnArchitecture
     task: Task
     scaling: Scaling

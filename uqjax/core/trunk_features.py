@@ -36,7 +36,7 @@ def is_worth_caching(spec: Spec, examples: int) -> bool:
     row_bytes, flops = _size_and_cost(spec)
     # Half of the cache, so that the test set does not push out the training set.
     fits = row_cache.bytes_on_disk(examples, row_bytes) <= row_cache.limit_bytes() / 2
-    return fits and len(spec.scaling.shape) == 3 and flops >= _LEAST_FLOPS_PER_BYTE * row_bytes
+    return fits and spec.kind.caches_features and flops >= _LEAST_FLOPS_PER_BYTE * row_bytes
 
 
 @functools.lru_cache(maxsize=8)

@@ -16,9 +16,9 @@ from uqjax.data.sources import DataLike, open_data
 from uqjax.data.splits import first_split, is_unsplit, read_split, with_test_split
 from uqjax.data.stored import SPLITS, Stored, fixed_shuffle, split_named
 from uqjax.errors import InputError
-from uqjax.inputs import lazy
+from uqjax.inputs import Kind, kind_of, lazy, recognise
 from uqjax.inputs.layout import Layout
-from uqjax.inputs.lazy import EncodedImages, LazyImages, natural_layout, subset
+from uqjax.inputs.lazy import EncodedImages, LazyImages, subset
 
 # What is fitted on fewer validation rows than this is mostly noise.
 FEW_ROWS = 100
@@ -50,6 +50,10 @@ class Dataset:
     test_held_out: bool = False
     decoded: bool = False
     sorted_classes: bool = False
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.layout)
 
     @property
     def streams(self) -> bool:
@@ -134,7 +138,7 @@ def load_dataset(
     inputs = examples.checked_inputs(part, stored, name)
     layout = _choose_layout(inputs, stored, reading, like)
     targets = examples.checked_targets(part, stored, classes, name)
-    train = Split(examples.conform_inputs(inputs, layout, name), targets)
+    train = Split(kind_of(layout).conform(inputs, layout, name), targets)
 
     def read_other_split(text: str | None, default: str | None) -> Split | None:
         if not (text or default):
@@ -151,7 +155,7 @@ def load_dataset(
                     f"{name} has rows of shape {ours.shape[1:]}, but the training split has "
                     f"{theirs.shape[1:]}."  # type: ignore[union-attr]
                 )
-        return Split(examples.conform_inputs(own[0], layout, name), own[1])
+        return Split(kind_of(layout).conform(own[0], layout, name), own[1])
 
     # As in ImageNet, a validation split serves for testing where there is no other.
     test = first_split(stored, "test", "validation")
@@ -194,21 +198,14 @@ def _choose_layout(
 ) -> Layout:
     """Starts from the model's layout or else the data's own, and applies the reading options."""
     if like is not None:
-        layout = Layout(**like.layout_fields())
-        may_be_deep = isinstance(inputs, EncodedImages) and not like.bit_depth
-        if may_be_deep and lazy.original(inputs, 0).dtype == np.uint16:
-            layout = dataclasses.replace(layout, bit_depth=natural_layout(inputs).bit_depth)  # type: ignore[arg-type]
-    elif isinstance(inputs, EncodedImages):
-        layout = natural_layout(inputs)
+        layout = kind_of(like).layout(inputs, like)
     else:
-        layout = stored.table or Layout(inputs.shape[1:])
+        layout = stored.table or recognise(inputs, stored.name).layout(inputs)
     if reading.bit_depth:
         layout = dataclasses.replace(layout, bit_depth=reading.bit_depth % 16 or None)
     if reading.image_size is None:
         return layout
-    if len(layout.shape) != 3:
-        raise InputError(f"image_size is for images, but {stored.name} is a table.")
-    return dataclasses.replace(layout, shape=(*reading.image_size, layout.shape[2]))
+    return kind_of(layout).resized(layout, reading.image_size, stored.name)
 
 
 def _check_table_options(stored: Stored, reading: Reading) -> None:

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import os
-import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -20,8 +19,8 @@ from uqjax.data.sources import DataLike, open_data
 from uqjax.data.splits import first_split, read_split, with_test_split
 from uqjax.data.stored import Part, Stored
 from uqjax.errors import InputError
-from uqjax.inputs import decoding
-from uqjax.inputs.layout import Layout, wrong_shape
+from uqjax.inputs import decoding, kind_of, recognise
+from uqjax.inputs.layout import Layout
 from uqjax.inputs.lazy import EncodedImages, Inputs, LazyImages
 from uqjax.inputs.scaling import Scaling
 
@@ -31,29 +30,15 @@ if TYPE_CHECKING:
 
 def checked_inputs(part: Part, stored: Stored, name: str) -> np.ndarray | EncodedImages:
     """Checks an array of inputs. A table's reader has done so, and decoding checks a file."""
-    is_checked = stored.table or isinstance(part.inputs, EncodedImages)
-    return part.inputs if is_checked else arrays.read_inputs(part.inputs, name)
-
-
-def conform_inputs(inputs: np.ndarray | EncodedImages, layout: Layout, name: str) -> Inputs:
-    """Gives images the layout's size and channels, lazily. An array that has them stays."""
-    if isinstance(inputs, EncodedImages):
-        if len(layout.shape) != 3 or layout.shape[2] not in (1, 3):
-            raise InputError(f"{name} holds images, but the model takes rows of {layout.shape}.")
-    elif inputs.shape[1:] == layout.shape:
-        return inputs
-    elif not (
-        inputs.ndim == 4
-        and len(layout.shape) == 3
-        and (inputs.shape[3] == layout.shape[2] or {inputs.shape[3], layout.shape[2]} == {1, 3})
-    ):
-        raise wrong_shape(inputs.shape, layout, name)
-    return LazyImages(inputs, layout)
+    if stored.table or isinstance(part.inputs, EncodedImages):
+        return part.inputs
+    inputs = np.asarray(part.inputs)
+    return recognise(inputs, name).read(inputs, name)
 
 
 def for_model(inputs: np.ndarray | EncodedImages, scaling: Scaling, name: str) -> Inputs:
     """Brings checked inputs into the shape and the units that a trained model takes."""
-    return scaling.accept(conform_inputs(inputs, scaling, name), name)
+    return scaling.accept(kind_of(scaling).conform(inputs, scaling, name), name)
 
 
 def checked_at_depth(
@@ -125,8 +110,10 @@ def load_unlabelled(
     if _is_named_row(data, scaling):
         data = data.to_frame().T.infer_objects()
     is_array = hasattr(data, "shape") and not is_table(data, scaling)
-    if is_array or isinstance(data, list | Image.Image):
-        data = {"x": _as_batch(data, scaling)}
+    if isinstance(data, Image.Image):
+        data = [data]
+    if is_array or isinstance(data, list):
+        data = {"x": kind_of(scaling).as_batch(data, scaling)}
     reading = dataclasses.replace(reading, target=None, ignore=None, classes=None)
     stored = open_data(data, reading, pair_is="test", like=scaling)
     default = first_split(stored, *defaults) or defaults[0]
@@ -145,20 +132,6 @@ def _is_named_row(data: Any, layout: Layout) -> bool:
         return False
     labels = {label for label in data.index if isinstance(label, str)}
     return any(name in labels for name, _ in layout.features)
-
-
-def _as_batch(data: Any, layout: Layout) -> Any:
-    """Makes a batch of one out of a single image or row, which is told by its shape alone."""
-    shape: Any = getattr(data, "shape", ())
-    is_single = isinstance(data, Image.Image) or (shape == layout.shape != (1,))
-    if len(layout.shape) == 3 and shape[1:] != layout.shape[:2]:
-        is_single |= len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3))
-        if len(shape) == 3 and shape[2] == 4 and data.dtype == np.uint8:
-            return [Image.fromarray(np.asarray(data))]  # It has transparency, as a file can.
-    if not is_single and len(shape) == len(layout.shape) == 3 and shape[0] == layout.shape[2] == 3:
-        message = f"Taking {shape} as three grey images. If it is one image, put its channels last."
-        warnings.warn(message, stacklevel=2)
-    return [data] if is_single else data
 
 
 class OodSets(dict[str, Inputs]):

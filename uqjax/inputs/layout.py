@@ -17,6 +17,7 @@ class Layout:
     """The shape of one example, and how an image or a table's row is brought into it.
 
     Attributes:
+        kind: The name of the kind of input, in `uqjax.inputs.KINDS`.
         crop: Images are scaled to cover `shape / crop`, and their centre is cut out.
         crop_mode: How they are scaled. `center` keeps their proportions, and `squash` does not.
             With `_floor`, the crop's place is rounded down, as transformers does. `border` fits
@@ -30,6 +31,7 @@ class Layout:
 
     shape: tuple[int, ...]
     _: dataclasses.KW_ONLY
+    kind: str = "table"
     crop: float = 1.0
     crop_mode: Literal["center", "center_floor", "squash", "squash_floor", "border"] = "center"
     border: tuple[int, ...] | None = None

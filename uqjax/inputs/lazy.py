@@ -164,4 +164,4 @@ def natural_layout(source: EncodedImages) -> Layout:
         sizes = ((min(side, _LARGEST_DEFAULT_SIDE),) * 2,)
     # Scanners and cameras put 8, 10, 12 or 14 bits into 16-bit files.
     depth = next((bits for bits in (8, 10, 12, 14) if 0 < brightest < 2**bits), None)
-    return Layout((*sizes[0], 3 if colour else 1), bit_depth=depth)
+    return Layout((*sizes[0], 3 if colour else 1), kind="image", bit_depth=depth)

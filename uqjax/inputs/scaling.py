@@ -4,7 +4,7 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,18 +15,21 @@ from uqjax.errors import InputError
 from uqjax.inputs.layout import Layout, wrong_shape
 from uqjax.inputs.lazy import Inputs
 
-_LARGEST_SCALED_VALUE = 1e6
-
 
 @dataclasses.dataclass(frozen=True)
 class Scaling(Layout):
     """Standardises inputs as `(x / divisor - mean) / std`, by channel or by feature.
+
+    Each kind of input has a subclass, whose fields a run stores.
 
     Raw inputs are in the units of the training data, whatever their dtype. `divisor` is 255
     for images with pixels up to 255, and otherwise 1. `span` has the least and greatest value
     of the training inputs, and `byte_masks` says whether they were 0 and 1 as uint8, if known.
     `fill` has the values that stand in for a table's missing numbers.
     """
+
+    dtype: ClassVar[type[np.generic]] = np.float32
+    """The dtype that holds any raw input, and that an exported model takes."""
 
     divisor: float
     mean: tuple[float, ...]
@@ -36,17 +39,12 @@ class Scaling(Layout):
     fill: tuple[float, ...] | None = None
 
     @classmethod
-    def of(cls, inputs: np.ndarray, layout: Layout | None = None) -> Self:
+    def of(cls, inputs: np.ndarray, layout: Layout, divisor: float = 1.0) -> Self:
         """Returns the scaling that standardises `inputs`."""
         low, high = float(np.nanmin(inputs)), float(np.nanmax(inputs))
-        pixels = inputs.ndim == 4 and low >= 0 and 1 < high <= 255
-        divisor = 255.0 if pixels else 1.0
         mean, std = column_moments(inputs, divisor)
-        fields = (layout or Layout(inputs.shape[1:])).layout_fields()
-        fields |= {
-            "byte_masks": inputs.dtype == np.uint8 and high <= 1,
-            "fill": fields["features"] and mean,
-        }
+        fields = layout.layout_fields()
+        fields["byte_masks"] = inputs.dtype == np.uint8 and high <= 1
         return cls(divisor=divisor, mean=mean, std=std, span=(low, high), **fields)
 
     def with_moments(self, mean: Sequence[float] | None, std: Sequence[float] | None) -> Self:
@@ -63,26 +61,23 @@ class Scaling(Layout):
             self = dataclasses.replace(self, std=self._per_channel("input_std", std))
         return self
 
-    def __call__(self, x: Array) -> Array:
+    def unscaled(self) -> Self:
+        """Returns a scaling that leaves the values as they are."""
+        return dataclasses.replace(self, divisor=1.0).with_moments([0], [1])
+
+    def __call__(self, x: Array) -> Any:
+        """Turns a raw batch into what the network sees, which can be any pytree of arrays."""
         mean, std = jnp.array(self.mean, jnp.float32), jnp.array(self.std, jnp.float32)
-        if self.features:
-            x = jnp.where(jnp.isnan(x), jnp.array(self.fill or self.mean, jnp.float32), x)
-        scaled = (x.astype(jnp.float32) / self.divisor - mean) / std
-        # A feature that barely varied in training could otherwise overflow on ordinary values.
-        return (
-            scaled.clip(-_LARGEST_SCALED_VALUE, _LARGEST_SCALED_VALUE)
-            if x.ndim == 2 and self._normalises
-            else scaled
-        )
+        return (x.astype(jnp.float32) / self.divisor - mean) / std
+
+    def prepared_shape(self, examples: int = 1) -> Any:
+        """Returns the shapes and dtypes of what the network sees of some examples."""
+        batch = jax.ShapeDtypeStruct((examples, *self.shape), self.dtype)
+        return jax.eval_shape(self, batch)
 
     def accept(self, x: Inputs, name: str) -> Inputs:
-        """Does what `check` does for a reader's inputs, which may be lazy or lack some numbers."""
-        if isinstance(x, np.ndarray):
-            return x if self.features and x.shape[1:] == self.shape else self.check(x, name)
-        if self._needs_unit_range(x):
-            return dataclasses.replace(x, in_unit_range=True)
-        self._check_values(x.source if isinstance(x.source, np.ndarray) else x[:8], name)
-        return x
+        """Does what `check` does, for the inputs that a reader gave."""
+        return self.check(x, name)
 
     def check(self, x: Any, name: str) -> Any:
         """Returns a batch in the model's shape and units, if it is like the training inputs."""
@@ -90,57 +85,18 @@ class Scaling(Layout):
             x = x[..., None]
         if x.shape[1:] != self.shape or x.shape[0] == 0:
             raise wrong_shape(x.shape, self, name)
-        x = x / np.float32(255) if self._needs_unit_range(x) else x
+        x = self._in_own_units(x)
         if not isinstance(x, jax.core.Tracer):
             self._check_values(x, name)
         return x
 
-    def _needs_unit_range(self, x: Any) -> bool:
-        """Whether `x` is 8-bit images, for a model that was trained on floats from 0 to 1."""
-        if x.dtype != np.uint8 or len(self.shape) != 3 or not self._is_unit_range:
-            return False
-        if self.byte_masks is None:  # Then only a mask of 0 and 1 can have been uint8.
-            return self.span != (0, 1) or not self._is_binary
-        return not self.byte_masks
-
-    @property
-    def _is_binary(self) -> bool:
-        """Whether the training values were all 0 or 1, which alone have the variance m (1 - m)."""
-        return bool(
-            np.allclose(
-                np.square(self.std), np.multiply(self.mean, np.subtract(1, self.mean)), 1e-4
-            )
-        )
+    def _in_own_units(self, x: Any) -> Any:
+        """Converts a batch whose dtype shows that it is in other units than the training data."""
+        return x
 
     def _check_values(self, x: Any, name: str) -> None:
-        """Refuses values that are not finite, or pixels in other units than in training."""
-        with jax.ensure_compile_time_eval():  # A jitted caller may close over concrete inputs.
-            low, high = float(x.min()), float(x.max())
-        if not (math.isfinite(low) and math.isfinite(high)):
-            raise InputError(f"There is NaN or infinity in {name}.")
-        is_unit_or_normalised = 0 < high <= 1 or (low < 0 and high <= 16)
-        least, most = self.span or (0, 0)
-        is_image = len(self.shape) == 3
-        takes_bytes = self.divisor == 255 or (is_image and least >= 0 and 16 < most <= 255)
-        if self.divisor == 255 and high > 4 * 255:
-            raise InputError(
-                f"The model takes pixels from 0 to 255, but those of {name} reach {high:g}."
-            )
-        if takes_bytes and is_unit_or_normalised and x.dtype != np.uint8:
-            raise InputError(
-                f"The model takes pixels from 0 to 255, but {name} spans {low:.3g} to {high:.3g}. "
-                "Multiply them by 255 if they are shares, and do not normalise them."
-            )
-        if is_image and least < 0 and most <= 16 and low >= 0 and high > max(16, 4 * most):
-            raise InputError(
-                f"The model was trained on values from {least:.3g} to {most:.3g}, but {name} holds "
-                f"pixels up to {high:g}. Give arrays that are normalised as in training."
-            )
-        if is_image and self._is_unit_range and low >= 0 and high > 16:
-            raise InputError(
-                f"The model takes pixels from 0 to 1, but the values of {name} reach {high:g}. "
-                "Divide them by 255."
-            )
+        """Refuses values that the model cannot take."""
+        finite_span(x, name)
 
     def warn_if_unlike(self, x: Inputs, name: str) -> None:
         """Warns if inputs that should be like the training inputs have a very different spread."""
@@ -152,16 +108,6 @@ class Scaling(Layout):
                 stacklevel=3,
             )
 
-    @property
-    def _normalises(self) -> bool:
-        return set(self.std) != {1}
-
-    @property
-    def _is_unit_range(self) -> bool:
-        if self.span:
-            return 0 <= self.span[0] <= self.span[1] <= 1
-        return self.divisor == 1 and max(self.mean) <= 1 and max(self.std) <= 0.5
-
     def _per_channel(self, name: str, values: Sequence[float]) -> tuple[float, ...]:
         channels = self.shape[-1]
         if len(values) not in (1, channels) or not all(map(math.isfinite, values)):
@@ -172,16 +118,26 @@ class Scaling(Layout):
         return tuple(map(float, values)) * (channels // len(values))
 
 
+def finite_span(x: np.ndarray | Array, name: str) -> tuple[float, float]:
+    """Returns the least and the greatest value, which must be finite."""
+    with jax.ensure_compile_time_eval():  # A jitted caller may close over concrete inputs.
+        low, high = float(x.min()), float(x.max())
+    if not (math.isfinite(low) and math.isfinite(high)):
+        raise InputError(f"There is NaN or infinity in {name}.")
+    return low, high
+
+
 def column_moments(
     array: np.ndarray, divisor: float = 1.0
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Returns the mean and std for each index of the last axis. A constant gets std 1."""
+    """Returns the mean and std for each index of the last axis, without NaN. A constant gets 1."""
     rows = array.reshape(-1, array.shape[-1])
     # In pieces, because a float64 copy of a set of uint8 images is eight times its size.
     pieces = np.array_split(rows, max(1, rows.size // 2**20))
-    is_table = array.ndim == 2  # Only a table can have missing numbers.
     total, count = (
-        (np.nansum, np.maximum((rows == rows).sum(axis=0), 1)) if is_table else (np.sum, len(rows))
+        (np.nansum, np.maximum((rows == rows).sum(axis=0), 1))
+        if np.isnan(rows.min())
+        else (np.sum, len(rows))
     )
     mean = sum(total(piece, axis=0, dtype=np.float64) for piece in pieces) / count
     std = np.sqrt(sum(total(np.square(piece - mean), axis=0) for piece in pieces) / count)

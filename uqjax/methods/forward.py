@@ -1,5 +1,6 @@
 """A member without its noise, as `Method.after_training` may run it."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,17 +10,31 @@ import numpy as np
 from flax import struct
 from jax import Array, lax
 
-from uqjax.core.augmentation import augmented
-from uqjax.core.members import Members
+from uqjax.inputs import kind_of
+from uqjax.inputs.augmentation import Augmentation
+from uqjax.inputs.scaling import Scaling
 from uqjax.machine import devices
 from uqjax.machine.progress import Progress
 from uqjax.machine.stacking import take
 from uqjax.models.modules import Mode
+from uqjax.models.network import Network
 from uqjax.models.noise import Variables
+from uqjax.tasks import Task
 
 # A streamed set does not fit in memory, so only so many batches are read at a time.
 _BATCHES_AT_ONCE = 10
 _HUGE = 2.0**60
+
+
+@dataclasses.dataclass(frozen=True)
+class SplitModel:
+    """What `Forward` needs of a model, apart from weights. Equal ones share compiled programs."""
+
+    trunk: Network
+    head: Network
+    scaling: Scaling
+    task: Task
+    augmentation: Augmentation = dataclasses.field(compare=False)
 
 
 class Forward(struct.PyTreeNode):
@@ -28,11 +43,12 @@ class Forward(struct.PyTreeNode):
     Only uqjax makes one. Each of its functions takes the variables of the member's head.
     """
 
-    model: Members  # Without its heads.
+    model: SplitModel = struct.field(pytree_node=False)
+    _trunk_variables: Variables = struct.field(default_factory=dict)
 
     def __call__(self, variables: Variables, inputs: Array, train: bool = False) -> Any:
         """Returns the outputs, and the variables with any statistics that `train=True` updated."""
-        head, mode = self.model.head_network, Mode(batch_stats=train, key=jax.random.key(0))
+        head, mode = self.model.head, Mode(batch_stats=train, key=jax.random.key(0))
         outputs, updated = head.apply(head.from_flax(variables), self._trunk(inputs), mode)
         return outputs, head.to_flax(updated)
 
@@ -67,14 +83,17 @@ class Forward(struct.PyTreeNode):
         The result is arranged like `variables["batch_stats"]`, with a first axis over the batches.
         With `augment`, the batches are augmented as those of training are.
         """
-        spec = self.model.spec
+        scaling = self.model.scaling
+
+        def augmented(key: Array, x: Array) -> Array:
+            return kind_of(scaling).augment(key, x, self.model.augmentation, scaling)[0]
 
         def read(piece: np.ndarray, number: int) -> Any:
             if not augment:
                 return inputs[piece]
             keys = jax.random.split(jax.random.fold_in(key, number), len(piece))
             batches = zip(keys, jnp.asarray(inputs[piece]), strict=True)
-            return jnp.stack([augmented(spec.training, spec.scaling, *each)[0] for each in batches])
+            return jnp.stack([augmented(*each) for each in batches])
 
         rows = draw_batches(key, len(inputs), batch_size, num_batches)
         pieces = np.array_split(rows, -(-len(rows) // _BATCHES_AT_ONCE))
@@ -82,11 +101,11 @@ class Forward(struct.PyTreeNode):
         return _joined([self._batch_statistics(variables, each) for each in batches])
 
     def _trunk(self, inputs: Array) -> Array:
-        return self.model.trunk_network.apply(self.model.trunk, self.model.scaling(inputs))[0]
+        return self.model.trunk.apply(self._trunk_variables, self.model.scaling(inputs))[0]
 
     @jax.jit
     def _last_layer(self, variables: Variables, inputs: Array) -> tuple[Array, Any]:
-        head = self.model.head_network
+        head = self.model.head
         (hidden, output), layers = head.split(0), head.from_flax(variables)
         x, _ = hidden.apply(layers, self._trunk(inputs))
         features, _ = output.without_output().apply(layers, x)

@@ -6,6 +6,8 @@ import re
 from typing import Literal
 
 from uqjax.errors import InputError
+from uqjax.inputs import KINDS
+from uqjax.inputs.layout import Layout
 from uqjax.models import convnets, mlp, preact, resnet, vit, wide_resnet
 from uqjax.models.family import Family, Shortcut
 from uqjax.models.network import Network
@@ -95,13 +97,16 @@ def default_shortcut(model: str) -> Shortcut | None:
     return choose(model) if choose else None
 
 
-def check_input_shape(architecture: Architecture, shape: tuple[int, ...]) -> None:
-    name, family = architecture.model, family_of(architecture.model)
-    if family.min_side is None:
-        return
-    if len(shape) != 3:
-        raise InputError(f"{name} needs images, but this data is a table. Use mlp or resmlp.")
-    if min(shape[:2]) < (side := family.min_side(name)):
+def check_input_shape(architecture: Architecture, layout: Layout) -> None:
+    name, family, shape = architecture.model, family_of(architecture.model), layout.shape
+    if layout.kind not in family.kinds:
+        needed = " or ".join(KINDS[kind].noun for kind in family.kinds)
+        others = " or ".join(each.examples[0] for each in _FAMILIES if layout.kind in each.kinds)
+        raise InputError(
+            f"{name} needs {needed}, but this data is {KINDS[layout.kind].noun}. "
+            f"Use {others or 'modules of your own'}."
+        )
+    if family.min_side and min(shape[:2]) < (side := family.min_side(name)):
         patches = ", or use smaller patches, as in vit_small_patch4" * family.has_positions
         raise InputError(
             f"{name} needs images of at least {side} x {side} pixels, not {shape[0]} x {shape[1]}. "

@@ -2,17 +2,27 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, Protocol
 
 import numpy as np
 
 from uqjax.models.network import Network
 from uqjax.models.noise import Variables
 
-if TYPE_CHECKING:
-    from uqjax.models.architecture import Architecture
-
 Shortcut = Literal["type_a", "projection"]
+
+
+class Options(Protocol):
+    """The fields of an `Architecture` that a family builds its network from."""
+
+    @property
+    def model(self) -> str: ...
+    @property
+    def shortcut(self) -> Shortcut | None: ...
+    @property
+    def width(self) -> int: ...
+    @property
+    def norm_epsilon(self) -> float | None: ...
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,7 +33,8 @@ class Family:
         names: A regular expression for the values of `--model` that it builds.
         examples: The names to suggest to someone who has given an unknown one.
         build: Makes the hidden layers.
-        min_side: The smallest image side for a model's name, or None if it flattens any input.
+        kinds: The names of the kinds of input that it takes.
+        min_side: The smallest image side for a model's name, or None if it flattens its input.
         optimizer: The default for classification.
         fine_tuning_factor: The default learning rate of fine-tuning, over that of training.
         has_layer_norm: Whether `norm_epsilon` applies.
@@ -35,7 +46,8 @@ class Family:
 
     names: str
     examples: tuple[str, ...]
-    build: Callable[["Architecture"], Network]
+    build: Callable[[Options], Network]
+    kinds: tuple[str, ...] = ("image",)
     min_side: Callable[[str], int] | None = None
     optimizer: Literal["sgd", "adam"] = "adam"
     fine_tuning_factor: float = 0.3

@@ -16,6 +16,7 @@ from typing import Any
 from PIL import Image
 
 from uqjax.errors import InputError
+from uqjax.inputs.image import ImageScaling
 from uqjax.inputs.scaling import Scaling
 from uqjax.models.vit_design import SIZES
 
@@ -193,5 +194,6 @@ def _scaling(
 ) -> Scaling:
     if min(shape) < 1 or not layout["crop"] > 0:
         raise ValueError(f"images of shape {shape}, cropped to {layout['crop']}")
-    plain = Scaling(shape, 255.0, (), (), interpolation=interpolation.name.lower(), **layout)
+    filter_name = interpolation.name.lower()
+    plain = ImageScaling(shape, 255.0, (), (), kind="image", interpolation=filter_name, **layout)
     return plain.with_moments(mean, std)

@@ -47,5 +47,8 @@ def residual_mlp(width: int) -> Network:
     return Network.of({"stem": [(Hidden(64 * width), 1)], "stage1": blocks, "stage2": blocks})
 
 
-MLP = Family(names="mlp", examples=("mlp",), build=lambda a: mlp(a.width))
-RESIDUAL_MLP = Family(names="resmlp", examples=("resmlp",), build=lambda a: residual_mlp(a.width))
+_KINDS = ("table", "image")
+MLP = Family(names="mlp", examples=("mlp",), kinds=_KINDS, build=lambda a: mlp(a.width))
+RESIDUAL_MLP = Family(
+    names="resmlp", examples=("resmlp",), kinds=_KINDS, build=lambda a: residual_mlp(a.width)
+)

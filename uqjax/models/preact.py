@@ -1,19 +1,14 @@
 """Pre-activation ResNets (He et al., 2016b), in which BatchNorm and ReLU come before each layer."""
 
-from typing import TYPE_CHECKING
-
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
 from uqjax.errors import InputError
-from uqjax.models.family import Family
+from uqjax.models.family import Family, Options
 from uqjax.models.modules import ActivationNoise, Conv, Mode, batch_norm, noisy_batch_norm
 from uqjax.models.network import Network
 from uqjax.models.resnet_design import MAX_DEPTH
-
-if TYPE_CHECKING:
-    from uqjax.models.architecture import Architecture
 
 # From this depth on, the paper's networks have bottleneck blocks.
 _BOTTLENECK_DEPTH = 164
@@ -68,7 +63,7 @@ def pre_activated(stem: int, features: int, blocks: int, *, bottleneck: bool = F
     return Network.of(stages).closed_by(LastActivation())
 
 
-def _build(architecture: "Architecture") -> Network:
+def _build(architecture: Options) -> Network:
     depth, stem = int(architecture.model.removeprefix("preact_resnet")), 16 * architecture.width
     bottleneck = depth >= _BOTTLENECK_DEPTH
     blocks, rest = divmod(depth - 2, 9 if bottleneck else 6)

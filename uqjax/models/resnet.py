@@ -1,19 +1,14 @@
 """Residual networks (He et al., 2016): the 6n+2 CIFAR family and the ImageNet family."""
 
-from typing import TYPE_CHECKING
-
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from uqjax.models.family import Family
+from uqjax.models.family import Family, Options
 from uqjax.models.modules import Block, Conv, Mode, batch_norm, noisy_batch_norm
 from uqjax.models.network import Network
 from uqjax.models.resnet_design import NAMES, Design
 from uqjax.models.resnet_weights import as_variables
-
-if TYPE_CHECKING:
-    from uqjax.models.architecture import Architecture
 
 
 class Stem(nn.Module):
@@ -72,7 +67,7 @@ class ProjectionShortcut(nn.Module):
         return batch_norm(x, mode, "bn")
 
 
-def _build(architecture: "Architecture") -> Network:
+def _build(architecture: Options) -> Network:
     design = Design.named(architecture.model)
     shortcut = architecture.shortcut or design.default_shortcut
     reshape = {"type_a": TypeAShortcut, "projection": ProjectionShortcut}[shortcut]

@@ -6,7 +6,7 @@ drops those two on their own, and a head can be the last K blocks.
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -15,13 +15,10 @@ from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 
 from uqjax.models import vit_weights
-from uqjax.models.family import Family
+from uqjax.models.family import Family, Options
 from uqjax.models.modules import CONV_OUTPUT, ActivationNoise, Mode, flat_normal
 from uqjax.models.network import Network
 from uqjax.models.vit_design import EPSILON, NAMES, Design
-
-if TYPE_CHECKING:
-    from uqjax.models.architecture import Architecture
 
 
 def _small_normal(key: Array, shape: Sequence[int], dtype: Any = jnp.float32) -> Array:
@@ -118,7 +115,7 @@ class ClassToken(nn.Module):
         return _layer_norm(x[:, 0], self.epsilon)
 
 
-def _build(architecture: "Architecture") -> Network:
+def _build(architecture: Options) -> Network:
     design = Design.named(architecture.model).widened(architecture.width)
     epsilon, scaled = architecture.norm_epsilon or EPSILON, design.layer_scale
     stages: dict[str, list[tuple[nn.Module, int]]] = {"stem": [(Patches(design), 1)]}

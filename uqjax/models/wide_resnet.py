@@ -1,20 +1,15 @@
 """Wide residual networks (Zagoruyko and Komodakis, 2016): `wrnD_K` has depth D and width K."""
 
-from typing import TYPE_CHECKING
-
 from uqjax.errors import InputError
-from uqjax.models.family import Family
+from uqjax.models.family import Family, Options
 from uqjax.models.network import Network
 from uqjax.models.preact import pre_activated
 from uqjax.models.resnet_design import MAX_DEPTH
 
-if TYPE_CHECKING:
-    from uqjax.models.architecture import Architecture
-
 _MOST_WIDTH = 64
 
 
-def _build(architecture: "Architecture") -> Network:
+def _build(architecture: Options) -> Network:
     depth, factor = map(int, architecture.model.removeprefix("wrn").split("_"))
     if depth % 6 != 4 or not 10 <= depth <= MAX_DEPTH or not 1 <= factor <= _MOST_WIDTH:
         raise InputError(

@@ -9,7 +9,7 @@ from uqjax.core.provenance import Origin, Provenance
 from uqjax.core.spec import Spec
 from uqjax.data.reading import Reading
 from uqjax.errors import InputError
-from uqjax.inputs.scaling import Scaling
+from uqjax.inputs import KINDS
 from uqjax.methods.registry import package_of, stored_method
 from uqjax.models.architecture import Architecture
 from uqjax.models.own import OWN, OwnArchitecture
@@ -69,7 +69,7 @@ def read_config(workdir: Path) -> Spec:
                 f"It has format version {version}, and this uqjax reads up to {FORMAT_VERSION}. "
                 "Upgrade uqjax."
             )
-        return _parse(_from_version_1(stored) if version == 1 else stored, workdir)
+        return _parse(_with_kind(_from_version_1(stored) if version == 1 else stored), workdir)
     except InputError as error:
         raise InputError(f"{path} cannot be used. {error}") from error
     except (ValueError, TypeError, KeyError, AttributeError) as error:
@@ -100,6 +100,12 @@ def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
     } | stored
 
 
+def _with_kind(stored: dict[str, Any]) -> dict[str, Any]:
+    """Names the kind of input of an older run, which was either images or a table."""
+    stored["inputs"].setdefault("kind", "image" if len(stored["inputs"]["shape"]) == 3 else "table")
+    return stored
+
+
 def _parse(stored: dict[str, Any], workdir: Path) -> Spec:
     method, task, network = stored["method"], stored["task"], stored["architecture"]
     provenance = Provenance(
@@ -116,7 +122,7 @@ def _parse(stored: dict[str, Any], workdir: Path) -> Spec:
         stored_method(method.pop("name"), method, stored["method_package"]),
         OwnArchitecture(network["modules"]) if network["model"] == OWN else Architecture(**network),
         TASKS[task.pop("name")](**task),
-        Scaling(**stored["inputs"]),
+        KINDS[stored["inputs"]["kind"]].scaling(**stored["inputs"]),
         Training(**{n: Custom() if v == _CUSTOM else v for n, v in stored["training"].items()}),  # type: ignore[arg-type]
         stored["kept_members"],
         provenance,

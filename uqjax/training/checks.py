@@ -110,12 +110,9 @@ def check_class_order(data: Dataset, weights: str) -> None:
 
 
 def check_training(spec: Spec, data: Dataset, *, all_trained: bool) -> None:
-    training, shape = spec.training, data.layout.shape
+    training = spec.training
     size, available, count = training.batch_size, len(data.train.inputs), len(devices.all_devices())
-    if len(shape) != 3 and (training.shift or training.flip or training.cutout):
-        raise InputError("shift, flip and cutout are for images, so leave them out for a table.")
-    if len(shape) == 3 and training.cutout > max(shape[:2]):
-        raise InputError(f"cutout must be at most the images' side, {max(shape[:2])} pixels.")
+    spec.kind.check_augmentation(training.augmentation, data.layout)
     if training.mixup and data.classes is None:
         raise InputError("mixup is for classification. Blended targets would distort the variance.")
     if training.feature_scores and data.classes is None:
@@ -129,8 +126,6 @@ def check_training(spec: Spec, data: Dataset, *, all_trained: bool) -> None:
     if training.keep_best and data.validation is None:
         raise InputError("keep_best needs validation data, so set validation_fraction above 0.")
     _check_heads(spec, all_trained=all_trained)
-    if len(shape) == 3 and training.shift >= min(shape[:2]):
-        raise InputError(f"shift must be below the images' side, {min(shape[:2])} pixels.")
     if training.epochs == 0 and not all_trained:
         raise InputError(
             "With 0 epochs some members would stay untrained. "

@@ -8,7 +8,6 @@ from uqjax.core.members import Members
 from uqjax.core.spec import Spec
 from uqjax.data.dataset import FEW_ROWS, Dataset
 from uqjax.errors import InputError
-from uqjax.inputs.lazy import spread_rows
 from uqjax.machine import devices
 from uqjax.methods.base import Method
 from uqjax.models.architecture import Architecture, default_shortcut, family_of
@@ -46,13 +45,12 @@ _ON_FROZEN_TRUNK = {"epochs": 30, "optimizer": "adam", "batch_size": 64} | _NO_A
 _HEAD_DROPOUT = 0.3
 _FOLDS = 5
 _LEAST_BATCHES = 8
-# A small table trains for this many steps. It overfits on the way, so its best epoch is kept.
-_LEAST_STEPS, _MOST_EPOCHS = 3000, 500
-_ON_SMALL_TABLE = {"keep_best": True, "weight_decay": 1e-3, "learning_rate": 5e-3}
+# A small set that trains for the least steps of its kind overfits on the way.
+# So its best epoch is kept.
+_MOST_EPOCHS = 500
+_ON_SMALL_SET = {"keep_best": True, "weight_decay": 1e-3, "learning_rate": 5e-3}
 # Where the last epoch must be kept, more weight decay and larger steps hold it back instead.
 _TO_THE_END = {"keep_best": False, "weight_decay": 1e-2, "learning_rate": 2e-2}
-# The 6n+2 ResNets keep the full resolution for long, which is slow from this side on.
-_LARGE_SIDE = 96
 
 
 def model_for(
@@ -60,11 +58,9 @@ def model_for(
 ) -> Settings:
     """Returns the model of `init` or one that suits the data, given what is `chosen` so far."""
     found: dict[str, Any] = {
-        "model": "mlp" if data.name == "toy" else "resmlp",
+        "model": "mlp" if data.name == "toy" else data.kind.default_model(data.layout),
         "new_output": False,
     }
-    if data.train.inputs.ndim == 4:
-        found["model"] = "resnet18" if min(data.layout.shape[:2]) >= _LARGE_SIDE else "resnet20"
     if init is not None:
         source = init.architecture if isinstance(init, Weights) else init.spec.architecture
         found |= values_of(source) if isinstance(source, Architecture) else {"model": source}
@@ -94,7 +90,7 @@ def training_for(data: Dataset, spec: Spec, chosen: Settings, *, num_trained: in
     `num_trained` counts the members that start from a trained one.
     """
     all_trained = num_trained == spec.method.num_members
-    shape, new_output = data.layout.shape, chosen.get("new_output")
+    new_output = chosen.get("new_output")
     frozen = spec.has_own_trunk or (new_output and bool(spec.trunk.stages))
     fine_tunes = all_trained or (new_output and not frozen)
     defaults: dict[str, Any] = {"batch_size": Training.batch_size}
@@ -104,9 +100,7 @@ def training_for(data: Dataset, spec: Spec, chosen: Settings, *, num_trained: in
     family = family_of(spec.architecture.model) if is_built_in else Family
     if family.optimizer == "adam" or data.classes is None:
         defaults |= {"optimizer": "adam", "batch_size": 32}
-    if len(shape) == 3 and shape[-1] == 3 and _has_colour(data):
-        # Grey images are usually characters, and a mirror image can have another regression target.
-        defaults |= {"epochs": 100, "shift": min(shape[:2]) // 8, "flip": data.classes is not None}
+    defaults |= data.kind.training_defaults(data.train.inputs, classifies=data.classes is not None)
     defaults |= _BY_DATASET.get(data.name, {})
     if frozen:
         defaults |= _ON_FROZEN_TRUNK
@@ -134,7 +128,7 @@ def training_for(data: Dataset, spec: Spec, chosen: Settings, *, num_trained: in
             data, chosen.get("batch_size", defaults["batch_size"])
         )
     if is_built_in and from_scratch and optimizer == "adam" and "epochs" not in chosen:
-        defaults |= _for_small_table(data, spec.method, {**defaults, **chosen})
+        defaults |= _for_small_set(data, spec.method, {**defaults, **chosen})
     is_quick = "keep_best" in defaults or (frozen and spec.head.stages[0].name in (HIDDEN, OUTPUT))
     has_code = not (is_built_in and isinstance(optimizer, str)) or any(
         callable(value) for name, value in chosen.items() if name in names_of(Training)
@@ -146,31 +140,29 @@ def training_for(data: Dataset, spec: Spec, chosen: Settings, *, num_trained: in
 
 def usual_strengths(data: Dataset, chosen: Settings) -> Settings:
     """Returns the usual values of the options that were only switched on, or off."""
-    usual = {"cutout": max(min(data.layout.shape[:2]) // 2, 1), "mixup": 0.2, "ema": 0.999}
+    usual = {"cutout": data.kind.usual_cutout(data.layout), "mixup": 0.2, "ema": 0.999}
     return {n: chosen[n] * value for n, value in usual.items() if isinstance(chosen.get(n), bool)}
 
 
-def _for_small_table(data: Dataset, method: Method, settings: Settings) -> Settings:
-    """Returns longer training for a table whose usual epochs would be too few steps."""
-    if data.train.inputs.ndim != 2 or not data.validation or data.name in _BY_DATASET:
+def _for_small_set(data: Dataset, method: Method, settings: Settings) -> Settings:
+    """Returns longer training for data whose usual epochs would be too few steps."""
+    if not data.validation or data.name in _BY_DATASET:
         return {}
     check_range("batch_size", settings["batch_size"], 1, whole=True)
-    epochs = math.ceil(_LEAST_STEPS / max(len(data.train.inputs) // settings["batch_size"], 1))
+    steps_per_epoch = max(len(data.train.inputs) // settings["batch_size"], 1)
+    epochs = math.ceil(data.kind.least_steps / steps_per_epoch)
     if epochs <= Training.epochs:
         return {}
     # Going back to the best epoch would undo what a method gathers in its later steps.
     may_stop = method.may_stop_early or not method.overrides("after_step")
-    return (_ON_SMALL_TABLE if may_stop else _TO_THE_END) | {"epochs": min(epochs, _MOST_EPOCHS)}
+    return (_ON_SMALL_SET if may_stop else _TO_THE_END) | {"epochs": min(epochs, _MOST_EPOCHS)}
 
 
 def _suits_warm_heads(data: Dataset, batch_size: int) -> bool:
-    """Whether these are images to classify, in enough batches for data orders to part the heads.
-
-    On a table, fresh heads are quick to train, and their wider spread gives a lower NLL.
-    """
+    """Whether warm heads suit the data, in enough batches for data orders to part the heads."""
     check_range("batch_size", batch_size, 1, whole=True)
-    inputs = data.train.inputs
-    return bool(inputs.ndim == 4 and data.classes and len(inputs) >= _LEAST_BATCHES * batch_size)
+    is_enough = len(data.train.inputs) >= _LEAST_BATCHES * batch_size
+    return bool(data.kind.suits_warm_heads and data.classes and is_enough)
 
 
 def _needs_folds(data: Dataset, settings: Settings) -> bool:
@@ -178,12 +170,6 @@ def _needs_folds(data: Dataset, settings: Settings) -> bool:
     if not (data.held_out and data.validation) or len(data.validation.inputs) >= FEW_ROWS:
         return False
     return bool(len(data.train.inputs) >= 2 * settings["batch_size"] >= 2 * _FOLDS)
-
-
-def _has_colour(data: Dataset) -> bool:
-    """Whether the channels differ. Grey images repeated over three channels have no colour."""
-    some = data.train.inputs[spread_rows(len(data.train.inputs), 32)]
-    return bool((some != some[..., :1]).any())
 
 
 def _is_faster_together(spec: Spec) -> bool:

@@ -12,6 +12,7 @@ from jax.sharding import Mesh
 from uqjax.core.trunk_features import CachedFeatures, compiled_trunk, is_worth_caching
 from uqjax.data.arrays import Split
 from uqjax.data.stream import stream_examples
+from uqjax.inputs.augmentation import Augmentation
 from uqjax.machine import devices, hosts
 from uqjax.machine.batches import map_batches
 from uqjax.machine.progress import showing_progress
@@ -97,8 +98,7 @@ def make_feeds(job: Job, trainer: Trainer, trunk: Variables) -> list[Feed]:
 def can_cache(job: Job) -> bool:
     """Whether a frozen trunk's features can be computed once, for all heads and epochs."""
     spec, training = job.spec, job.spec.training
-    changes = training.shift, training.flip, training.cutout, training.mixup, training.augment
-    if not spec.trunk.stages or any(changes):
+    if not spec.trunk.stages or training.augmentation != Augmentation():
         return False
     feature = spec.output_shape(spec.trunk)
     examples = sum(len(split.inputs) for split in (job.data.train, job.data.validation) if split)

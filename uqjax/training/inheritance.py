@@ -13,6 +13,7 @@ from uqjax.core.rows import row_hashes
 from uqjax.core.spec import Spec
 from uqjax.data.dataset import Dataset, fingerprint
 from uqjax.errors import InputError
+from uqjax.inputs import scaling_of
 from uqjax.inputs.scaling import Scaling
 from uqjax.models.architecture import Architecture, build, family_of
 from uqjax.models.network import HIDDEN, OUTPUT
@@ -67,7 +68,7 @@ def scaling_from(init: Init | None, data: Dataset, chosen: Settings) -> Scaling:
         return dataclasses.replace(
             init.scaling, shape=data.layout.shape, bit_depth=data.layout.bit_depth
         )
-    own = Scaling.of(inputs := data.typical_inputs(), data.layout)
+    own = scaling_of(inputs := data.typical_inputs(), data.layout)
     if init is None or init.scaling is None:
         if init and not {"input_mean", "input_std"} <= chosen.keys():
             warnings.warn(

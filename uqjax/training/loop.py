@@ -17,7 +17,7 @@ from uqjax.errors import InputError
 from uqjax.machine import devices, hosts
 from uqjax.machine.progress import Progress
 from uqjax.machine.stacking import is_key, take
-from uqjax.methods.forward import Forward
+from uqjax.methods.forward import Forward, SplitModel
 from uqjax.models.noise import Variables
 from uqjax.training.feeds import Feed, can_cache, make_feeds
 from uqjax.training.job import Job, Phase
@@ -96,7 +96,9 @@ def after_training(
     method, head = ensemble.spec.method, ensemble.head_network
     if not method.overrides("after_training"):
         return ensemble
-    forward = Forward(ensemble.replace(heads={}))
+    spec = ensemble.spec
+    model = SplitModel(spec.trunk, head, spec.scaling, spec.task, spec.training.augmentation)
+    forward = Forward(model, ensemble.trunk)
     members = jax.device_get(list(finished))
     for member in map(ensemble.member, range(len(members), ensemble.num_members)):
         final = head.from_flax(method.after_training(head.to_flax(member), forward, data, key))

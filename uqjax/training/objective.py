@@ -8,10 +8,9 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from uqjax.core.augmentation import augmented
 from uqjax.core.spec import Spec
 from uqjax.errors import InputError
-from uqjax.inputs.augment import partners
+from uqjax.inputs.augmentation import partners
 from uqjax.machine import devices
 from uqjax.models.modules import Mode
 from uqjax.models.noise import Variables, scaled_mask
@@ -128,7 +127,7 @@ class Objective:
         return jax.tree.map_with_path(moved, average, variables)
 
     def _augmented(self, key: Array, x: Array, targets: Array) -> _Batch:
-        x, shares = augmented(self.training, self.spec.scaling, key, x)
+        x, shares = self.spec.kind.augment(key, x, self.training.augmentation, self.spec.scaling)
         return _Batch(x, targets, shares, dropout_key=jax.random.fold_in(key, 4))
 
     def _objective(

@@ -127,10 +127,10 @@ def _spec_for_prediction(
         depth = architecture.head_depth(method.head_depth, default=type(method).head_depth)
         method = dataclasses.replace(method, head_depth=depth)
         if not (resumed or init):  # The user's modules take the inputs as they are.
-            scaling = dataclasses.replace(scaling, divisor=1.0).with_moments([0], [1])
+            scaling = scaling.unscaled()
     else:
         architecture = from_settings(Architecture, settings)
-        check_input_shape(architecture, data.layout.shape)
+        check_input_shape(architecture, data.layout)
     scaling = scaling.with_moments(settings.get("input_mean"), settings.get("input_std"))
     task = init.task if isinstance(init, Members) and not settings["new_output"] else task_of(data)
     spec = Spec(method, architecture, task, scaling)

@@ -1,14 +1,11 @@
 """A job in a few lines, so that whatever was guessed about the data can be seen."""
 
-import collections
 from collections.abc import Sequence
 
 import jax
 
-from uqjax.inputs.layout import WAS_MISSING, Layout
 from uqjax.options import values_of
 from uqjax.storage.formatting import printable
-from uqjax.storage.text import folded
 from uqjax.training.job import Job
 
 _MOST_NAMES = 12
@@ -46,6 +43,7 @@ def describe_job(job: Job) -> str:
         "on a frozen trunk" * bool(training.new_output and spec.trunk.stages),
         f"{spec.kept_members} of the members kept from init" * bool(spec.kept_members),
     ]
+    guessed = spec.kind.summary(spec.scaling, data.reading.target or spec.scaling.target)
     lines = {
         "method": f"{spec.method.name} ({', '.join(options)})",
         "model": f"{spec.architecture.model} on {jax.device_count()} {jax.default_backend()}"
@@ -54,32 +52,12 @@ def describe_job(job: Job) -> str:
         + ", streamed" * data.streams
         + f", read as {data.reading.encoding}" * bool(data.reading.encoding)
         + f", {spec.scaling.bit_depth}-bit images (see --bit_depth)" * bool(spec.scaling.bit_depth),
-        **_column_roles(spec.scaling, data.reading.target or spec.scaling.target),
+        **{title: _listed(names) for title, names in guessed.items()},
         "task": f"{spec.task.name} of {' x '.join(map(str, spec.scaling.shape))} inputs"
         + (f" into {len(data.classes):,} classes: {_listed(data.classes)}" if data.classes else ""),
         "training": ", ".join(filter(None, how)) if training.epochs else "none",
     }
     return "\n".join(printable(f"{name:10}{text}") for name, text in lines.items() if text)
-
-
-def _column_roles(layout: Layout, target: str | None) -> dict[str, str]:
-    if not layout.features:
-        return {}
-    gaps = {name for name, level in layout.features if level == WAS_MISSING}
-    levels = collections.Counter(
-        n for n, level in layout.features if level not in (None, WAS_MISSING)
-    )
-    used = {folded(name) for name, _ in layout.features} | {folded(target or "")}
-    return {
-        "target": target or "",
-        "numbers": _listed(
-            [n + " (some missing)" * (n in gaps) for n, level in layout.features if level is None]
-        ),
-        "one-hot": _listed([f"{name} ({count})" for name, count in levels.items()]),
-        "unused": _listed(
-            [name for name in layout.columns or () if name and folded(name) not in used]
-        ),
-    }
 
 
 def _listed(names: Sequence[str]) -> str:
