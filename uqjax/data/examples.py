@@ -19,7 +19,7 @@ from uqjax.data.sources import DataLike, open_data
 from uqjax.data.splits import first_split, read_split, with_test_split
 from uqjax.data.stored import Part, Stored
 from uqjax.errors import InputError
-from uqjax.inputs import decoding, kind_of, recognise
+from uqjax.inputs import decoding, kind_of, read_inputs
 from uqjax.inputs.layout import Layout
 from uqjax.inputs.lazy import EncodedImages, Inputs, LazyImages
 from uqjax.inputs.scaling import Scaling
@@ -30,10 +30,8 @@ if TYPE_CHECKING:
 
 def checked_inputs(part: Part, stored: Stored, name: str) -> np.ndarray | EncodedImages:
     """Checks an array of inputs. A table's reader has done so, and decoding checks a file."""
-    if stored.table or isinstance(part.inputs, EncodedImages):
-        return part.inputs
-    inputs = np.asarray(part.inputs)
-    return recognise(inputs, name).read(inputs, name)
+    is_checked = stored.table or isinstance(part.inputs, EncodedImages)
+    return part.inputs if is_checked else read_inputs(part.inputs, name)
 
 
 def for_model(inputs: np.ndarray | EncodedImages, scaling: Scaling, name: str) -> Inputs:

@@ -5,12 +5,12 @@ import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from uqjax.data import arrays
 from uqjax.data.arrays import TaskName, is_frame
 from uqjax.data.named_arrays import open_mapping, split_keys, with_targets
 from uqjax.data.reading import Reading, no_target
 from uqjax.data.stored import SPLITS, Part, Stored, in_one_piece, split_named
 from uqjax.errors import InputError
+from uqjax.inputs import read_inputs
 from uqjax.inputs.layout import WAS_MISSING, Feature, Layout
 from uqjax.storage.text import folded
 
@@ -42,7 +42,7 @@ def open_frames(
         inputs, what = given[input_keys[split]], f"the {split} split of {name}"
         if like and not is_table(inputs, like):
             part = by_position.splits[split](slice)
-            return part._replace(inputs=arrays.read_inputs(part.inputs, what)), like
+            return part._replace(inputs=read_inputs(part.inputs, what)), like
         if split not in target_keys:
             if not (reading.target or like):
                 raise no_target(name)

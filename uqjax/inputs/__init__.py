@@ -1,6 +1,7 @@
 """The kinds of input. A new kind is one file that defines a `Kind`, and an entry in `KINDS`."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from uqjax.errors import InputError
 from uqjax.inputs.image import Image
@@ -22,6 +23,12 @@ def recognise(inputs: np.ndarray | EncodedImages, name: str) -> Kind:
             return kind
     forms = " or ".join(f"{kind.form} for {kind.noun}" for kind in KINDS.values())
     raise InputError(f"{name} has shape {read_numbers(inputs, name).shape}. Use {forms}.")
+
+
+def read_inputs(inputs: ArrayLike, name: str) -> np.ndarray:
+    """Checks a stored array of inputs, and gives it the axes and the dtype of its kind."""
+    array = np.asarray(inputs)
+    return recognise(array, name).read(array, name)
 
 
 def kind_of(layout: Layout) -> Kind:
