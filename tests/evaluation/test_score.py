@@ -70,7 +70,7 @@ def test_rounded_probabilities_one_column_and_logits(tmp_path):
         (CLEAN.replace("\n2,", "\n3,"), "row 4 .* label '3' is none of 0, 1, 2"),
         (CLEAN.replace("emu", "Cat"), "two columns named 'cat'"),
         (HEADER, "no rows"),
-        (b"PK\x03\x04", "workbook"),
+        (b"PK\x03\x04\x14\0\x06\0\x08\0\0\0!\0b\xee\x9dh^\x01\0\0\x90\x04\0\0", "workbook"),
     ],
 )
 def test_bad_csv_names_row_and_cause(tmp_path, content, message):

@@ -53,7 +53,10 @@ def test_pairs_file(tmp_path, content):
         (b"Al_B 1 10\n\nAl_B 1 3", "line 3 .* image 3 of Al_B"),
         (b"s1 1 2", "s1/2.pgm or s1/b_2.pgm"),
         (b"", "no pairs"),
-        (b"PK\x03\x04", "binary file"),
+        (
+            b"PK\x03\x04\x14\0\x06\0\x08\0\0\0!\0b\xee\x9dh^\x01\0\0\x90\x04\0\0",
+            "cannot be read as text",
+        ),
     ],
 )
 def test_bad_pairs_file(tmp_path, content, message):

@@ -43,15 +43,10 @@ def read_text(path: Path, encoding: str | None) -> str:
         raise InputError(f"There is no file {path}.")
     check_table_size(path, path.stat().st_size)
     data = path.read_bytes()
-    # Left to choose among all encodings, chardet takes most Western tables for Thai or Chinese.
-    encoding = (
-        encoding
-        or chardet.detect(
-            data,
-            max_bytes=MAX_BYTES,
-            include_encodings=("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"),
-        )["encoding"]
-    )
+    # Left to choose among all encodings, chardet takes many Western tables for Thai or Chinese.
+    usual = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+    if not encoding:
+        encoding = chardet.detect(data, include_encodings=usual, max_bytes=MAX_BYTES)["encoding"]
     try:
         return data.decode(encoding or "utf-8").removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
