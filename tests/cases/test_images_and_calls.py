@@ -75,6 +75,7 @@ def test_the_order_of_a_kept_output_layer_is_asked_for(tmp_path):
     assert ensemble.classes == tuple(sorted(map(str, range(12))))
 
 
+@pytest.mark.slow
 def test_12_bit_scans_train_as_their_8_bit_versions(tmp_path):
     x, y = tiny.images()["x_train"][..., 0], tiny.images()["y_train"]
     deep = folder_of(tmp_path / "deep", (x * (4095 / 255)).round().astype(np.uint16), y)
@@ -104,6 +105,7 @@ def test_tiny_imagenets_validation_folder(tmp_path):
         load_dataset(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("masks", [False, True])
 def test_the_scale_of_uint8_inputs_depends_on_no_other_image(masks):
     x = (DATA["x_train"] > 128).astype(np.uint8) if masks else DATA["x_train"] / 255
@@ -172,6 +174,7 @@ def test_the_sample_axis_of_an_ood_score_is_the_one_given():
         np.testing.assert_allclose(scores, entropy(mean, axis=-1), 1e-5)
 
 
+@pytest.mark.slow
 def test_sbn_reads_a_streamed_set_a_few_batches_at_a_time(monkeypatch):
     sizes, read = [], lazy.LazyImages.__getitem__
 

@@ -77,6 +77,7 @@ def test_an_output_replaces_only_its_own_kind_or_an_empty_file(run, tmp_path, na
     assert path.stat().st_size > 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["prices", "table"])
 def test_the_outputs_of_the_release_are_known_as_ours(name, tmp_path):
     run, output = STORED / name, shutil.copy(STORED / name / "expected.csv", tmp_path)

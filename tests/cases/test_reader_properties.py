@@ -56,6 +56,7 @@ def test_a_written_table_reads_back_equal(seed, tmp_path):
     assert table.columns[3].to_pylist() == written["note"].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_shuffling_rows_or_columns_changes_no_figure(seed, tmp_path):
     random = np.random.default_rng(seed)

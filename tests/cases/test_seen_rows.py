@@ -66,6 +66,7 @@ def test_the_rows_of_a_run_of_the_release_are_worked_out(tmp_path):
     assert outcome.json["overlap"]["validation_in_training"] == count > 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("splits", "field", "count"),
     [

@@ -136,6 +136,7 @@ def test_a_class_is_its_text(names):
     assert tuple(data.classes[label] for label in data.train.targets) == names
 
 
+@pytest.mark.slow
 def test_a_run_of_the_release_still_merges_classes():
     text = (STORED / "v1/table/data.csv").read_text().replace("big", "BIG", 3)
     results = command("evaluate", "--json", workdir=STORED / "v1/table", dataset=write(text)).json

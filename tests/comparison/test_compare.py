@@ -48,6 +48,7 @@ def test_seeds_share_a_row(runs):
     assert f"{runs['heads']['nll'] - runs['seed1']['nll']:.4f} (" in paired
 
 
+@pytest.mark.slow
 def test_names_stay_text(runs):
     outputs = [f"--output=out.{suffix}" for suffix in ("html", "csv", "tex")]
     assert command("compare", ODD, "heads", *outputs).status == 0

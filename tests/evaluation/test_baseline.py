@@ -99,6 +99,7 @@ def test_regression_scales_the_variance():
     assert entry["plain"]["mse"] == pytest.approx(np.square(data["y_test"] - mean).mean(), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_commands_report_it_unasked_unless_the_model_is_the_baseline(tmp_path):
     flags = {"dataset": tiny.saved(tmp_path / "blobs.npz", tiny.blobs()), "epochs": 1}
     trained = tiny.command("train", "--json", method="mcsd", workdir=tmp_path / "a", **flags).json

@@ -10,6 +10,8 @@ from tests import tiny
 from uqjax import methods, metrics
 from uqjax.machine.small_programs import jit_by_size
 
+pytestmark = pytest.mark.slow
+
 
 def count_scoring(method, data, **options):
     model, options = tiny.random_ensemble(method, "mlp", data), options | {"key": tiny.KEY}

@@ -42,6 +42,7 @@ def test_dropconnect_stores_a_bit_for_each_weight_and_pass(tmp_path):
     assert path.stat().st_size < 2.5 * weight_bytes(ensemble)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "model", "num_samples"),
     [
@@ -68,6 +69,7 @@ class Small(nn.Module):
         return nn.Dense(4)(nn.gelu(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "network"),
     [
@@ -93,6 +95,7 @@ class Jitter(methods.Noise):
         return x + 0.3 * jax.random.normal(key, x.shape[1:])
 
 
+@pytest.mark.slow
 def test_a_users_noise_with_two_hooks(tmp_path):
     ensemble = tiny.random_ensemble(methods.Deterministic(), "resmlp", data := tiny.blobs())
     check(ensemble.replace(noise=Jitter()), data, [tmp_path / "model.onnx"], num_samples=3)

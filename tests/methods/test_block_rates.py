@@ -107,6 +107,7 @@ def test_bad_block_rates_are_refused(block_rates, message):
         tiny.job(methods.MCSD(block_rates=block_rates), "resmlp", DATA)
 
 
+@pytest.mark.slow
 def test_seeds_with_rates_of_their_own_share_a_row(tmp_path):
     flags = {"dataset": tiny.saved(tmp_path / "blobs.npz", DATA), "learning_rate": 0.03}
     tiny.command("train", method="det", seeds=2, epochs=2, workdir=tmp_path / "plain", **flags)

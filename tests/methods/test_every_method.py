@@ -63,6 +63,7 @@ def test_resuming_batches_samplers_and_devices(method, tmp_path, monkeypatch):
     chex.assert_trees_all_close(*jax.device_get(list(trained)), atol=1e-4)
 
 
+@pytest.mark.slow
 @each_method
 def test_it_compiles_ahead_of_time_and_lowers_for_a_tpu(method, monkeypatch):
     flags = OPTIONS[method] | {"method": method, "model": "resnet8", "batch_size": 8}
@@ -111,6 +112,7 @@ def test_both_sides_of_a_pair_of_faces_meet_the_same_fixed_networks():
     np.testing.assert_array_equal(left[:, 0], uqjax.embed(model, x, key=KEY))
 
 
+@pytest.mark.slow
 def test_tune_goes_beyond_1_for_a_scale_and_starts_from_an_options_candidates(tmp_path):
     dataset = tiny.saved(tmp_path / "data.npz", tiny.lines())
     flags = {"dataset": dataset, "model": "mlp", "epochs": 5, "method": "laplace"}

@@ -53,6 +53,7 @@ def test_regression_is_bayesian_linear_regression(monkeypatch):
     np.testing.assert_allclose(samples.variance[-1], plain.variance[0], rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hessian", ["full", "kronecker"])
 def test_a_classifier_against_the_hessian_of_jax(hessian):
     data, module = tiny.blobs(), nn.Sequential([nn.Dense(4), nn.tanh, nn.Dense(3)])
@@ -87,6 +88,7 @@ def test_a_classifier_against_the_hessian_of_jax(hessian):
         assert_has_covariance(samples, expected)
 
 
+@pytest.mark.slow
 def test_on_a_trained_run_it_trains_nothing_and_runs_the_hidden_layers_once():
     data, calls = tiny.blobs(), []
 
@@ -114,6 +116,7 @@ def test_the_cost_counts_the_hidden_layers_once():
     assert cost["prediction_flops"] == 2 * (5 * 64 + 2 * 65 * 64) + 50 * 2 * 65 * 3
 
 
+@pytest.mark.slow
 def test_an_nnx_module_without_a_bias_under_a_strong_prior():
     def build(rngs):
         return nnx.Sequential(

@@ -66,6 +66,7 @@ def test_an_installed_method_trains_resumes_after_a_kill_loads_and_compares(inst
     assert "Install the package 'weight-average'" in command("evaluate", workdir=workdir).message
 
 
+@pytest.mark.slow
 def test_an_installed_method_is_tuned(installed, tmp_path):
     flags = {"method": "weight_average", "dataset": tiny.saved(tmp_path / "data.npz", DATA)}
     flags |= {"model": "mlp", "epochs": 10}
@@ -76,6 +77,7 @@ def test_an_installed_method_is_tuned(installed, tmp_path):
     assert "whole number" in command("tune", rates=0.5, **flags).message
 
 
+@pytest.mark.slow
 def test_what_is_carried_is_the_mean_of_the_iterates(installed):
     iterates = []
 
@@ -160,6 +162,7 @@ class ShiftedWeights(Noise):
         return variables | {"params": jax.tree.map(lambda p: p + shift, variables["params"])}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "noise",
     [

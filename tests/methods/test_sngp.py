@@ -21,6 +21,7 @@ def exact_norm(kernel):
     return np.linalg.svd(kernel, compute_uv=False).max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "data"), [("resmlp", tiny.blobs()), ("resnet8", tiny.images())])
 def test_training_holds_each_hidden_layer_at_the_bound(model, data):
     options = {"spectral_bound": 1.0, "random_features": 16, "epochs": 12, "batch_size": 8}
@@ -47,6 +48,7 @@ def test_a_layer_within_the_bound_is_left_as_it_is():
         np.testing.assert_allclose(variables["params"][name]["kernel"], factor * kernel, rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data", [tiny.blobs(), tiny.lines()])
 def test_the_spread_of_samples_is_that_of_an_exact_gaussian_process(data):
     data = data | {name: data[name][:12] for name in ("x_train", "y_train")}

@@ -59,6 +59,7 @@ class Normalised(nn.Module):
         return nn.Dense(3)(nn.BatchNorm(not train)(x))
 
 
+@pytest.mark.slow
 def test_each_stored_network_has_its_own_batch_statistics_and_is_one_sample():
     data = DATA | {name: DATA[name][:100] for name in ("x_train", "y_train")}
     method = methods.SWAG(num_iterates=3, num_draws=3, posterior_scale=5.0)
@@ -76,6 +77,7 @@ def test_each_stored_network_has_its_own_batch_statistics_and_is_one_sample():
         )
 
 
+@pytest.mark.slow
 def test_networks_are_drawn_again_at_another_scale_without_training():
     first = uqjax.fit("swag", "mlp", DATA, epochs=2, num_iterates=3, num_draws=2, **FLAGS)
     again = uqjax.fit("swag", None, DATA, init=first, epochs=0, posterior_scale=2.0, key=KEY)

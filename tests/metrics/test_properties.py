@@ -235,6 +235,7 @@ def calibrated(key, size):
     return jax.nn.softmax(logits), jax.random.categorical(second, logits)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", [metrics.error_rate, metrics.nll])
 def test_bootstrap_intervals_cover(metric):
     truth = optimised(lambda key: metric(*calibrated(key, 10**6)))(KEY)

@@ -68,6 +68,7 @@ def test_raps_by_hand():
     assert calibration.conformal_sets(probs, 1.0, **options).tolist() == [[False, True, True, True]]
 
 
+@pytest.mark.slow
 def test_raps_covers_exactly_and_with_smaller_sets_than_aps():
     def figures(key, **options):
         logit_key, label_key, first, second = jax.random.split(key, 4)

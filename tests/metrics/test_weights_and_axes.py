@@ -55,6 +55,7 @@ def over_all_axes(x, y, **kw):
     ]
 
 
+@pytest.mark.slow
 def test_a_weight_counts_as_so_many_rows_over_any_leading_axes():
     repeated = jax.jit(over_all_axes)(*(np.repeat(a, WEIGHTS, axis=0) for a in (PROBS, LABELS)))
     # A row of weight 0 may hold anything, and so may the weight of a masked row.

@@ -1,6 +1,7 @@
 import chex
 import jax
 import numpy as np
+import pytest
 
 import uqjax
 from tests import tiny
@@ -9,6 +10,7 @@ from uqjax.models.modules import Mode
 from uqjax.models.noise import BranchNoise
 
 
+@pytest.mark.slow
 def test_unrolling_changes_neither_gradients_nor_statistics():
     network = build(uqjax.Architecture("resnet14"))
     x = np.random.default_rng(0).normal(size=(4, 8, 8, 3))

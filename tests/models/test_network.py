@@ -34,13 +34,13 @@ def example(model, shape, **options):
     ("model", "shape", "noise"),
     [
         ("resnet14", (8, 8, 3), BranchNoise(0.5, per_example=True)),
-        ("resnet18", (8, 8, 3), Noise()),
-        ("wrn10_2", (8, 8, 3), BranchNoise(0.5)),
-        ("vit_2x16x2_patch4", (8, 8, 3), DropoutNoise(0.3)),
+        pytest.param("resnet18", (8, 8, 3), Noise(), marks=pytest.mark.slow),
+        pytest.param("wrn10_2", (8, 8, 3), BranchNoise(0.5), marks=pytest.mark.slow),
+        pytest.param("vit_2x16x2_patch4", (8, 8, 3), DropoutNoise(0.3), marks=pytest.mark.slow),
         ("cnn", (8, 8, 1), DropoutNoise(0.3)),
-        ("vgg", (16, 16, 3), Noise()),
+        pytest.param("vgg", (16, 16, 3), Noise(), marks=pytest.mark.slow),
         ("mlp", (4,), DropConnectNoise(0.3)),
-        ("resmlp", (4,), DropoutNoise(0.3, per_example=True)),
+        pytest.param("resmlp", (4,), DropoutNoise(0.3, per_example=True), marks=pytest.mark.slow),
     ],
 )
 def test_head_of_trunk_is_the_whole_at_every_split(model, shape, noise):
@@ -118,6 +118,7 @@ def test_bfloat16_is_close_to_float32():
     assert 0 < abs(exact - rough).max() < 0.05 * abs(exact).max()
 
 
+@pytest.mark.slow
 def test_the_program_does_not_grow_with_depth():
     def program_lines(model):
         network, variables, x = example(model, (8, 8, 3))

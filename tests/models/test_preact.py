@@ -31,6 +31,7 @@ def test_a_wide_resnet_is_the_papers():
     np.testing.assert_allclose(jax.jit(network.apply)(variables, x)[0], expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_pre_activation_resnet_learns_with_mcsd():
     data, options = tiny.images(), {"key": tiny.KEY, "progress": False}
     model = uqjax.fit("mcsd", "preact_resnet8", data, epochs=12, batch_size=16, **options)

@@ -91,6 +91,7 @@ def test_another_image_size_gets_resized_positions(tmp_path, save, smooth):
     np.testing.assert_allclose(ours[..., 5], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [

@@ -105,6 +105,7 @@ def test_no_warning_for_a_network_card_or_a_chosen_cpu(machine):
         fallback.warn_of_unused_accelerator()
 
 
+@pytest.mark.slow
 def test_every_command_warns_once(machine, tmp_path):
     data, run = tiny.saved(tmp_path / "blobs.npz", tiny.blobs()), tmp_path / "run"
     np.save(tmp_path / "inputs.npy", tiny.blobs()["x_test"])

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 import uqjax
-from tests.tiny import ROOT, command
+from tests.tiny import ROOT, command, slow_except
 from uqjax.layers import Residual
 from uqjax.methods import MCSD, SubEnsemble
 from uqjax.runs.config import FORMAT_VERSION, raise_format_version
@@ -26,11 +26,15 @@ from uqjax.settings import Training
 from uqjax.training import defaults
 
 STORED = ROOT / "tests/runs/stored"
+QUICK = [STORED / name for name in ("v1/table", "v1/sub_ensemble", "v2/mcsd", "v2/table")]
 
 
 def runs_with(file):
     workdirs = sorted(path.parent for path in STORED.glob(f"*/*/{file}"))
-    return pytest.mark.parametrize("workdir", workdirs, ids=lambda p: f"{p.parent.name}-{p.name}")
+    quick = [path for path in workdirs if path in QUICK]
+    return pytest.mark.parametrize(
+        "workdir", slow_except(workdirs, *quick), ids=lambda p: f"{p.parent.name}-{p.name}"
+    )
 
 
 def assert_samples_as_stored(workdir):
@@ -70,6 +74,7 @@ def test_a_stored_run_gives_its_stored_figures(workdir):
         assert_samples_as_stored(workdir)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["v1/init", "v1/prices", "v1/mcsd", "v2/table", "v2/swag"])
 def test_the_command_of_a_finished_run_knows_it_again(name, tmp_path):
     assert "finished already" in repeat_command(STORED / name, tmp_path / "run").stderr
@@ -94,6 +99,7 @@ def change_defaults(monkeypatch):
         monkeypatch.setitem(owner.__init__.__kwdefaults__, name, value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("new_defaults", [False, True])
 @runs_with("checkpoints")
 def test_an_unfinished_run_ends_as_it_would_have(workdir, new_defaults, tmp_path, monkeypatch):
@@ -106,6 +112,7 @@ def test_an_unfinished_run_ends_as_it_would_have(workdir, new_defaults, tmp_path
     assert read_history(copy / "history.jsonl") == [pytest.approx(r, rel=1e-3) for r in expected]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mcsd", "init"])
 def test_a_run_that_is_migrated_in_place_stays_the_same(name, tmp_path):
     run = shutil.copytree(STORED / "v1" / name, tmp_path / "run")

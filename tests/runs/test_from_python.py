@@ -38,7 +38,7 @@ def assert_same(ensemble, workdir):
     assert ensemble.history == stored.history
 
 
-@pytest.mark.parametrize("method", list(all_methods()))
+@pytest.mark.parametrize("method", tiny.slow_except(all_methods(), "mc_dropout"))
 def test_fit_and_the_command_give_the_same_bits(method, tmp_path):
     data = {name: DATA[name] for name in ("x_train", "y_train")}  # Scoring would only take time.
     dataset = tiny.saved(tmp_path / "data.npz", data)
