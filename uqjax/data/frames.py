@@ -75,8 +75,8 @@ def open_frames(
 def is_table(inputs: object, like: Layout | None) -> bool:
     """Whether `inputs` is a DataFrame to read by its column names, for a model's layout or none.
 
-    A DataFrame of numbers is only an array where there are no names to go by: its own repeat, or
-    the model has none, or one side has just the numbers 0, 1, 2, ... and the other has not.
+    A DataFrame of numbers counts as an array if there are no names to go by. That is so if its
+    names repeat, if the model has none, or if only one of the two numbers its columns 0, 1, 2, ...
     """
     if not is_frame(inputs) or (like and not like.features):
         return False
