@@ -26,7 +26,7 @@ ATTRIBUTES = {
     "uqjax.methods.Method": (
         *("name", "fine_tunes", "hidden_on_pretrained", "adapt", "output_layer", "wrap_layer"),
         *("training_noise", "sampling_noise", "penalty", "extra_variables", "after_step"),
-        *("after_training", "may_stop_early", "default_settings", "check_plan"),
+        *("after_training", "may_stop_early", "default_settings", "check_plan", "measure"),
     ),
     "uqjax.methods.Noise": (
         *("decay_factor", "gate", "on_activation", "on_variables", "on_network"),

@@ -9,9 +9,9 @@ import uqjax
 from tests import tiny
 from tests.tiny import KEY
 from uqjax import InputError, methods
+from uqjax.methods.mcsd import rates_for
 from uqjax.sampling.damage import block_damage
 from uqjax.sampling.samplers import draw_passes
-from uqjax.training.block_rates import rates_for
 
 DATA = tiny.blobs()
 BLOCKS = "stage1_0", "stage1_1", "stage2_0", "stage2_1"

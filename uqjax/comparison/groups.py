@@ -8,7 +8,6 @@ from typing import Any
 from uqjax.comparison.entries import Entry
 from uqjax.core.spec import Spec
 from uqjax.data.reading import INCIDENTAL
-from uqjax.models.own import OWN
 from uqjax.runs.config import is_run, read_config
 from uqjax.storage.buckets import as_path
 
@@ -24,7 +23,11 @@ def group_by_settings(entries: Sequence[Entry]) -> Groups:
         settings = _identity(entry.spec) if entry.spec else {"method": Path(entry.source).stem}
         settings["num_samples"] = entry.results["num_samples"]
         # Nothing tells whether two pieces of the user's code, or two files, are the same.
-        if not entry.spec or entry.spec.training.custom or entry.spec.architecture.model == OWN:
+        if (
+            not entry.spec
+            or entry.spec.training.custom
+            or entry.spec.architecture.traits.needs_code
+        ):
             settings = settings | {"source": entry.source}
         earlier = groups.get(tuple(settings.items()), [])
         if any(

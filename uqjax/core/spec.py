@@ -8,6 +8,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import PyTreeDef
 
 from uqjax.core.provenance import UNKNOWN, Provenance
 from uqjax.data.reading import Reading
@@ -16,11 +17,11 @@ from uqjax.inputs import Kind, kind_of
 from uqjax.inputs.scaling import Scaling
 from uqjax.machine.small_programs import count_values, jit_by_size
 from uqjax.methods.base import Method
-from uqjax.models.architecture import Architecture, build
+from uqjax.models.activations import Activations
+from uqjax.models.model import Model
 from uqjax.models.modules import PooledInto
 from uqjax.models.network import Network
 from uqjax.models.noise import Variables
-from uqjax.models.own import OwnArchitecture
 from uqjax.options import from_settings, values_of
 from uqjax.settings import Training
 from uqjax.tasks import Task
@@ -39,7 +40,7 @@ class Spec:
     """
 
     method: Method
-    architecture: Architecture | OwnArchitecture
+    architecture: Model
     task: Task
     scaling: Scaling
     training: Training = dataclasses.field(default=Training(), compare=False)
@@ -64,11 +65,10 @@ class Spec:
     @property
     def settings(self) -> dict[str, Any]:
         """Every setting under the name of its flag, apart from the data set and `init`."""
-        own = isinstance(self.architecture, OwnArchitecture)
         return (
             {"method": self.method.name}
             | values_of(self.method)
-            | ({"model": self.architecture.model} if own else values_of(self.architecture))
+            | self.architecture.settings
             | values_of(self.training)
             | values_of(self.provenance.reading)
             | {
@@ -86,22 +86,15 @@ class Spec:
         return from_settings(Reading, trained | {n: v for n, v in given.items() if v is not None})
 
     @property
-    def has_own_trunk(self) -> bool:
-        """Whether the trunk is a trained function of the user's, which never trains."""
-        return getattr(self.architecture, "trunk", None) is not None
-
-    @property
     def plain_network(self) -> Network:
         """The network as the architecture has it, before the method changes anything."""
-        if isinstance(self.architecture, OwnArchitecture):
-            return self.architecture.network
-        return build(self.architecture).with_output(self.task.num_outputs)
+        return self.architecture.network(self.task.num_outputs)
 
     @property
     def network(self) -> Network:
-        network, method = self.plain_network, self.method
-        if method.overrides("output_layer") and isinstance(self.architecture, Architecture):
-            network = build(self.architecture).ending_in(PooledInto(method, self.task.num_outputs))
+        method, size = self.method, self.task.num_outputs
+        output_layer = PooledInto(method, size) if method.overrides("output_layer") else None
+        network = self.architecture.network(size, output_layer)
         if method.overrides("wrap_layer"):
             network = network.with_wrapped_head(method.head_depth, method)
         return network
@@ -116,12 +109,13 @@ class Spec:
 
     def fresh_variables(self, key: Array, layers: tuple[str, ...] | None = None) -> Variables:
         """Initialises one whole network, or some of its layers."""
-        return _initialise(self.network, self.scaling.shape, layers, key)
+        return _initialise(self.network, _example(self.scaling), layers, key)
 
     def variable_shapes(self, network: Network | None = None) -> Variables:
         """Returns the shapes of one whole network's variables, without the method's extra ones."""
         key, network = jax.random.key(0), network or self.network
-        return jax.eval_shape(lambda: _initialise(network, self.scaling.shape, None, key))
+        example = _example(self.scaling)
+        return jax.eval_shape(lambda: _initialise(network, example, None, key))
 
     def with_extra_variables(self, member: Variables) -> Variables:
         """Adds the collections that the method carries through training to one whole network."""
@@ -130,10 +124,20 @@ class Spec:
         variables = self.head.to_flax(member)
         return member | self.head.from_flax(variables | self.method.extra_variables(variables))
 
-    def output_shape(self, network: Network, examples: int = 1) -> Any:
-        """Returns the shape of what the network, or its trunk, makes of some examples."""
-        x = jax.ShapeDtypeStruct((examples, *self.scaling.shape), jnp.float32)
+    def output_shape(self, network: Network, examples: int = 1) -> Activations:
+        """Returns the shapes of what the network, or its trunk, makes of some examples."""
+        x = self.scaling.prepared_shape(examples)
         return jax.eval_shape(network.apply, self.variable_shapes(), x)[0]
+
+
+# The shapes of one prepared input, flattened so that they can be a static argument.
+_Example = tuple[PyTreeDef, tuple[jax.ShapeDtypeStruct, ...]]
+
+
+@functools.lru_cache(maxsize=8)
+def _example(scaling: Scaling) -> _Example:
+    leaves, structure = jax.tree.flatten(scaling.prepared_shape())
+    return structure, tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
 
 
 def _count_weights(*arguments: Any) -> int:
@@ -142,7 +146,8 @@ def _count_weights(*arguments: Any) -> int:
 
 @functools.partial(jit_by_size, most_values=2**20, count=_count_weights, static_argnums=(0, 1, 2))
 def _initialise(
-    network: Network, shape: tuple[int, ...], layers: tuple[str, ...] | None, key: Array
+    network: Network, example: _Example, layers: tuple[str, ...] | None, key: Array
 ) -> Variables:
-    variables = network.init(key, jnp.zeros((1, *shape)))
+    structure, leaves = example
+    variables = network.init(key, structure.unflatten(jnp.zeros(x.shape, x.dtype) for x in leaves))
     return {name: variables[name] for name in layers or variables}

@@ -17,7 +17,8 @@ from uqjax.inputs.scaling import Scaling
 from uqjax.machine import devices
 from uqjax.machine.batches import map_batches
 from uqjax.machine.progress import showing_progress
-from uqjax.models.architecture import Architecture
+from uqjax.machine.stacking import concatenate
+from uqjax.models.activations import Activations
 from uqjax.models.cost import count_flops
 from uqjax.models.network import Network
 from uqjax.models.noise import Variables
@@ -29,27 +30,32 @@ _LEAST_FLOPS_PER_BYTE = 5000
 
 def is_worth_caching(spec: Spec, examples: int) -> bool:
     """Whether the features of so many examples go to the cache on disk."""
-    is_built_in = isinstance(spec.architecture, Architecture)
+    may_cache = spec.kind.caches_features and spec.architecture.traits.has_known_cost
     # Hosts must all run the same programs, and their caches could differ.
-    if not (is_built_in and spec.trunk.stages) or jax.process_count() > 1:
+    if not (may_cache and spec.trunk.stages) or jax.process_count() > 1:
         return False
-    row_bytes, flops = _size_and_cost(spec)
+    row_bytes, flops = feature_bytes(spec), _flops(spec)
     # Half of the cache, so that the test set does not push out the training set.
     fits = row_cache.bytes_on_disk(examples, row_bytes) <= row_cache.limit_bytes() / 2
-    return fits and spec.kind.caches_features and flops >= _LEAST_FLOPS_PER_BYTE * row_bytes
+    return fits and flops >= _LEAST_FLOPS_PER_BYTE * row_bytes
 
 
 @functools.lru_cache(maxsize=8)
-def _size_and_cost(spec: Spec) -> tuple[int, int]:
-    feature, flops = spec.output_shape(spec.trunk), count_flops(spec.trunk, spec.scaling.shape)
-    return feature.size * feature.dtype.itemsize, sum(flops.values())
+def feature_bytes(spec: Spec) -> int:
+    """Returns the size of all that the trunk gives for one example."""
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(spec.output_shape(spec.trunk)))
+
+
+@functools.lru_cache(maxsize=8)
+def _flops(spec: Spec) -> int:
+    return sum(count_flops(spec.trunk, spec.scaling.shape).values())
 
 
 @functools.lru_cache(maxsize=2)
 def compiled_trunk(network: Network, scaling: Scaling, mesh: Mesh) -> jax.stages.Wrapped:
     """Returns the function from a trunk's variables and raw inputs to their features."""
 
-    def features(trunk: Variables, x: Array) -> Array:
+    def features(trunk: Variables, x: Array) -> Activations:
         return network.apply(trunk, scaling(scaling.check(x, "inputs")))[0]
 
     options = devices.compiler_options()
@@ -77,7 +83,7 @@ class CachedFeatures:
             mesh.devices.flat[0].device_kind,
         )
         kind = hashlib.sha256("\n".join(identity).encode()).hexdigest()[:32]
-        self._cache = row_cache.RowCache(kind, _size_and_cost(spec)[0])
+        self._cache = row_cache.RowCache(kind, feature_bytes(spec))
 
     def __len__(self) -> int:
         return len(self._inputs)
@@ -88,22 +94,27 @@ class CachedFeatures:
             return np.stack([self._of(pixels), self._of(pixels[:, :, ::-1])], axis=1)
         return self._of(pixels)
 
-    def _of(self, pixels: np.ndarray) -> np.ndarray:
+    def _of(self, pixels: np.ndarray) -> Activations:
         hashes = row_hashes(pixels).tolist()
         found = {each: self._cache.get(each) for each in hashes}
         missing = {each: row for row, each in enumerate(hashes) if found[each] is None}
         if missing:
-            features = self._computed(pixels[list(missing.values())])
-            for each, feature in zip(missing, features, strict=False):
-                found[each] = feature.tobytes()
-                self._cache.put(each, feature.tobytes())
-        content = b"".join(found[each] or b"" for each in hashes)
-        return np.frombuffer(content, self._feature.dtype).reshape(-1, *self._feature.shape[1:])
+            leaves = jax.tree.leaves(self._computed(pixels[list(missing.values())]))
+            for row, each in enumerate(missing):
+                found[each] = content = b"".join(leaf[row].tobytes() for leaf in leaves)
+                self._cache.put(each, content)
+        # A stored row is a record, with one field for each leaf of the features.
+        shapes, structure = jax.tree.flatten(self._feature)
+        fields = [(str(n), leaf.dtype, leaf.shape[1:]) for n, leaf in enumerate(shapes)]
+        records = np.frombuffer(b"".join(found[each] or b"" for each in hashes), fields)
+        return jax.tree.unflatten(
+            structure, (np.ascontiguousarray(records[name]) for name, _, _ in fields)
+        )
 
-    def _computed(self, pixels: np.ndarray) -> np.ndarray:
+    def _computed(self, pixels: np.ndarray) -> Activations:
         """Fills up the last batch, because a program for another size might round differently."""
         size = self._batch_size
         pixels = np.resize(pixels, (size * math.ceil(len(pixels) / size), *pixels.shape[1:]))
         encode = functools.partial(self._program, self._trunk)
         with showing_progress(False):
-            return np.concatenate(list(map_batches(encode, pixels, size, "trunk")))
+            return concatenate(list(map_batches(encode, pixels, size, "trunk")))

@@ -73,7 +73,7 @@ class Scaling(Layout):
     def prepared_shape(self, examples: int = 1) -> Any:
         """Returns the shapes and dtypes of what the network sees of some examples."""
         batch = jax.ShapeDtypeStruct((examples, *self.shape), self.dtype)
-        return jax.eval_shape(self, batch)
+        return jax.eval_shape(lambda x: self(x), batch)
 
     def accept(self, x: Inputs, name: str) -> Inputs:
         """Does what `check` does, for the inputs that a reader gave."""

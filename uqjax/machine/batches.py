@@ -40,9 +40,10 @@ def padded_batches(total: int, size: int) -> np.ndarray:
     return np.minimum(np.arange(total + -total % size), total - 1).reshape(-1, size)
 
 
-def _read(inputs: Any, size: int, own: slice) -> Iterator[np.ndarray]:
+def _read(inputs: Any, size: int, own: slice) -> Iterator[Any]:
     """Yields the `own` rows of each batch. Small batches are read together, and so in parallel."""
     batches, together = padded_batches(len(inputs), size)[:, own], max(READERS // size, 1)
     for start in range(0, len(batches), together):
         some = batches[start : start + together]
-        yield from np.split(np.asarray(inputs[some.ravel()]), len(some))
+        read, rows = jax.tree.map(np.asarray, inputs[some.ravel()]), some.shape[1]
+        yield from (take(read, slice(first, first + rows)) for first in range(0, some.size, rows))

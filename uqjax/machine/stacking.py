@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 Tree = TypeVar("Tree")
 
@@ -24,6 +25,11 @@ def take(tree: Tree, index: Any) -> Tree:
 
 def stack(trees: Sequence[Tree]) -> Tree:
     return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
+
+
+def concatenate(trees: Sequence[Tree]) -> Tree:
+    """Joins trees along their leading axis, on the host."""
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
 
 
 def map_chunks(function: Callable[[Any], Tree], rows: Any, limit: int) -> Tree:

@@ -16,6 +16,7 @@ from uqjax.methods.plan import Plan
 from uqjax.methods.registry import register
 from uqjax.methods.sbn import SBN
 from uqjax.methods.sngp import SNGP
+from uqjax.methods.start import Start
 from uqjax.methods.sub_ensemble import SubEnsemble
 from uqjax.methods.swag import SWAG
 from uqjax.models.noise import Noise, Variables
@@ -36,6 +37,7 @@ __all__ = [
     "Method",
     "Noise",
     "Plan",
+    "Start",
     "SubEnsemble",
     "Variables",
     "option",

@@ -9,6 +9,7 @@ from jax import Array
 
 from uqjax.methods.forward import Forward
 from uqjax.methods.plan import Plan
+from uqjax.methods.start import Start
 from uqjax.models.noise import DropNoise, Noise, Variables
 from uqjax.options import check_options, option
 
@@ -66,6 +67,14 @@ class Method:
         whole network. A run stores the method that this returns.
         """
         return self
+
+    def measure(self, start: Start) -> dict[str, Any]:
+        """Returns values for some of its options, measured on the weights that the job starts from.
+
+        It runs after `adapt`. A run stores the values, and `compare` does not tell runs apart by
+        them. When a run is resumed, its options have the stored values already.
+        """
+        return {}
 
     def output_layer(self, num_outputs: int) -> nn.Module | None:
         """Returns a Linen module from features `[N, D]` to outputs, to replace the linear one."""

@@ -2,12 +2,20 @@
 
 import dataclasses
 import numbers
-from typing import Literal, Self
+from typing import Any, Literal, Self
+
+import numpy as np
 
 from uqjax.errors import InputError
 from uqjax.methods.base import DropMethod
+from uqjax.methods.start import Start
 from uqjax.models.noise import BranchNoise, Variables
 from uqjax.options import option
+
+# By default, a pass is expected to lie this many nats from the full-depth prediction.
+_EXPECTED_DAMAGE = 0.035
+# A block that does nothing would otherwise take all of the rate, and leave no noise.
+_LEAST_DAMAGE = 1e-3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,6 +53,31 @@ class MCSD(DropMethod):
             self = dataclasses.replace(self, block_rates=tuple(map(float, shares)))
         return DropMethod.adapt(self, shapes, num_blocks)
 
+    def measure(self, start: Start) -> dict[str, Any]:
+        if self.block_rates not in (None, "linear") and not start.has_even_depths:
+            raise InputError("block_rates is for the built-in models, so leave it out.")
+        if not (self.block_rates == "measured" or self._measures_by_default(start)):
+            return {}
+        if isinstance(earlier := getattr(start.resumed_method, "block_rates", None), tuple):
+            return {"block_rates": earlier}
+        shares, rate = rates_for(start.block_damage())
+        in_trunk = (0.0,) * (start.num_blocks - len(shares))
+        measured: dict[str, Any] = {"block_rates": in_trunk + shares}
+        if start.settings.get("drop_rate") is None:
+            measured["drop_rate"] = min(rate, self.default_rate(start.num_blocks))
+            if start.settings.get("sampling_rate") is None:
+                measured["sampling_rate"] = measured["drop_rate"]
+        return measured
+
+    def _measures_by_default(self, start: Start) -> bool:
+        # A rate that was given stays a rate of the linear rule, and a subclass may have its own.
+        rates = map(start.settings.get, ("block_rates", "drop_rate", "sampling_rate"))
+        is_open = type(self) is MCSD and all(rate is None for rate in rates)
+        is_new = start.resumed_method is None
+        return (
+            is_open and is_new and start.has_even_depths and start.num_trained == self.num_members
+        )
+
     def noise(self, rate: float, *, training: bool) -> BranchNoise:
         per_example = training and self.masks == "per_example"
         stratified = self.stratified and not training
@@ -54,3 +87,18 @@ class MCSD(DropMethod):
     def default_rate(self, num_blocks: int) -> float:
         # Huang et al.'s 0.5 suits 54 blocks, but makes a shallow network underconfident.
         return min(max((num_blocks + 1) / 100, 0.1), 0.5)
+
+
+def rates_for(damage: np.ndarray) -> tuple[tuple[float, ...], float]:
+    """Returns each block's share of the drop rate, and a drop rate that does little damage.
+
+    The shares fall with the square of the damage, and the least harmful block has 1.
+    """
+    if not np.isfinite(damage).all():
+        raise InputError(
+            "init predicts NaN or infinity without a block. Set block_rates to linear."
+        )
+    damage = np.maximum(damage, _LEAST_DAMAGE)
+    shares = np.square(damage.min() / damage)
+    rate = _EXPECTED_DAMAGE / (shares @ damage)
+    return tuple(shares.round(3).tolist()), float(f"{rate:.2g}")

@@ -3,15 +3,20 @@
 import dataclasses
 import functools
 import re
-from typing import Literal
+from collections.abc import Set
+from typing import Any, Literal, Self
+
+import flax.linen as nn
 
 from uqjax.errors import InputError
 from uqjax.inputs import KINDS
 from uqjax.inputs.layout import Layout
 from uqjax.models import convnets, mlp, preact, resnet, vit, wide_resnet
 from uqjax.models.family import Family, Shortcut
+from uqjax.models.model import Model
 from uqjax.models.network import Network
-from uqjax.options import check_options, option
+from uqjax.models.noise import Variables
+from uqjax.options import check_options, option, values_of
 
 # A new architecture is one file that defines a `Family`, and an entry here.
 _FAMILIES = (
@@ -27,7 +32,7 @@ _FAMILIES = (
 
 
 @dataclasses.dataclass(frozen=True)
-class Architecture:
+class Architecture(Model):
     """A built-in network, for `fit`, which adds the output layer that the data needs.
 
     `fit` takes it as it is, so on pretrained weights a sub-ensemble's `hidden` must be given.
@@ -73,6 +78,56 @@ class Architecture:
             raise InputError(f"norm_epsilon is for transformers. Leave it out for {self.model}.")
         build(self)
 
+    @property
+    def traits(self) -> Family:
+        return family_of(self.model)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return values_of(self)
+
+    def network(self, num_outputs: int, output_layer: nn.Module | None = None) -> Network:
+        hidden = build(self)
+        return (
+            hidden.with_output(num_outputs)
+            if output_layer is None
+            else hidden.ending_in(output_layer)
+        )
+
+    def in_float32(self) -> Self:
+        return dataclasses.replace(self, dtype="float32")
+
+    def check_inputs(self, layout: Layout) -> None:
+        name, family, shape = self.model, family_of(self.model), layout.shape
+        if layout.kind not in family.kinds:
+            needed = " or ".join(KINDS[kind].noun for kind in family.kinds)
+            others = " or ".join(
+                each.examples[0] for each in _FAMILIES if layout.kind in each.kinds
+            )
+            raise InputError(
+                f"{name} needs {needed}, but this data is {KINDS[layout.kind].noun}. "
+                f"Use {others or 'modules of your own'}."
+            )
+        if family.min_side and min(shape[:2]) < (side := family.min_side(name)):
+            patches = ", or use smaller patches, as in vit_small_patch4" * family.has_positions
+            raise InputError(
+                f"{name} needs images of at least {side} x {side} pixels, not {shape[0]} x "
+                f"{shape[1]}. Raise image_size{patches}. A ResNet takes any size."
+            )
+
+    def check_hooks(self, method: str, hooks: Set[str], head: Network) -> None:
+        if "gate" in hooks and not head.num_blocks:
+            raise InputError(
+                f"{method} drops residual branches, and this model (or its head, given "
+                "head_depth) has none. Use a ResNet for images or resmlp for tables, or mc_dropout."
+            )
+
+    def inherited_layers(self, shapes: Variables, *, new_output: bool) -> Network:
+        # Equal shapes would not do: with other attention heads, they compute something else.
+        return build(
+            dataclasses.replace(self.in_float32(), hidden=0 if new_output else self.hidden)
+        )
+
 
 def family_of(model: str) -> Family:
     """Looks up the family that builds the model of this name."""
@@ -95,20 +150,3 @@ def build(architecture: Architecture) -> Network:
 def default_shortcut(model: str) -> Shortcut | None:
     choose = family_of(model).default_shortcut
     return choose(model) if choose else None
-
-
-def check_input_shape(architecture: Architecture, layout: Layout) -> None:
-    name, family, shape = architecture.model, family_of(architecture.model), layout.shape
-    if layout.kind not in family.kinds:
-        needed = " or ".join(KINDS[kind].noun for kind in family.kinds)
-        others = " or ".join(each.examples[0] for each in _FAMILIES if layout.kind in each.kinds)
-        raise InputError(
-            f"{name} needs {needed}, but this data is {KINDS[layout.kind].noun}. "
-            f"Use {others or 'modules of your own'}."
-        )
-    if family.min_side and min(shape[:2]) < (side := family.min_side(name)):
-        patches = ", or use smaller patches, as in vit_small_patch4" * family.has_positions
-        raise InputError(
-            f"{name} needs images of at least {side} x {side} pixels, not {shape[0]} x {shape[1]}. "
-            f"Raise image_size{patches}. A ResNet takes any size."
-        )

@@ -1,13 +1,11 @@
 """What a file of built-in networks tells the rest of uqjax about them."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Literal, Protocol
 
-import numpy as np
-
+from uqjax.models.model import Traits
 from uqjax.models.network import Network
-from uqjax.models.noise import Variables
 
 Shortcut = Literal["type_a", "projection"]
 
@@ -26,7 +24,7 @@ class Options(Protocol):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Family:
+class Family(Traits):
     """Networks that one function builds. `uqjax.models.architecture` has the table of them.
 
     Attributes:
@@ -35,13 +33,8 @@ class Family:
         build: Makes the hidden layers.
         kinds: The names of the kinds of input that it takes.
         min_side: The smallest image side for a model's name, or None if it flattens its input.
-        optimizer: The default for classification.
-        fine_tuning_factor: The default learning rate of fine-tuning, over that of training.
         has_layer_norm: Whether `norm_epsilon` applies.
-        has_positions: Whether it has position embeddings, which tie it to one image size.
         default_shortcut: The shortcut for a model's name, or None if there is no such choice.
-        import_weights: Maps PyTorch's tensors onto a network's variables, if that is possible.
-            It also gets the file's name for messages, and the shapes to fill.
     """
 
     names: str
@@ -49,11 +42,5 @@ class Family:
     build: Callable[[Options], Network]
     kinds: tuple[str, ...] = ("image",)
     min_side: Callable[[str], int] | None = None
-    optimizer: Literal["sgd", "adam"] = "adam"
-    fine_tuning_factor: float = 0.3
     has_layer_norm: bool = False
-    has_positions: bool = False
     default_shortcut: Callable[[str], Shortcut] | None = None
-    import_weights: (
-        Callable[[Mapping[str, np.ndarray], str, Network, Variables], Variables] | None
-    ) = None

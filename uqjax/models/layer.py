@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from uqjax.machine.stacking import stack
+from uqjax.models.activations import Activations
 from uqjax.models.modules import CONV_OUTPUT, Conv, Mode
 from uqjax.models.noise import Variables
 
@@ -49,7 +50,7 @@ class Layer:
     def depths(self) -> Array:
         return (self.start + jnp.arange(self.count, dtype=jnp.float32)) / self.last_hidden
 
-    def init(self, key: Array, x: Array) -> Variables:
+    def init(self, key: Array, x: Activations) -> Variables:
         def init_copy(copy: Array) -> Variables:
             return dict(self.module.init(jax.random.fold_in(key, self.start + copy), x, Mode()))
 
@@ -65,11 +66,13 @@ class Layer:
         )(jnp.arange(self.count), self.depths)
 
     def apply(
-        self, variables: Variables, x: Array, mode: Mode, gates: Array
-    ) -> tuple[Array, Variables]:
+        self, variables: Variables, x: Activations, mode: Mode, gates: Array
+    ) -> tuple[Activations, Variables]:
         """Runs every copy, and returns the variables with any new BatchNorm statistics."""
 
-        def step(x: Array, scanned: tuple[Array, Variables, Array]) -> tuple[Array, Variables]:
+        def step(
+            x: Activations, scanned: tuple[Array, Variables, Array]
+        ) -> tuple[Activations, Variables]:
             copy, variables, gate = scanned
             return self.apply_copy(copy, variables, x, mode, gate)
 
@@ -87,8 +90,8 @@ class Layer:
         return x, variables | updates
 
     def apply_copy(
-        self, copy: Array, variables: Variables, x: Array, mode: Mode, gate: Array
-    ) -> tuple[Array, Variables]:
+        self, copy: Array, variables: Variables, x: Activations, mode: Mode, gate: Array
+    ) -> tuple[Activations, Variables]:
         """Runs one copy on its own variables, and returns the collections that changed."""
         rngs = {}
         if mode.noise.is_random:
@@ -102,7 +105,7 @@ class Layer:
             x, updates = self.module.apply(variables, *arguments, rngs=rngs, mutable=mutable)
         return x, dict(updates)
 
-    def skip_copy(self, variables: Variables, x: Array) -> Array:
+    def skip_copy(self, variables: Variables, x: Activations) -> Activations:
         """Runs one residual copy as at gate 0, without the cost of its branch."""
         with self._wrapping():
             return self.module.apply(variables, x, Mode(), method="skip")
@@ -123,7 +126,7 @@ class Layer:
         return jax.random.fold_in(jax.random.fold_in(mode.key, self.start + copy), stream)
 
 
-def _unrolled(step: Callable[..., Any], x: Array, scanned: Any) -> tuple[Array, Any]:
+def _unrolled(step: Callable[..., Any], x: Activations, scanned: Any) -> tuple[Activations, Any]:
     """Does what `lax.scan` does as a Python loop, which stacks nothing for the gradient."""
     leaves, structure = jax.tree.flatten(scanned)
     outputs = []

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from uqjax.errors import InputError
-from uqjax.machine.stacking import stack, take
+from uqjax.machine.stacking import length, stack, take
+from uqjax.models.activations import Activations, cast_floats
 from uqjax.models.layer import Layer
 from uqjax.models.modules import Mode, Output, PooledInto
 from uqjax.models.noise import Noise, Variables
@@ -36,6 +37,7 @@ class Network:
     """An architecture without variables. It is hashable, so it can be static under `jit`.
 
     Variables are `{layer name: Flax variables}`. A network reads only its own layers' entries.
+    What passes between layers is any pytree of arrays, of which only the floats get `dtype`.
 
     Attributes:
         pools: Whether it ends by averaging over space. A trunk does so if its head would begin
@@ -193,9 +195,9 @@ class Network:
                 numbers = range(first, first + layer.count)
                 yield layer, [stage.name if is_alone else f"{stage.name}_{n}" for n in numbers]
 
-    def init(self, key: Array, x: Array) -> Variables:
+    def init(self, key: Array, x: Activations) -> Variables:
         variables = {}
-        x = x.astype(self.dtype)
+        x = cast_floats(x, self.dtype)
         for layer in self.layers:
             variables[layer.name] = layer.init(key, x)
             x, _ = layer.apply(variables[layer.name], x, Mode(), jnp.ones(layer.count))
@@ -211,16 +213,16 @@ class Network:
     def apply(
         self,
         variables: Variables,
-        x: Array,
+        x: Activations,
         mode: Mode = Mode(),
         gates: Mapping[str, Array] | None = None,
-    ) -> tuple[Array, Variables]:
+    ) -> tuple[Activations, Variables]:
         """Returns the output, and the variables with any new BatchNorm statistics.
 
         `gates` replaces the layer-drop masks that `mode.key` would draw.
         """
-        gates = self.gates(mode, len(x)) if gates is None else gates
-        x = x.astype(self.dtype)
+        gates = self.gates(mode, length(x)) if gates is None else gates
+        x = cast_floats(x, self.dtype)
         updated = {}
         for layer in self.layers:
             x, updated[layer.name] = layer.apply(variables[layer.name], x, mode, gates[layer.name])

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any, Self
 
 import flax.linen as nn
@@ -12,11 +12,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import KeyPath, keystr
 
 from uqjax.errors import InputError
+from uqjax.inputs.layout import Layout
 from uqjax.machine.stacking import is_key, stack
+from uqjax.models.activations import Activations, is_float, perturb_floats
 from uqjax.models.dense_inputs import DenseInputs
 from uqjax.models.layer import Layer
+from uqjax.models.model import Model, Traits
 from uqjax.models.modules import Mode
 from uqjax.models.network import OUTPUT, Network, Stage
 from uqjax.models.noise import Variables
@@ -25,6 +29,15 @@ OWN, ON_A_TRUNK = "own", " on a trunk"
 # The usual names of a Linen module's switch, and the value of each that means training.
 _SWITCHES = {"train": True, "training": True, "is_training": True, "deterministic": False}
 _RNG_STREAMS = ("dropout", "stochastic_depth")
+_TRAITS = Traits(
+    trains_long_on_little=False,
+    needs_code=True,
+    standardises_inputs=False,
+    adds_output_layer=False,
+    has_even_depths=False,
+    has_known_cost=False,
+    takes_symbolic_batch=False,  # A module may call `len(x)`.
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,13 +46,16 @@ class Residual:
 
     MCSD drops such branches, and the tree sampler skips their work. `branch` is a Linen module,
     or a function that builds an NNX module. It must keep the shape of its input.
+
+    If `x` is a dict or tuple of arrays, the branch returns what to add to some of them. An entry
+    that it leaves out, or gives as None, passes through unchanged.
     """
 
     branch: Any
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class OwnArchitecture:
+class OwnArchitecture(Model):
     """The user's modules, in the place of a built-in `Architecture`.
 
     Attributes:
@@ -50,11 +66,11 @@ class OwnArchitecture:
 
     description: str
     stages: tuple[Any, ...] = ()
-    trunk: Callable[[Array], Array] | None = None
+    trunk: Callable[[Array], Activations] | None = None
     model = OWN
 
     @classmethod
-    def of(cls, network: Any, trunk: Callable[[Array], Array] | None) -> Self:
+    def of(cls, network: Any, trunk: Callable[[Array], Activations] | None) -> Self:
         """Checks the `network` and `trunk` that `fit` or `load` was given."""
         stages = tuple(network) if isinstance(network, list | tuple) and network else (network,)
         modules = [stage.branch if isinstance(stage, Residual) else stage for stage in stages]
@@ -67,8 +83,25 @@ class OwnArchitecture:
         names = ", ".join(getattr(m, "__name__", type(m).__name__) for m in modules)
         return cls(names + (ON_A_TRUNK if trunk else ""), stages, trunk)
 
+    @property
+    def traits(self) -> Traits:
+        return _TRAITS
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"model": OWN}
+
+    def as_request(self) -> dict[str, Any]:
+        return {"model": self}
+
+    def as_stored(self) -> dict[str, Any]:
+        return self.settings | {"modules": self.description}
+
+    def network(self, num_outputs: int, output_layer: nn.Module | None = None) -> Network:
+        return self._network
+
     @functools.cached_property
-    def network(self) -> Network:
+    def _network(self) -> Network:
         modules: dict[str, Any] = {"trunk": _Frozen(self.trunk)} if self.trunk else {}
         for number, stage in enumerate(self.stages[:-1], start=1):
             modules[f"stage{number}"] = _hidden_stage(stage, number)
@@ -98,12 +131,31 @@ class OwnArchitecture:
     def __repr__(self) -> str:
         return f"your own modules ({self.description})"
 
+    @property
+    def has_trunk(self) -> bool:
+        return self.trunk is not None
+
     def trunk_variables(self) -> Variables:
         return {"trunk": stack([_Frozen(self.trunk).variables()])} if self.trunk else {}
 
-    @property
-    def is_linen(self) -> bool:
-        return all(isinstance(getattr(s, "branch", s), nn.Module) for s in self.stages)
+    def check_inputs(self, layout: Layout) -> None:
+        """Refuses nothing, because only running the modules can tell."""
+
+    def check_hooks(self, method: str, hooks: Set[str], head: Network) -> None:
+        if ("gate" in hooks and not head.num_blocks) or (
+            "on_activation" in hooks and len(head.stages) == 1
+        ):
+            raise InputError(
+                f"{method} acts between the stages of a network. Give your modules as a list, "
+                "with each residual branch in uqjax.layers.Residual. Or put the noise inside your "
+                "module with uqjax.layers, and sample it with uqjax.monte_carlo."
+            )
+        is_linen = all(isinstance(getattr(s, "branch", s), nn.Module) for s in self.stages)
+        if "output_layer" in hooks or ("wrap_layer" in hooks and not is_linen):
+            raise InputError(f"{method} replaces layers, which it cannot do in {self}.")
+
+    def inherited_layers(self, shapes: Variables, *, new_output: bool) -> Variables:
+        return shapes | ({OUTPUT: None} if new_output else {})
 
 
 def _check_module(module: Any) -> None:
@@ -154,10 +206,12 @@ class _Linen:
     module: nn.Module
     gives_features: bool = False
 
-    def init(self, key: Array, x: Array, mode: Mode) -> Variables:
+    def init(self, key: Array, x: Activations, mode: Mode) -> Variables:
         return {"params": {}} | dict(self.module.init(key, x, **self._switches(mode)))
 
-    def apply(self, variables: Variables, x: Array, mode: Mode, *, rngs: Any, mutable: Any) -> Any:
+    def apply(
+        self, variables: Variables, x: Activations, mode: Mode, *, rngs: Any, mutable: Any
+    ) -> Any:
         dense_inputs = DenseInputs(x)
 
         def watch(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
@@ -186,15 +240,16 @@ class _Hidden:
     adapter: Any
     number: int
 
-    def init(self, key: Array, x: Array, mode: Mode) -> Variables:
+    def init(self, key: Array, x: Activations, mode: Mode) -> Variables:
         return self.adapter.init(key, x, mode)
 
-    def apply(self, variables: Variables, x: Array, mode: Mode, **options: Any) -> Any:
+    def apply(self, variables: Variables, x: Activations, mode: Mode, **options: Any) -> Any:
         if mode.key is not None:  # Otherwise every stage would draw the same dropout masks.
             mode = dataclasses.replace(mode, key=jax.random.fold_in(mode.key, self.number))
         x, updates = self.adapter.apply(variables, x, mode, **options)
         if mode.noise.is_random:
-            x = mode.noise.on_activation(options["rngs"]["noise"], x, jnp.asarray(mode.depth))
+            key, depth = options["rngs"]["noise"], jnp.asarray(mode.depth)
+            x = perturb_floats(lambda own, a: mode.noise.on_activation(own, a, depth), key, x)
         return x, updates
 
 
@@ -202,18 +257,46 @@ class _Hidden:
 class _Branch(_Hidden):
     """Runs a `Residual` stage: `x + gate * branch(x)`."""
 
-    def apply(self, variables: Variables, x: Array, mode: Mode, gate: Any = 1, **opts: Any) -> Any:
+    def apply(
+        self, variables: Variables, x: Activations, mode: Mode, gate: Any = 1, **opts: Any
+    ) -> Any:
         if opts.get("method") == "skip":
             return self.skip(x)
         branch, updates = super().apply(variables, x, mode, **opts)
-        if branch.shape != x.shape:
-            raise InputError(
-                f"Stage {self.number} is a Residual, so it must keep the shape of its input. It "
-                f"turns examples of shape {x.shape[1:]} into {branch.shape[1:]}."
-            )
-        return x + jnp.asarray(gate, x.dtype).reshape(-1, *[1] * (x.ndim - 1)) * branch, updates
+        changes = dict(jax.tree.leaves_with_path(branch))
+        self._check(dict(jax.tree.leaves_with_path(x)), changes)
 
-    def skip(self, x: Array) -> Array:
+        def add(path: KeyPath, leaf: Array) -> Array:
+            if path not in changes:
+                return leaf
+            factor = jnp.asarray(gate, leaf.dtype).reshape(-1, *[1] * (leaf.ndim - 1))
+            return leaf + factor * changes[path]
+
+        return jax.tree.map_with_path(add, x), updates
+
+    def _check(self, inputs: dict[KeyPath, Array], changes: dict[KeyPath, Array]) -> None:
+        stage = f"Stage {self.number} is a Residual, so it must"
+        if not changes or changes.keys() - inputs.keys():
+            given, returned = (
+                ", ".join(f"x{keystr(p)}" for p in each) for each in (inputs, changes)
+            )
+            raise InputError(
+                f"{stage} return what to add to its input, in the same structure. It gets {given}, "
+                f"and returns {returned or 'nothing'}."
+            )
+        for path, change in changes.items():
+            if not is_float(leaf := inputs[path]):
+                raise InputError(
+                    f"{stage} add only to floats, and x{keystr(path)} is {leaf.dtype}. Leave that "
+                    "out of its result, or return None in its place."
+                )
+            if change.shape != leaf.shape:
+                raise InputError(
+                    f"{stage} keep the shape of its input x{keystr(path)}. It turns examples of "
+                    f"shape {leaf.shape[1:]} into {change.shape[1:]}."
+                )
+
+    def skip(self, x: Activations) -> Activations:
         return x
 
 
@@ -227,10 +310,12 @@ class _Frozen:
         leaves = enumerate(jax.tree.leaves(self.trunk))
         return {"params": {}, "frozen": {str(i): leaf for i, leaf in leaves if _is_weight(leaf)}}
 
-    def init(self, key: Array, x: Array, mode: Mode) -> Variables:
+    def init(self, key: Array, x: Activations, mode: Mode) -> Variables:
         return jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), self.variables())
 
-    def apply(self, variables: Variables, x: Array, mode: Mode, *, rngs: Any, mutable: Any) -> Any:
+    def apply(
+        self, variables: Variables, x: Activations, mode: Mode, *, rngs: Any, mutable: Any
+    ) -> Any:
         leaves, structure = jax.tree.flatten(self.trunk)
         given = variables.get("frozen", {})
         trunk = jax.tree.unflatten(structure, (given.get(str(i), a) for i, a in enumerate(leaves)))

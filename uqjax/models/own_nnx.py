@@ -11,6 +11,7 @@ from typing import Any
 from flax import nnx
 from jax import Array, lax
 
+from uqjax.models.activations import Activations
 from uqjax.models.dense_inputs import DenseInputs
 from uqjax.models.modules import Mode
 from uqjax.models.noise import Variables
@@ -29,7 +30,7 @@ class NNXAdapter:
     build: Callable[..., nnx.Module]
     gives_features: bool = False
 
-    def init(self, key: Array, x: Array, mode: Mode) -> Variables:
+    def init(self, key: Array, x: Activations, mode: Mode) -> Variables:
         module = self._built(nnx.Rngs(key))
         return {name: _state(module, kind) for name, kind in _NNX_STATE.items()}
 
@@ -44,7 +45,9 @@ class NNXAdapter:
         )
         return self.build(rngs=rngs) if by_name else self.build(rngs)
 
-    def apply(self, variables: Variables, x: Array, mode: Mode, *, rngs: Any, mutable: Any) -> Any:
+    def apply(
+        self, variables: Variables, x: Activations, mode: Mode, *, rngs: Any, mutable: Any
+    ) -> Any:
         # Built anew for the sake of its dropout keys; the compiler drops the unused weights.
         rngs = nnx.Rngs(0 if mode.key is None else mode.key)
         module = self._built(rngs)
@@ -59,7 +62,7 @@ class NNXAdapter:
         return outputs, {"batch_stats": _state(module, nnx.BatchStat)} if mutable else {}
 
 
-def _watch_dense_layers(module: nnx.Module, x: Array) -> DenseInputs:
+def _watch_dense_layers(module: nnx.Module, x: Activations) -> DenseInputs:
     """Has each dense layer of `module` show its input when it is called."""
     seen = DenseInputs(x)
 

@@ -13,7 +13,6 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from uqjax.core.spec import Spec
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
-from uqjax.models.own import OWN
 from uqjax.storage import buckets
 from uqjax.storage.arrays import DamagedError, load_arrays, save_arrays
 from uqjax.training.loop import State
@@ -84,7 +83,7 @@ def _name(path: Any) -> str:
 
 def _ensemble_of(arrays: dict[str, Any], spec: Spec, path: Path) -> Ensemble:
     def mismatch(name: str) -> InputError:
-        if spec.architecture.model == OWN:
+        if spec.architecture.traits.needs_code:
             return InputError(f"{path} does not fit {spec.architecture} at {name}. Give the run's.")
         return InputError(
             f"{path} does not fit the run's config.json at {name}. Restore both from one run."

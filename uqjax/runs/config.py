@@ -30,15 +30,12 @@ def is_run(workdir: Path) -> bool:
 
 
 def write_config(workdir: Path, spec: Spec) -> None:
-    provenance, network = spec.provenance, spec.architecture
-    architecture = values_of(network)
-    if isinstance(network, OwnArchitecture):
-        architecture = {"model": OWN, "modules": network.description}
+    provenance = spec.provenance
     config = {
         "format_version": FORMAT_VERSION,
         "method": {"name": spec.method.name} | values_of(spec.method),
         "method_package": package_of(type(spec.method)),
-        "architecture": architecture,
+        "architecture": spec.architecture.as_stored(),
         "training": values_of(spec.training) | dict.fromkeys(spec.training.custom, _CUSTOM),
         "task": {"name": spec.task.name} | values_of(spec.task),
         "inputs": values_of(spec.scaling),

@@ -64,22 +64,22 @@ def load_finished(workdir: Path, spec: Spec) -> Ensemble:
 
 def with_modules(spec: Spec, own: OwnArchitecture | None) -> Spec:
     """Puts the user's modules back into a stored spec, which has only their names."""
-    is_own = isinstance(spec.architecture, OwnArchitecture)
-    if is_own and not own:
+    stored, workdir = spec.architecture, spec.provenance.workdir
+    if not isinstance(stored, OwnArchitecture):
+        if own:
+            raise InputError(f"{workdir} is a run of {stored}, not of {own}.")
+        return spec
+    if not own:
         raise InputError(
-            f"{spec.provenance.workdir} is a run of {spec.architecture}, and a run stores no code. "
+            f"{workdir} is a run of {stored}, and a run stores no code. "
             "Give them again in Python, as the network of uqjax.load or uqjax.fit."
         )
-    if own and not is_own:
-        raise InputError(
-            f"{spec.provenance.workdir} is a run of {spec.architecture}, not of {own}."
-        )
-    if own and (there := spec.architecture.description) != own.description:  # type: ignore[union-attr]
-        message = f"{spec.provenance.workdir} is a run of {spec.architecture}, and you gave {own}."
-        if there.endswith(ON_A_TRUNK) != (own.trunk is not None):
+    if stored.description != own.description:
+        message = f"{workdir} is a run of {stored}, and you gave {own}."
+        if stored.description.endswith(ON_A_TRUNK) != own.has_trunk:
             raise InputError(f"{message} Give the same network and trunk as in training.")
         warnings.warn(f"{message} They must compute the same.", stacklevel=2)
-    return dataclasses.replace(spec, architecture=own) if own else spec
+    return dataclasses.replace(spec, architecture=own)
 
 
 def save(ensemble: Ensemble, workdir: str | os.PathLike[str]) -> None:

@@ -18,7 +18,6 @@ from uqjax.methods.plan import Plan
 from uqjax.methods.registry import method_options
 from uqjax.models.architecture import Architecture
 from uqjax.models.noise import Noise, Variables
-from uqjax.models.own import OwnArchitecture
 from uqjax.options import check_keywords, check_range, names_of, values_of
 from uqjax.settings import GENERAL_SETTINGS
 from uqjax.training.defaults import PRESETS
@@ -68,26 +67,20 @@ def check_network(spec: Spec) -> None:
         if "on_network" in noise.touches:
             name = f"The field num_networks of {type(noise).__name__}"
             check_range(name, vars(noise).get("num_networks"), 1, whole=True)
-    touches = noises[0].touches | noises[1].touches
-    if isinstance(architecture, Architecture):
-        if "gate" in touches and not spec.head.num_blocks:
+    hooks = noises[0].touches | noises[1].touches | set(filter(method.overrides, _OWN_LAYERS))
+    architecture.check_hooks(method.name, hooks, spec.head)
+    if not architecture.traits.adds_output_layer:
+        _check_outputs(spec)
+
+
+def _check_outputs(spec: Spec) -> None:
+    """Refuses a network unless it gives the task's outputs, and its trunk a row for each input."""
+    for path, leaf in jax.tree.leaves_with_path(spec.output_shape(spec.trunk, examples=2)):
+        if leaf.shape[:1] != (2,):
             raise InputError(
-                f"{method.name} drops residual branches, and this model (or its head, given "
-                "head_depth) has none. Use a ResNet for images or resmlp for tables, or mc_dropout."
+                "Each array that the trunk gives must have the examples on its first axis, but "
+                f"for 2 examples x{jax.tree_util.keystr(path)} has the shape {leaf.shape}."
             )
-        return
-    if ("gate" in touches and not spec.head.num_blocks) or (
-        "on_activation" in touches and len(spec.head.stages) == 1
-    ):
-        raise InputError(
-            f"{method.name} acts between the stages of a network. Give your modules as a list, "
-            "with each residual branch in uqjax.layers.Residual. Or put the noise inside your "
-            "module with uqjax.layers, and sample it with uqjax.monte_carlo."
-        )
-    if method.overrides("output_layer") or (
-        method.overrides("wrap_layer") and not architecture.is_linen
-    ):
-        raise InputError(f"{method.name} replaces layers, which it cannot do in {architecture}.")
     outputs = spec.output_shape(spec.network, examples=2)
     if (shape := getattr(outputs, "shape", None)) != (2, spec.task.num_outputs):
         each = "a logit for each class" if spec.task.classes else "the means, then raw variances"
@@ -117,7 +110,7 @@ def check_training(spec: Spec, data: Dataset, *, all_trained: bool) -> None:
         raise InputError("mixup is for classification. Blended targets would distort the variance.")
     if training.feature_scores and data.classes is None:
         raise InputError("feature_scores is for classification, so leave it out.")
-    if training.feature_scores and not isinstance(spec.architecture, Architecture):
+    if training.feature_scores and not spec.architecture.traits.adds_output_layer:
         spec.output_shape(spec.network.without_output())  # It refuses hidden features.
     if training.folds:
         check_folds(spec, has_trained_members=all_trained or bool(spec.kept_members))
@@ -154,9 +147,7 @@ def check_plan(spec: Spec, data: Dataset, init_method: Method | None) -> None:
         )
 
     def try_network() -> tuple[Variables, Array, Array]:
-        variables = spec.fresh_variables(jax.random.key(0))
-        if isinstance(spec.architecture, OwnArchitecture):
-            variables |= spec.architecture.trunk_variables()
+        variables = spec.fresh_variables(jax.random.key(0)) | spec.architecture.trunk_variables()
         x = spec.scaling(data.train.inputs[np.arange(min(len(data.train.inputs), 4))])
         networks = spec.network.without_output(), spec.network
         features, outputs = (jax.jit(each.apply)(variables, x)[0] for each in networks)
@@ -171,7 +162,7 @@ def check_plan(spec: Spec, data: Dataset, init_method: Method | None) -> None:
 
 def check_folds(spec: Spec, *, has_trained_members: bool) -> None:
     """Refuses cross-validation for a run that `uqjax evaluate` could not train again honestly."""
-    if spec.training.custom or not isinstance(spec.architecture, Architecture):
+    if spec.training.custom or spec.architecture.traits.needs_code:
         raise InputError("Cross-validation cannot repeat your own code. Set folds to 0.")
     if has_trained_members:
         raise InputError(
@@ -187,7 +178,7 @@ def _check_heads(spec: Spec, *, all_trained: bool) -> None:
             raise InputError(
                 f"{name} is for heads on a trunk. Use sub_ensemble, or set head_depth."
             )
-    is_first_new = (training.new_output or spec.has_own_trunk) and not spec.kept_members
+    is_first_new = (training.new_output or spec.architecture.has_trunk) and not spec.kept_members
     if training.warm_heads and (all_trained or is_first_new or spec.method.num_members == 1):
         raise InputError(
             "warm_heads starts further heads from a first one that is trained before them. Here "

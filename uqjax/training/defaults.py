@@ -10,11 +10,10 @@ from uqjax.data.dataset import FEW_ROWS, Dataset
 from uqjax.errors import InputError
 from uqjax.machine import devices
 from uqjax.methods.base import Method
-from uqjax.models.architecture import Architecture, default_shortcut, family_of
-from uqjax.models.family import Family
+from uqjax.models.architecture import default_shortcut
 from uqjax.models.network import HIDDEN, OUTPUT
 from uqjax.models.weights import Weights
-from uqjax.options import check_keywords, check_range, names_of, values_of
+from uqjax.options import check_keywords, check_range, names_of
 from uqjax.settings import Training
 
 Settings = Mapping[str, Any]
@@ -63,7 +62,7 @@ def model_for(
     }
     if init is not None:
         source = init.architecture if isinstance(init, Weights) else init.spec.architecture
-        found |= values_of(source) if isinstance(source, Architecture) else {"model": source}
+        found |= source.as_request()
     if isinstance(init, Weights):
         fits = data.classes and init.num_outputs == len(data.classes)
         found["new_output"] = bool(chosen.get("hidden")) or not fits
@@ -91,20 +90,19 @@ def training_for(data: Dataset, spec: Spec, chosen: Settings, *, num_trained: in
     """
     all_trained = num_trained == spec.method.num_members
     new_output = chosen.get("new_output")
-    frozen = spec.has_own_trunk or (new_output and bool(spec.trunk.stages))
+    frozen = spec.architecture.has_trunk or (new_output and bool(spec.trunk.stages))
     fine_tunes = all_trained or (new_output and not frozen)
     defaults: dict[str, Any] = {"batch_size": Training.batch_size}
-    is_built_in = isinstance(spec.architecture, Architecture)
+    traits = spec.architecture.traits
     # A user's own module may hide its features, or have too many of them to store.
-    defaults["feature_scores"] = is_built_in and data.classes is not None
-    family = family_of(spec.architecture.model) if is_built_in else Family
-    if family.optimizer == "adam" or data.classes is None:
+    defaults["feature_scores"] = traits.adds_output_layer and data.classes is not None
+    if traits.optimizer == "adam" or data.classes is None:
         defaults |= {"optimizer": "adam", "batch_size": 32}
     defaults |= data.kind.training_defaults(data.train.inputs, classifies=data.classes is not None)
     defaults |= _BY_DATASET.get(data.name, {})
     if frozen:
         defaults |= _ON_FROZEN_TRUNK
-        if is_built_in and spec.head.stages[0].name == HIDDEN:
+        if spec.head.stages[0].name == HIDDEN:
             defaults["head_dropout"] = _HEAD_DROPOUT
     elif fine_tunes:
         defaults |= {"epochs": 10} | ({"batch_size": 32} if new_output else {})
@@ -118,7 +116,7 @@ def training_for(data: Dataset, spec: Spec, chosen: Settings, *, num_trained: in
     rate = _ADAM_RATE if optimizer == "adam" else _SGD_RATE
     count = len(devices.all_devices())
     defaults |= {
-        "learning_rate": round(rate * (family.fine_tuning_factor if fine_tunes else 1), 9),
+        "learning_rate": round(rate * (traits.fine_tuning_factor if fine_tunes else 1), 9),
         "batch_size": max(min(defaults["batch_size"], len(data.train.inputs)) // count, 1) * count,
         "heads_together": _is_faster_together(spec),
     }
@@ -127,12 +125,12 @@ def training_for(data: Dataset, spec: Spec, chosen: Settings, *, num_trained: in
         defaults["warm_heads"] = _suits_warm_heads(
             data, chosen.get("batch_size", defaults["batch_size"])
         )
-    if is_built_in and from_scratch and optimizer == "adam" and "epochs" not in chosen:
+    is_open = optimizer == "adam" and "epochs" not in chosen
+    if traits.trains_long_on_little and from_scratch and is_open:
         defaults |= _for_small_set(data, spec.method, {**defaults, **chosen})
     is_quick = "keep_best" in defaults or (frozen and spec.head.stages[0].name in (HIDDEN, OUTPUT))
-    has_code = not (is_built_in and isinstance(optimizer, str)) or any(
-        callable(value) for name, value in chosen.items() if name in names_of(Training)
-    )
+    gave_code = any(callable(value) for name, value in chosen.items() if name in names_of(Training))
+    has_code = traits.needs_code or gave_code or not isinstance(optimizer, str)
     if is_quick and not (num_trained or has_code) and _needs_folds(data, {**defaults, **chosen}):
         defaults["folds"] = _FOLDS
     return defaults

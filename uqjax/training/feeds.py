@@ -9,13 +9,20 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from uqjax.core.trunk_features import CachedFeatures, compiled_trunk, is_worth_caching
+from uqjax.core.trunk_features import (
+    CachedFeatures,
+    compiled_trunk,
+    feature_bytes,
+    is_worth_caching,
+)
 from uqjax.data.arrays import Split
 from uqjax.data.stream import stream_examples
 from uqjax.inputs.augmentation import Augmentation
 from uqjax.machine import devices, hosts
 from uqjax.machine.batches import map_batches
 from uqjax.machine.progress import showing_progress
+from uqjax.machine.stacking import concatenate
+from uqjax.models.activations import Activations
 from uqjax.models.noise import Variables
 from uqjax.training.job import Job
 from uqjax.training.objective import Learners
@@ -33,9 +40,8 @@ class Resident:
     """
 
     def __init__(self, split: Split, mesh: Mesh) -> None:
-        self._data = devices.replicate(
-            (split.inputs.reshape(len(split.inputs), -1), split.targets), mesh
-        )
+        rows = jax.tree.map(lambda x: x.reshape(len(x), -1), split.inputs)
+        self._data = devices.replicate((rows, split.targets), mesh)
 
     def advance(
         self, trainer: Trainer, learners: Learners, trunk: Variables, keys: Array, steps: range
@@ -100,18 +106,17 @@ def can_cache(job: Job) -> bool:
     spec, training = job.spec, job.spec.training
     if not spec.trunk.stages or training.augmentation != Augmentation():
         return False
-    feature = spec.output_shape(spec.trunk)
     examples = sum(len(split.inputs) for split in (job.data.train, job.data.validation) if split)
-    size = examples * feature.size * feature.dtype.itemsize
+    size = examples * feature_bytes(spec)
     return not hosts.largest(size > _CACHE_SHARE * devices.memory_bytes())
 
 
-def _over_all(function: Any, trainer: Trainer, inputs: Any, title: str) -> np.ndarray:
+def _over_all(function: Any, trainer: Trainer, inputs: Any, title: str) -> Activations:
     size = devices.examples_per_chunk(trainer.spec.scaling.shape)
-    return np.concatenate(list(map_batches(function, inputs, size, title)))
+    return concatenate(list(map_batches(function, inputs, size, title)))
 
 
-def _features(trainer: Trainer, trunk: Variables, inputs: Any) -> np.ndarray:
+def _features(trainer: Trainer, trunk: Variables, inputs: Any) -> Activations:
     spec = trainer.spec
     if is_worth_caching(spec, len(inputs)):
         unchanged = functools.partial(jax.jit(lambda x: x))

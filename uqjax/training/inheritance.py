@@ -15,10 +15,8 @@ from uqjax.data.dataset import Dataset, fingerprint
 from uqjax.errors import InputError
 from uqjax.inputs import scaling_of
 from uqjax.inputs.scaling import Scaling
-from uqjax.models.architecture import Architecture, build, family_of
 from uqjax.models.network import HIDDEN, OUTPUT
 from uqjax.models.noise import Variables
-from uqjax.models.own import OwnArchitecture
 from uqjax.models.weights import Weights
 from uqjax.options import values_of
 from uqjax.training.defaults import Settings
@@ -89,8 +87,7 @@ def starting_weights(
     init: Init | None, spec: Spec, data: Dataset, new_output: bool
 ) -> tuple[list[Variables], Variables]:
     """Returns a job's `inherited` networks and its `body`."""
-    architecture, shapes = spec.architecture, spec.variable_shapes(spec.plain_network)
-    body = architecture.trunk_variables() if isinstance(architecture, OwnArchitecture) else {}
+    shapes, body = spec.variable_shapes(spec.plain_network), spec.architecture.trunk_variables()
     if init is None:
         if new_output:
             raise InputError("new_output replaces the output layer of init, and there is no init.")
@@ -163,20 +160,16 @@ def earlier_classes(init: Init | None, data: Dataset) -> tuple[str, ...]:
 
 
 def _check_compatible(source: Spec, spec: Spec, data: Dataset, *, new_output: bool) -> None:
-    def layers(each: Spec) -> Any:
-        if isinstance(each.architecture, OwnArchitecture):
-            shapes = each.variable_shapes(each.plain_network)
-            return shapes | ({OUTPUT: None} if new_output else {})
-        free = {"dtype": "float32"} | ({"hidden": 0} if new_output else {})
-        return build(dataclasses.replace(each.architecture, **free))  # type: ignore[arg-type]
+    def layers(each: Spec) -> object:
+        shapes = each.variable_shapes(each.plain_network)
+        return each.architecture.inherited_layers(shapes, new_output=new_output)
 
     if layers(source) != layers(spec):
         raise InputError(
             f"init is {source.architecture}, not {spec.architecture}. Leave out model, shortcut, "
             "width and hidden to use its network."
         )
-    is_built_in = isinstance(spec.architecture, Architecture)
-    has_positions = is_built_in and family_of(spec.architecture.model).has_positions
+    has_positions = spec.architecture.traits.has_positions
     if (has_positions or not new_output) and source.scaling.shape != data.layout.shape:
         raise InputError(
             f"init takes inputs of shape {source.scaling.shape}. Leave out image_size."
@@ -198,7 +191,7 @@ def _check_compatible(source: Spec, spec: Spec, data: Dataset, *, new_output: bo
 def _check_new_output(spec: Spec) -> None:
     if any(stage.name == HIDDEN for stage in spec.trunk.stages):
         raise InputError("A new hidden layer cannot be in the frozen trunk. Raise head_depth to 1.")
-    is_linear = len(spec.head.stages) == 1 and isinstance(spec.architecture, Architecture)
+    is_linear = len(spec.head.stages) == 1 and spec.architecture.traits.adds_output_layer
     if is_linear and spec.method.num_members > 1:
         warnings.warn(
             "Linear heads on a frozen trunk all converge to the same function, so they will show "
@@ -237,8 +230,7 @@ def _cut_to(shapes: Any, variables: Any) -> Any:
 
 
 def _imported(weights: Weights, spec: Spec, shapes: Variables) -> Variables:
-    is_built_in = isinstance(spec.architecture, Architecture)
-    if not (convert := is_built_in and family_of(spec.architecture.model).import_weights):
+    if not (convert := spec.architecture.traits.import_weights):
         raise InputError(
             f"Weights files are for plain ResNets and transformers, not {spec.architecture}."
         )

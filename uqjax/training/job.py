@@ -46,7 +46,7 @@ class Job:
         if training.epochs == 0:
             return []
         if spec.trunk.stages and not (
-            spec.kept_members or training.new_output or spec.has_own_trunk
+            spec.kept_members or training.new_output or spec.architecture.has_trunk
         ):
             phases, members = [Phase(range(1), trains_trunk=True)], members[1:]
         if (training.heads_together or training.spread_members) and members:

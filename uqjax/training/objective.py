@@ -1,6 +1,7 @@
 """One step of one member: its batch is augmented, its loss is taken, and its weights move."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from uqjax.core.spec import Spec
 from uqjax.errors import InputError
 from uqjax.inputs.augmentation import partners
 from uqjax.machine import devices
+from uqjax.models.activations import Activations, perturb_floats
 from uqjax.models.modules import Mode
 from uqjax.models.noise import Variables, scaled_mask
 from uqjax.settings import Training
@@ -40,7 +42,7 @@ class Learners(NamedTuple):
 class _Batch(NamedTuple):
     """Augmented examples. With mixup, `shares` says how much of each input is its own."""
 
-    inputs: Array
+    inputs: Activations
     targets: Array
     shares: Array | None
     dropout_key: Array
@@ -109,7 +111,9 @@ class Objective:
         average = learner.average and self._averaged(learner.average, variables, index)
         return Learners(variables, state, so_far + loss, average, learner.best)
 
-    def features(self, variables: Variables, x: Array, mode: Mode) -> tuple[Array, Variables]:
+    def features(
+        self, variables: Variables, x: Activations, mode: Mode
+    ) -> tuple[Activations, Variables]:
         return (
             (x, {}) if self.cached else self.spec.trunk.apply(variables, self.spec.scaling(x), mode)
         )
@@ -126,8 +130,10 @@ class Objective:
 
         return jax.tree.map_with_path(moved, average, variables)
 
-    def _augmented(self, key: Array, x: Array, targets: Array) -> _Batch:
-        x, shares = self.spec.kind.augment(key, x, self.training.augmentation, self.spec.scaling)
+    def _augmented(self, key: Array, x: Activations, targets: Array) -> _Batch:
+        spec, shares = self.spec, None
+        if not self.cached:  # Features are cached only where there is no augmentation.
+            x, shares = spec.kind.augment(key, x, self.training.augmentation, spec.scaling)
         return _Batch(x, targets, shares, dropout_key=jax.random.fold_in(key, 4))
 
     def _objective(
@@ -139,8 +145,9 @@ class Objective:
             trunk | variables, batch.inputs, mode if self.trains_trunk else Mode()
         )
         if rate := self.training.head_dropout:
-            mask = scaled_mask(batch.dropout_key, 1 - rate, features.shape)
-            features *= mask.astype(features.dtype)
+            features = perturb_floats(
+                functools.partial(_dropped, rate), batch.dropout_key, features
+            )
         outputs, updated = head.apply(variables, features, dataclasses.replace(mode, noise=noise))
         loss, norm = self._loss(outputs, batch), head.squared_norm(variables, noise)
         if self.trains_trunk:
@@ -164,6 +171,10 @@ class Objective:
             setting = "class_weight" if weights else "mixup"
             raise InputError(f"With {setting}, loss must return one value for each example.")
         return losses if weights is None else jnp.array(weights)[targets] * losses
+
+
+def _dropped(rate: float, key: Array, x: Array) -> Array:
+    return x * scaled_mask(key, 1 - rate, x.shape).astype(x.dtype)
 
 
 def _most_unrolled() -> int:

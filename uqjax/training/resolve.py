@@ -15,17 +15,17 @@ from uqjax.data.reading import Reading
 from uqjax.errors import InputError
 from uqjax.methods.base import Method
 from uqjax.methods.registry import method_named
-from uqjax.models.architecture import Architecture, check_input_shape
-from uqjax.models.own import OwnArchitecture
+from uqjax.models.architecture import Architecture
+from uqjax.models.model import Model
 from uqjax.models.weights import Weights
 from uqjax.options import check_range, from_settings, names_of, values_of
 from uqjax.settings import Training
 from uqjax.tasks import class_weights, task_of
 from uqjax.training import checks, defaults, inheritance
-from uqjax.training.block_rates import with_block_rates
 from uqjax.training.defaults import Settings
 from uqjax.training.inheritance import Init
 from uqjax.training.job import Job
+from uqjax.training.measuring import with_measured_options
 from uqjax.training.run_data import data_source
 
 
@@ -43,8 +43,6 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
             "head_depth"
         }
         given = {n: v for n, v in given.items() if v is not None or n not in filled_in}
-        if given.get("block_rates") == "measured" and resumed.settings.get("block_rates"):
-            given = {**given, "block_rates": resumed.settings["block_rates"]}  # As measured then.
     stored = _stored_settings(resumed, given) if resumed else {}
     settings: Any = ChainMap(dict(given), stored, defaults.PRESETS.get(given.get("recipe", ""), {}))
     if isinstance(init, Members):
@@ -59,10 +57,10 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
     if isinstance(init, Weights) and not (settings["new_output"] or resumed):
         checks.check_class_order(data, init.name)
     spec = _spec_for_prediction(settings, method, data, resumed, init)
-    if isinstance(spec.architecture, Architecture):
+    if spec.architecture.traits.standardises_inputs:
         data = data.map_inputs(spec.scaling.accept)
     inherited, body = inheritance.starting_weights(init, spec, data, settings["new_output"])
-    spec = with_block_rates(spec, inherited, data, settings, is_new=not resumed)
+    spec = with_measured_options(spec, inherited, data, settings, resumed)
 
     # Members that are there are fine-tuned, unless the point is to add more.
     all_trained = len(inherited) == method.num_members
@@ -123,14 +121,13 @@ def _spec_for_prediction(
     """Puts together the method, the architecture, the task and the scaling."""
     architecture = settings["model"]
     scaling = resumed.scaling if resumed else inheritance.scaling_from(init, data, settings)
-    if isinstance(architecture, OwnArchitecture):
-        depth = architecture.head_depth(method.head_depth, default=type(method).head_depth)
-        method = dataclasses.replace(method, head_depth=depth)
-        if not (resumed or init):  # The user's modules take the inputs as they are.
-            scaling = scaling.unscaled()
-    else:
+    if not isinstance(architecture, Model):
         architecture = from_settings(Architecture, settings)
-        check_input_shape(architecture, data.layout)
+    architecture.check_inputs(data.layout)
+    depth = architecture.head_depth(method.head_depth, default=type(method).head_depth)
+    method = dataclasses.replace(method, head_depth=depth)
+    if not (architecture.traits.standardises_inputs or resumed or init):
+        scaling = scaling.unscaled()
     scaling = scaling.with_moments(settings.get("input_mean"), settings.get("input_std"))
     task = init.task if isinstance(init, Members) and not settings["new_output"] else task_of(data)
     spec = Spec(method, architecture, task, scaling)

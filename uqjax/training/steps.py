@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from uqjax.machine import devices
 from uqjax.machine.small_programs import jit_by_size
 from uqjax.machine.stacking import length, map_chunks, stack, take
+from uqjax.models.activations import Activations
 from uqjax.models.modules import Mode
 from uqjax.models.noise import Variables
 from uqjax.training.job import Job
@@ -116,11 +117,11 @@ class Trainer(Objective):
         return jax.vmap(lambda key: self._rows(key, epoch, num_examples))(keys)
 
     @_jit_method
-    def outputs(self, learned: Variables, trunk: Variables, inputs: Array) -> Array:
+    def outputs(self, learned: Variables, trunk: Variables, inputs: Activations) -> Array:
         """Computes the outputs `[N, members, outputs]` without noise."""
 
         def of_member(variables: Variables) -> Array:
-            def predict(x: Array) -> Array:
+            def predict(x: Activations) -> Array:
                 features, _ = self.features(trunk | variables, self._unflattened(x), Mode())
                 return self.spec.head.apply(variables, features)[0]
 
@@ -132,10 +133,12 @@ class Trainer(Objective):
         """Scores the outputs of each member."""
         return _score_members(self.spec.task, outputs, targets)
 
-    def _unflattened(self, rows: Array) -> Array:
+    def _unflattened(self, rows: Activations) -> Activations:
         spec = self.spec
-        shape = spec.output_shape(spec.trunk).shape[1:] if self.cached else spec.scaling.shape
-        return rows.reshape(len(rows), *shape)
+        if not self.cached:
+            return rows.reshape(len(rows), *spec.scaling.shape)
+        shapes = spec.output_shape(spec.trunk)
+        return jax.tree.map(lambda x, one: x.reshape(len(x), *one.shape[1:]), rows, shapes)
 
     def _rows(self, key: Array, epoch: Array, num_examples: int) -> Array:
         order_key = jax.random.fold_in(jax.random.split(key)[0], epoch)

@@ -13,9 +13,10 @@ _MOST_NAMES = 12
 
 def describe_job(job: Job) -> str:
     spec, data, training = job.spec, job.data, job.spec.training
-    values = values_of(spec.method)
-    if isinstance(values.get("block_rates"), tuple):  # There are too many numbers for a line.
-        values["block_rates"] = "for each block"
+    values = {
+        name: f"of {len(value)} values" if isinstance(value, tuple) and len(value) > 3 else value
+        for name, value in values_of(spec.method).items()
+    }
     options = (f"{name} {value}" for name, value in values.items() if value is not None)
     splits = {"training": data.train, "validation": data.validation, "test": data.test}
     held_out = {"validation": data.held_out, "test": data.test_held_out}
