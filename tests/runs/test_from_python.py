@@ -161,6 +161,7 @@ def test_a_preset_is_remembered(dataset, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shown", [True, False])
 def test_progress_false_silences_every_bar(shown, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(progress, "_LEAST_GAP", 0)

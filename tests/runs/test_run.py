@@ -270,6 +270,7 @@ def test_a_damaged_model(copy):
     assert "damaged" in command("evaluate", workdir=copy).message
 
 
+@pytest.mark.slow
 def test_raising_the_members_of_a_run_repeats_its_settings(flags, tmp_path):
     flags = flags | {"method": "sub_ensemble", "num_members": 2, "workdir": tmp_path / "two"}
     command("train", **flags, head_depth="dense2")

@@ -60,6 +60,7 @@ def test_what_cannot_be_mirrored_is_refused():
         uqjax.sample(grey, tiny.images()["x_test"], key=KEY, mirror=True, num_samples=3)
 
 
+@pytest.mark.slow
 def test_decisions_hold_for_the_views_that_they_were_fitted_with(tmp_path):
     data, run, output = tiny.saved(tmp_path / "d.npz", DATA), tmp_path / "run", tmp_path / "out.csv"
     flags = {"method": "deterministic", "model": "resnet8", "epochs": 1, "workdir": run}

@@ -79,6 +79,7 @@ def test_another_seed_gives_another_result():
     assert not np.allclose(jax.tree.leaves(first)[1], jax.tree.leaves(second)[1])
 
 
+@pytest.mark.slow
 def test_bfloat16_training_learns():
     data, architecture = tiny.images(), uqjax.Architecture("resnet8", dtype="bfloat16")
     ensemble = fit("mcsd", architecture, data, epochs=10, batch_size=16)

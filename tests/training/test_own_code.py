@@ -24,6 +24,7 @@ fit = functools.partial(
 close = functools.partial(chex.assert_trees_all_close, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_own_code_that_does_what_ours_does_gives_our_weights():
     options = {"method": "sub_ensemble", "network": "resmlp", "num_members": 2}
     ours = fit(**options, optimizer="sgd", schedule="constant", learning_rate=0.05, weight_decay=0)

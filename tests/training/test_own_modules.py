@@ -87,6 +87,7 @@ def nnx_stages():
     return [first, Residual(branch), Residual(branch), last]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "make_stages"),
     [

@@ -86,6 +86,7 @@ def one_step_epochs(**options):
     return fit("deterministic", "resmlp", DATA, **options), steps
 
 
+@pytest.mark.slow
 def test_ema_is_the_moving_average_of_the_plain_run():
     plain, steps = one_step_epochs()
     average = fit("deterministic", "resmlp", DATA, batch_size=144, **NO_LEARNING).member(0)
@@ -138,6 +139,7 @@ def test_small_tables_get_enough_steps_unless_epochs_are_given():
     assert chosen(few, validation_fraction=0) == chosen(many) == (30, False, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("together", [False, True])
 def test_warm_heads_start_from_the_trained_first_head(together):
     first = fit("deterministic", "mlp", DATA, epochs=1)

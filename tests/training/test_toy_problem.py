@@ -7,6 +7,8 @@ import uqjax
 from tests.tiny import KEY
 from uqjax import methods, metrics
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.usefixtures("optimised_networks")
 @pytest.mark.parametrize(
