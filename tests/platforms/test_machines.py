@@ -17,6 +17,15 @@ from uqjax.machine import fallback, fast_paths, hosts
 from uqjax.machine.slurm import own_gpus
 
 
+@pytest.fixture
+def joins(monkeypatch):
+    """Records each attempt to join a cluster, and puts back the setting that joining changes."""
+    calls, before = [], jax.config.values["jax_enable_preemption_service"]
+    monkeypatch.setattr(jax.distributed, "initialize", lambda **given: calls.append(given))
+    yield calls
+    jax.config.update("jax_enable_preemption_service", before)
+
+
 @pytest.mark.parametrize(
     ("layout", "node", "task", "visible", "per_task", "expected"),
     [
@@ -30,15 +39,15 @@ from uqjax.machine.slurm import own_gpus
         ("2", 0, 1, "", "", None),
     ],
 )
-def test_slurm_tasks_share_all_gpus(monkeypatch, layout, node, task, visible, per_task, expected):
+def test_slurm_tasks_share_all_gpus(
+    joins, monkeypatch, layout, node, task, visible, per_task, expected
+):
     slurm = {"STEP_TASKS_PER_NODE": layout, "NODEID": node, "LOCALID": task}
     for name, value in (slurm | {"GPUS_PER_TASK": per_task}).items():
         monkeypatch.setenv(f"SLURM_{name}", str(value))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    calls = []
-    monkeypatch.setattr(jax.distributed, "initialize", lambda **given: calls.append(given))
     hosts.connect(None, None, None)
-    assert calls == [{"local_device_ids": expected}]
+    assert joins == [{"local_device_ids": expected}]
 
 
 def test_a_task_that_sees_only_some_of_its_nodes_gpus_uses_them_all(monkeypatch):
@@ -48,12 +57,12 @@ def test_a_task_that_sees_only_some_of_its_nodes_gpus_uses_them_all(monkeypatch)
     assert own_gpus() == [0, 1]
 
 
-def test_gpus_that_cannot_be_shared_equally(monkeypatch):
+def test_gpus_that_cannot_be_shared_equally(joins, monkeypatch):
     for name, value in {"STEP_TASKS_PER_NODE": "3", "NODEID": "0", "LOCALID": "0"}.items():
         monkeypatch.setenv(f"SLURM_{name}", value)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3")
-    monkeypatch.setattr(jax.distributed, "initialize", lambda **given: None)
     assert "4 GPUs of this node cannot be shared" in tiny.command("train", "--distributed").message
+    assert joins == []
 
 
 @pytest.fixture
