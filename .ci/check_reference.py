@@ -22,7 +22,8 @@ _TOTALS = (
 # What is public beside each `__all__`, and beside the fields in a class's signature.
 ATTRIBUTES = {
     "uqjax": ("__version__",),
-    "uqjax.Ensemble": ("classes", "history", "member_variables", "num_members"),
+    "uqjax.ClassPrediction": ("confidence", "probs"),
+    "uqjax.Ensemble": ("apply", "classes", "history", "member_variables", "num_members"),
     "uqjax.methods.Method": (
         *("name", "fine_tunes", "hidden_on_pretrained", "adapt", "output_layer", "wrap_layer"),
         *("training_noise", "sampling_noise", "penalty", "extra_variables", "after_step"),

@@ -12,11 +12,11 @@ from sphinx.application import Sphinx
 import uqjax
 from uqjax.data.reading import Reading
 from uqjax.evaluation.csv_predictions import ScoreFormat
-from uqjax.evaluation.decisions import Decisions
 from uqjax.faces.protocol import Protocol
 from uqjax.options import choices_of
 from uqjax.settings import Training
 from uqjax.storage.text import TextFormat
+from uqjax.tasks.decisions import Goals
 
 project = html_title = "uqjax"
 release = uqjax.__version__
@@ -41,10 +41,10 @@ html_copy_source = html_show_copyright = False
 
 # The functions that take the fields of these dataclasses as further keywords.
 _KEYWORDS = {
-    "uqjax.evaluate": (Decisions, TextFormat),
+    "uqjax.evaluate": (Goals, TextFormat),
     "uqjax.predict": (TextFormat,),
     "uqjax.fit": (Reading, Training),
-    "uqjax.score": (Decisions, ScoreFormat),
+    "uqjax.score": (Goals, ScoreFormat),
     "uqjax.verify": (Protocol,),
 }
 

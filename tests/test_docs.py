@@ -1,10 +1,12 @@
 import re
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from scipy import special, stats
 
+import uqjax
 from tests.tiny import ROOT
 
 
@@ -38,17 +40,22 @@ def mutual_information(probs):
 
 @pytest.mark.slow
 def test_the_readmes_example(run_examples):
-    names, (ece, most_disputed) = run_examples("README.md")
-    probs, labels = special.softmax(names["logits"], axis=-1), names["labels"][:300]
-    assert probs.shape == (50, 300, 10)
-    assert (probs.mean(axis=0).argmax(axis=1) == labels).mean() > 0.5
-    assert ece == pytest.approx(binned_ece(probs.mean(axis=0), labels), abs=1e-4)
-    assert most_disputed == mutual_information(probs).argmax()
+    names, (probs, in_set, most_disputed) = run_examples("README.md")
+    sets, labels = names["prediction"].set, names["labels"][:300]
+    assert in_set[probs.argmax()]
+    assert sets[np.arange(300), labels].mean() > 0.85
+    logits = uqjax.sample(names["model"], names["images"][:300], key=jax.random.key(0))
+    assert logits.shape == (50, 300, 10)
+    assert most_disputed == mutual_information(special.softmax(logits, axis=-1)).argmax()
 
 
 @pytest.mark.slow
 def test_the_examples_of_training_from_python(run_examples):
-    _, (auroc, (inside, outside), last_epoch) = run_examples("docs/python.md")
+    _, printed = run_examples("docs/python.md")
+    auroc, (inside, outside), nll, p_1, probs, sets, last_epoch = printed
+    assert nll < 0.3
+    np.testing.assert_allclose(probs[:, 1], p_1, atol=1e-5)
+    assert sets.tolist() == [[True, False]] * 3
     assert auroc > 0.8
     assert 0 < 100 * inside < outside
     assert last_epoch["epoch"] < 5  # The callback has stopped the training.

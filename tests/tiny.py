@@ -18,6 +18,8 @@ import pytest
 import uqjax
 from tests import OPTIMISED
 from uqjax.cli.main import main
+from uqjax.core.members import Members
+from uqjax.core.sampling import Sampling
 from uqjax.options import values_of
 from uqjax.training import loop
 from uqjax.training.resolve import resolve
@@ -99,10 +101,25 @@ def random_variables(shapes, seed=0):
     return jax.tree.map_with_path(draw, shapes)
 
 
+def ensemble_of(spec, members):
+    return uqjax.Ensemble.of(Members.of_members(spec, members))
+
+
+def sampling(model, key=KEY, **options):
+    return Sampling.default(model.spec, key).changed(model.spec, **options)
+
+
+def with_noise(model, noise):
+    """The same weights under a method that samples with `noise`."""
+    kind = type("Changed", (type(model.spec.method),), {"sampling_noise": lambda self: noise})
+    spec = dataclasses.replace(model.spec, method=kind(**values_of(model.spec.method)))
+    return uqjax.Ensemble.of(model.weights.replace(spec=spec))
+
+
 def random_ensemble(method, model, data):
     spec = job(method, model, data).spec
     members = [random_variables(spec.variable_shapes(), m) for m in range(method.num_members)]
-    return uqjax.Ensemble.of_members(spec, members)
+    return ensemble_of(spec, members)
 
 
 @dataclasses.dataclass

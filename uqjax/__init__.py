@@ -12,27 +12,34 @@ if TYPE_CHECKING:
     from uqjax.comparison.compare import compare
     from uqjax.ensemble import Ensemble
     from uqjax.errors import InputError
-    from uqjax.evaluation.evaluate import evaluate
     from uqjax.evaluation.features import features
-    from uqjax.evaluation.predict import predict
     from uqjax.evaluation.scoring import score
     from uqjax.exporting.export import export
     from uqjax.faces.embedding import embed
     from uqjax.faces.verification import verify
+    from uqjax.inference.calibrate import calibrate
+    from uqjax.inference.evaluate import evaluate
+    from uqjax.inference.predict import predict
+    from uqjax.inference.tune import tune
     from uqjax.metrics import Gaussian
     from uqjax.models.architecture import Architecture
     from uqjax.runs.directory import load, save
     from uqjax.runs.fit import fit
     from uqjax.sampling.monte_carlo import monte_carlo
     from uqjax.sampling.sample import sample
+    from uqjax.tasks.classification import ClassPrediction
+    from uqjax.tasks.regression import ValuePrediction
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Architecture",
+    "ClassPrediction",
     "Ensemble",
     "Gaussian",
     "InputError",
+    "ValuePrediction",
+    "calibrate",
     "calibration",
     "compare",
     "embed",
@@ -50,26 +57,31 @@ __all__ = [
     "sample",
     "save",
     "score",
+    "tune",
     "verify",
 ]
 
 _HOMES = {
     "Architecture": "models.architecture",
+    "ClassPrediction": "tasks.classification",
     "Ensemble": "ensemble",
     "Gaussian": "metrics",
     "InputError": "errors",
+    "ValuePrediction": "tasks.regression",
+    "calibrate": "inference.calibrate",
     "compare": "comparison.compare",
     "embed": "faces.embedding",
-    "evaluate": "evaluation.evaluate",
+    "evaluate": "inference.evaluate",
     "export": "exporting.export",
     "features": "evaluation.features",
     "fit": "runs.fit",
     "load": "runs.directory",
     "monte_carlo": "sampling.monte_carlo",
-    "predict": "evaluation.predict",
+    "predict": "inference.predict",
     "sample": "sampling.sample",
     "save": "runs.directory",
     "score": "evaluation.scoring",
+    "tune": "inference.tune",
     "verify": "faces.verification",
 }
 

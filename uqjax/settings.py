@@ -85,6 +85,9 @@ class Training:
         "store features of up to 10,000 training examples, for the OOD scores knn and "
         "mahalanobis; by default true for a built-in classifier",
     )
+    calibrate: bool = option(
+        True, "fit the temperatures, or in regression a variance scale, at the end of training"
+    )
     folds: int = option(
         0,
         "fit decisions by cross-validation with this many folds, and not on the validation split; "

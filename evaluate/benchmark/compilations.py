@@ -44,7 +44,7 @@ def measure() -> dict[str, dict[str, dict[str, Counts]]]:
     common: dict[str, Any] = {"key": key, "progress": False}
 
     def fit(method: str, **options: Any) -> uqjax.Ensemble:
-        return uqjax.fit(method, "resnet8", train, epochs=1, **common, **options)
+        return uqjax.fit(method, "resnet8", train, epochs=1, calibrate=False, **common, **options)
 
     def count_scoring(model: uqjax.Ensemble, **options: Any) -> dict[str, Counts]:
         options |= common

@@ -4,10 +4,12 @@ The error depends on the weights, so this takes a trained run. Few blocks have f
 mean over all of them is known exactly.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,17 +24,23 @@ from evaluate.benchmark.sampling import PASSES, RATE, block_gates
 from uqjax.machine.stacking import map_chunks, take
 from uqjax.runs.config import read_config
 from uqjax.sampling import tree
-from uqjax.sampling.sample import with_noise
 from uqjax.training.run_data import dataset_of
 
 _IMAGES, _TIMED_IMAGES, _KEYS, _BLOCKS = 128, 16, 1000, 9
+
+
+def _at_rate(model: uqjax.Ensemble, stratified: bool) -> uqjax.Ensemble:
+    settings: dict[str, Any] = {"sampling_rate": RATE, "stratified": stratified}
+    method = dataclasses.replace(model.spec.method, **settings)
+    spec = dataclasses.replace(model.spec, method=method)
+    return uqjax.Ensemble.of(model.weights.replace(spec=spec))
 
 
 def race(workdir: Path) -> Race:
     trained = uqjax.load(workdir)
     if trained.spec.architecture.model != "resnet20" or trained.trunk or trained.num_members > 1:
         raise SystemExit(f"{workdir} must be an mcsd run of a single resnet20.")
-    stratified, independent = (with_noise(trained, RATE, each) for each in (True, False))
+    stratified, independent = (_at_rate(trained, each) for each in (True, False))
     images = np.asarray(dataset_of(read_config(workdir)).require_test().inputs[:_IMAGES])
     probs, weights = _every_mask(stratified, images)
     exact = weights @ probs

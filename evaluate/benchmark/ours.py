@@ -8,7 +8,7 @@ import numpy as np
 
 import uqjax
 from evaluate.benchmark.race import Runner, compiled_bytes
-from uqjax.evaluation.evaluate import cost
+from uqjax.evaluation.report import cost
 from uqjax.machine import devices
 from uqjax.machine.stacking import take
 from uqjax.methods.base import Method
@@ -48,7 +48,7 @@ def one_batch_job(
 
 
 def untrained(job: Job) -> uqjax.Ensemble:
-    return job.initial_ensemble(jax.random.key(0))
+    return uqjax.Ensemble.of(job.initial_ensemble(jax.random.key(0)))
 
 
 def unstacked(ensemble: uqjax.Ensemble) -> list[Variables]:
@@ -63,7 +63,7 @@ def unstacked(ensemble: uqjax.Ensemble) -> list[Variables]:
 
 def forward_flops(ensemble: uqjax.Ensemble) -> tuple[int, int]:
     """Of the trunk and of one head, for one example."""
-    costs = cost(ensemble, 1)
+    costs = cost(ensemble, ensemble.calibration.scheme)
     return costs["trunk_flops"], costs["head_flops"]
 
 

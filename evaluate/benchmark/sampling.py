@@ -11,6 +11,7 @@ from jax import Array
 import uqjax
 from evaluate.benchmark import ours, plain_flax
 from evaluate.benchmark.race import TURNS, Race, has_pytorch
+from uqjax.core.sampling import Sampling, Scheme
 from uqjax.sampling.samplers import draw_passes
 
 PASSES, RATE = 50, 0.5
@@ -46,9 +47,10 @@ def race(model: str, dtype: str, batch_size: int, chunks: Sequence[tuple[int, in
 def block_gates(ensemble: uqjax.Ensemble, turns: int) -> np.ndarray:
     """The gates `[turns, passes, blocks]` that `sample` draws."""
     network = ensemble.head_network
+    scheme = Scheme.of(ensemble.num_members, ensemble.noise, num_samples=PASSES)
 
     def draw(turn: Array) -> Array:
-        gates = draw_passes(ensemble, jax.random.key(turn), PASSES).gates
+        gates = draw_passes(ensemble, Sampling(jax.random.key(turn), scheme)).gates
         return jnp.hstack([gates[each.name][:, 0] for each in network.layers if each.is_residual])
 
     return np.asarray(jax.jit(jax.vmap(draw))(np.arange(turns)))

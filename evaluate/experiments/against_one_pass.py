@@ -19,9 +19,9 @@ from evaluate.experiments.report import write_report
 from uqjax import metrics
 from uqjax.cli.flags import Parser as FlagParser
 from uqjax.cli.job_flags import add_job_flags, job_settings
+from uqjax.evaluation.decisions import fit_scaling
 from uqjax.evaluation.predictions import Predictions, read_predictions
 from uqjax.evaluation.scoring import by_example
-from uqjax.evaluation.temperatures import fit_scales, scaled, scaled_nll
 from uqjax.runs.fit import prepare, train
 from uqjax.runs.journal import Saving
 from uqjax.storage.files import write_json
@@ -58,10 +58,12 @@ class Scored:
     def of(cls, predictions: Predictions, scale_samples: bool) -> "Scored":
         task, validation = predictions.task, predictions.validation
         assert validation is not None
-        fitted = fit_scales(task, *validation, scale_samples)
-        test = scaled(task, predictions.samples, fitted)
-        losses = by_example(task, test[None], predictions.targets)
-        return cls(scaled_nll(task, *validation, fitted), losses["nll"], losses["error"])
+        decisions = fit_scaling(task, *validation, scale_samples)
+        held_out, test = (
+            by_example(task, task.as_samples(task.predict_in_blocks(samples, decisions)), targets)
+            for samples, targets in (validation, (predictions.samples, predictions.targets))
+        )
+        return cls(float(held_out["nll"].mean()), test["nll"], test["error"])
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -98,11 +100,11 @@ def _train_and_tune(folder: Path, training: list[str], num_samples: int) -> dict
     """Trains or resumes one model, and returns the search for its sampling rate if it has one."""
     parser, workdir = FlagParser("train", None), folder / "run"
     add_job_flags(parser, training)
-    job = prepare(job_settings(parser.parse(training)), workdir)
+    job = prepare(job_settings(parser.parse(training)) | {"calibrate": False}, workdir)
     if not train(job, workdir, Saving()).noise.is_random:
         return {}
     if not (record := folder / f"search-{num_samples}.json").exists():
-        found = run("tune", workdir=workdir, num_samples=num_samples)
+        found = run("tune", workdir=workdir, num_samples=num_samples, scale_samples=False)
         kept = ("sampling_rate", "scaled_nll")
         trials = [{name: trial[name] for name in kept} for trial in found["trials"]]
         write_json(

@@ -15,8 +15,10 @@ from evaluate import hardware
 from evaluate.experiments import all_methods, cifar10h_report
 from evaluate.experiments.flags import Parser
 from evaluate.experiments.study import Outcome
+from uqjax import metrics
 from uqjax.core.provenance import key_of
 from uqjax.core.rows import row_hashes
+from uqjax.core.sampling import Sampling
 from uqjax.data.dataset import Dataset, fingerprint, load_dataset
 from uqjax.data.npz import read_npy, read_npz
 from uqjax.data.reading import Reading
@@ -88,8 +90,9 @@ def _log_probabilities(outcome: Outcome, images: np.ndarray) -> np.ndarray:
     name = fingerprint([images, outcome.logits])[:8]
     if not (path := outcome.run.parent / f"cifar10h-{name}.npy").exists():
         model = uqjax.load(outcome.run)
-        batches = sample_batches(model, images, "sampling", key=key_of(0), **outcome.sampling)
-        logits = np.concatenate([model.task.average(batch) for batch in batches])
+        sampling = Sampling.default(model.spec, key_of(0)).changed(model.spec, **outcome.sampling)
+        batches = sample_batches(model, images, "sampling", sampling)
+        logits = np.concatenate([metrics.log_mean_probs(x, from_logits=True) for x in batches])
         with replacing(path) as file:
             np.save(file, logits)
     return np.load(path)

@@ -16,8 +16,7 @@ from uqjax import metrics
 from uqjax.core.provenance import key_of
 from uqjax.data.examples import load_ood_sets
 from uqjax.evaluation.batches import sample_in_batches
-from uqjax.evaluation.feature_scores import FeatureScores
-from uqjax.evaluation.temperatures import fit_scales, scaled
+from uqjax.evaluation.features import distances
 from uqjax.training.run_data import dataset_of
 
 
@@ -31,34 +30,28 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--ood_split", action="append", help="one for all sets, or one for each")
     add("--output", type=Path, required=True, help="for the table and JSON")
     flags = parser.parse_args(argv)
-    model = uqjax.load(flags.workdir)
+    model = uqjax.load(flags.workdir).uncalibrated()
     data = dataset_of(model.spec)
-    if not (model.spec.provenance.known_features and data.validation):
+    if not (model.calibration.features and data.validation):
         parser.error("The run needs feature_scores and a validation split.")
     sets = load_ood_sets(flags.ood, flags.ood_split, model.scaling, data.reading)
 
     results: list[dict[str, Any]] = []
     for mirror in (False, True):
-        samples = sample_in_batches(
-            model, data.validation.inputs, "validating", key=key_of(0), mirror=mirror
-        )
-        fitted = fit_scales(model.task, samples, data.validation.targets, scale_samples=False)
-        familiar = _scores(model, data.require_test().inputs, fitted, mirror)
+        scaled = uqjax.calibrate(model, folds=0, key=key_of(0), mirror=mirror, scale_samples=False)
+        familiar = _scores(scaled, data.require_test().inputs)
         for name, inputs in sets.items():
-            figures = _aurocs(familiar, _scores(model, inputs, fitted, mirror))
+            figures = _aurocs(familiar, _scores(scaled, inputs))
             results += ({"ood": Path(name).name, "mirror": mirror} | each for each in figures)
     settings = {"ood": flags.ood, "ood_split": flags.ood_split, "hardware": hardware.describe()}
     write_report(flags.output, {"settings": settings, "rows": results}, [_table(results)], {})
 
 
-def _scores(model: uqjax.Ensemble, inputs: Any, fitted: Any, mirror: bool) -> dict[str, Any]:
-    samples = sample_in_batches(model, inputs, "sampling", key=key_of(0), mirror=mirror)
-    calibrated = scaled(model.task, samples, fitted)[None]
-    distances = FeatureScores(**model.spec.provenance.known_features)
-    return {
-        "entropy": metrics.predictive_entropy(calibrated, from_logits=True),
-        "max_logit": metrics.ood_score(samples, score="max_logit", from_logits=True),
-    } | distances.of_inputs(model, inputs, mirror=mirror)
+def _scores(model: uqjax.Ensemble, inputs: Any) -> dict[str, Any]:
+    samples = sample_in_batches(model, inputs, "sampling", model.calibration.sampling)
+    prediction = model.task.predict_in_blocks(samples, model.calibration.decisions)
+    entropy = metrics.entropy(prediction.log_probs, from_logits=True)
+    return {"entropy": entropy, "max_logit": -prediction.max_logit} | distances(model, inputs)
 
 
 def _aurocs(familiar: dict[str, Any], unfamiliar: dict[str, Any]) -> list[dict[str, Any]]:

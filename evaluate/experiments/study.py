@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from scipy.special import log_softmax
 
+import uqjax
 from evaluate import hardware
 from evaluate.experiments.commands import run
 from uqjax import metrics
@@ -112,8 +113,9 @@ class Study:
         entry, trained, trials = self.entries[name], self._folder(name, seed) / "run", []
         flags = {"method": entry.method, "dataset": self.dataset, "seed": seed, "workdir": trained}
         init = entry.base and self.outcome(entry.base, seed).run
-        flags |= {"init": init, "num_members": entry.num_members}
+        flags |= {"init": init, "num_members": entry.num_members, "calibrate": False}
         search = {"criterion": self.criterion, "num_samples": entry.num_samples}
+        search["scale_samples"] = False
 
         rates = entry.drop_rates
         if rates and seed:
@@ -152,12 +154,14 @@ class Study:
         flags = {"ood": self.ood, "ood_split": self.ood_split, "sampling_rate": sampling_rate}
         results = run(
             "evaluate",
-            "--calibrate",
+            calibrate=False,
             workdir=trained,
             num_samples=entry.num_samples,
             save_samples=samples,
             **flags,
         )
+        # The papers scale by one temperature. Fitted here, it leaves the run as it is.
+        results["scaled"] = uqjax.score(samples, calibrate=True, scale_samples=False)["decisions"]
         kept = slice(None if self.curves else -1, None)
         counts = np.arange(1, results["num_samples"] + 1)
         with np.load(samples) as saved:
@@ -192,7 +196,7 @@ def _figures(results: dict[str, Any], logits: np.ndarray, labels: np.ndarray) ->
         "brier_top_label": interval(metrics.brier_score, top_label=True),
         "ece": interval(metrics.expected_calibration_error),
     }
-    scaling = results["decisions"]["scaling"]
+    scaling = results["scaled"]["scaling"]
     figures |= scaling["fitted"] | {f"scaled_{name}": v for name, v in scaling["test"].items()}
     if "ood" in results:
         figures |= {"ood_auroc": results["ood"]["auroc"], "ood_entropy": results["ood"]["entropy"]}

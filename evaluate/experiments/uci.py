@@ -20,8 +20,9 @@ from evaluate.experiments.report import Draw, Rows, dots, write_report
 from evaluate.experiments.uci_tables import PUBLISHED, Table, read_table
 from uqjax import metrics
 from uqjax.data.dataset import Dataset, fingerprint, load_dataset
-from uqjax.evaluation.evaluate import cost
-from uqjax.evaluation.temperatures import fit_scales, scaled_nll
+from uqjax.evaluation.decisions import fit_scaling
+from uqjax.evaluation.report import cost
+from uqjax.evaluation.scoring import summarise_prediction
 from uqjax.methods.registry import all_methods
 from uqjax.runs.fit import prepare, train
 from uqjax.runs.journal import Saving
@@ -99,7 +100,8 @@ def _all_splits(table: Table, method: str, flags: argparse.Namespace) -> Splits:
     _, x, y, test_rows = table
     content, epochs = fingerprint([x, y, test_rows])[:8], flags.epochs
     name = f"{table.name}-{content}-{method}-epochs-{epochs or 'default'}"
-    given = {"method": method, "task": "regression"} | ({"epochs": epochs} if epochs else {})
+    given = {"method": method, "task": "regression", "calibrate": False}
+    given |= {"epochs": epochs} if epochs else {}
     # Every split is standardised here, so the first one's job and programs serve for all.
     job, records = prepare(given | {"dataset": _standardised(x, y, test_rows[0])[0]}), []
     for number, rows in enumerate(test_rows[: flags.splits]):
@@ -130,15 +132,15 @@ def _figures(model: uqjax.Ensemble, data: Dataset, unit: float) -> dict[str, flo
     assert data.validation is not None
     (x, y), (held_x, held_y), key = data.require_test(), data.validation, jax.random.key(0)
     test, held_out = (uqjax.sample(model, inputs, key=key) for inputs in (x, held_x))
-    fitted = fit_scales(model.task, held_out, held_y, scale_samples=False)
+    scaled = model.task.predict_in_blocks(test, fit_scaling(model.task, held_out, held_y))
     mixture = metrics.mixture_moments(test)
     bounds = metrics.prediction_interval(mixture, level=0.95)
     return {
         "rmse": float(metrics.rmse(mixture.mean, y)) * unit,
         "nll": float(metrics.gaussian_nll(mixture, y)) + math.log(unit),
         "coverage_95": float(metrics.interval_coverage(bounds, y)),
-        "scaled_nll": scaled_nll(model.task, test, y, fitted) + math.log(unit),
-        "flops": cost(model, len(test.mean))["prediction_flops"],
+        "scaled_nll": summarise_prediction(model.task, scaled, y)["nll"] + math.log(unit),
+        "flops": cost(model, model.calibration.scheme)["prediction_flops"],
     }
 
 

@@ -5,7 +5,7 @@ import uqjax
 from tests import tiny
 from tests.tiny import KEY, command, contents
 from uqjax.data.dataset import load_dataset
-from uqjax.runs.tuning import bracket
+from uqjax.inference.tune import bracket
 
 RATES = ("--rates", "0.05", "0.9")
 VALIDATION = load_dataset(tiny.blobs()).hold_out(0.1).validation

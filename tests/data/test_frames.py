@@ -10,7 +10,7 @@ import uqjax
 from tests.tiny import KEY
 from uqjax import InputError
 from uqjax.data.dataset import load_dataset
-from uqjax.data.examples import frame_inputs, load_test_split
+from uqjax.data.examples import load_test_split, load_unlabelled
 from uqjax.data.reading import Reading
 from uqjax.inputs.scaling import Scaling
 
@@ -83,7 +83,8 @@ def test_ignore_leaves_out_a_column_of_a_pair():
 )
 def test_columns_go_by_name_where_both_sides_have_names(trained_on, given):
     scaling = scaling_of((trained_on, PRICE))
-    np.testing.assert_array_equal(frame_inputs(given, scaling), np.float32(NUMBERS))
+    part = load_unlabelled(given, scaling, Reading(), None, "all")
+    np.testing.assert_array_equal(part.inputs, np.float32(NUMBERS))
     split = load_test_split((given, PRICE), scaling, None, Reading())
     np.testing.assert_array_equal(split.inputs, np.float32(NUMBERS))
 

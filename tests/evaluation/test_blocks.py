@@ -16,11 +16,9 @@ import uqjax
 from uqjax import InputError, metrics
 from uqjax.calibration import _conformal
 from uqjax.data import npz, npz_rows
-from uqjax.evaluation import blocks
-from uqjax.evaluation.decisions import Decisions
-from uqjax.evaluation.predictions import Predictions, read_predictions
-from uqjax.evaluation.running import tally
-from uqjax.evaluation.scoring import score_predictions
+from uqjax.evaluation.predictions import Predictions
+from uqjax.evaluation.scoring import score_samples
+from uqjax.machine import blocks
 from uqjax.tasks import Classification, Probabilities, Regression
 
 S, N, C = 6, 110, 4
@@ -57,7 +55,7 @@ def test_a_report_on_classes_agrees_with_the_metrics(kind):
     samples[:, 9:20] = samples[:1, 9:20]
     if not task.from_logits:
         samples, ood = special.softmax(samples, -1), special.softmax(ood, -1)
-    results = score_predictions(Predictions(task, samples, LABELS, ood), Decisions(), 3)
+    results = score_samples(Predictions(task, samples, LABELS, ood), 3)
 
     def auroc(samples, ood, score):
         both = metrics.ood_score(jax.numpy.concatenate([samples, ood], 1), score=score, **form)
@@ -65,12 +63,15 @@ def test_a_report_on_classes_agrees_with_the_metrics(kind):
 
     @jax.jit
     def point(samples, ood):
-        means = {name: values.mean() for name, values in task.uncertainty(samples).items()}
+        means = {
+            "entropy": metrics.predictive_entropy(samples, **form).mean(),
+            "mutual_information": metrics.mutual_information(samples, **form).mean(),
+        }
         return task.scores(samples, LABELS) | means | {"ood_auroc": auroc(samples, ood, "entropy")}
 
     @jax.jit
     def more(samples, ood):
-        mean = task.average(samples)
+        mean = metrics.log_mean_probs(samples, **form) if task.from_logits else samples.mean(0)
         given = mean, LABELS
         others = ["mutual_information", "confidence", *["energy", "max_logit"] * task.from_logits]
         return {
@@ -100,8 +101,12 @@ def test_a_report_on_values_agrees_with_the_metrics():
 
     @jax.jit
     def figures(samples):
-        bounds = metrics.prediction_interval(task.average(samples))
-        means = {name: values.mean() for name, values in task.uncertainty(samples).items()}
+        bounds = metrics.prediction_interval(mixture := metrics.mixture_moments(samples))
+        means = {
+            "variance": mixture.variance.mean(),
+            "aleatoric_variance": metrics.aleatoric_variance(samples).mean(),
+            "epistemic_variance": metrics.epistemic_variance(samples).mean(),
+        }
         return task.scores(samples, targets) | means, {
             "crps": metrics.mixture_crps(samples, targets),
             "coverage_95": metrics.interval_coverage(bounds, targets),
@@ -116,7 +121,7 @@ def test_a_report_on_values_agrees_with_the_metrics():
 def test_many_classes_and_a_label_whose_probability_underflows():
     logits = RANDOM.normal(size=(3, 20, 70)).astype(np.float32)
     logits[:, 0, 0] = -500
-    found = tally(Classification(tuple(map(str, range(70)))), logits, np.zeros(20, int)).by_example
+    found = Classification(tuple(map(str, range(70)))).tally(logits, np.zeros(20, int)).by_example
     logs = special.logsumexp(special.log_softmax(np.float64(logits), -1), axis=0, b=1 / 3)
     np.testing.assert_allclose(found["nll"], -logs[:, 0], rtol=1e-5)
     np.testing.assert_allclose(found["entropy"], special.entr(np.exp(logs)).sum(1), rtol=1e-5)
@@ -149,7 +154,7 @@ def test_a_file_in_blocks_gives_the_figures_of_whole_arrays(tmp_path, monkeypatc
     path = saved(tmp_path, arrays, np.savez_compressed)
     found = uqjax.score(path, **options)
     monkeypatch.setattr(blocks, "BLOCK_VALUES", LOGITS.size)
-    expected = score_predictions(read_predictions(path), Decisions(**options), 1)
+    expected = uqjax.score(arrays, **options)
     for results in (found, expected):
         results["decisions"]["conformal"]["fitted"].pop("score", None)
     chex.assert_trees_all_close(found, expected, rtol=1e-5)

@@ -13,7 +13,9 @@ from uqjax import InputError
 from uqjax.core.rows import row_hashes
 from uqjax.data.dataset import load_dataset
 from uqjax.evaluation.text import results_as_text
-from uqjax.runs import folds
+from uqjax.runs.fit import prepare_again
+from uqjax.runs.unseen_rows import cross_validated
+from uqjax.training import loop
 
 
 def calibrated(samples, sample_temperature, temperature):
@@ -38,12 +40,14 @@ def test_both_temperatures_are_the_best_on_validation_rows():
         )
 
     first = min((1, 2, 4, 8, 16), key=lambda t: best(t).fun)
-    entry = uqjax.score(data, calibrate=True, scale_samples=True)["decisions"]["scaling"]
+    entry = uqjax.score(data, calibrate=True)["decisions"]["scaling"]
     expected = {"sample_temperature": first, "temperature": best(first).x}
     assert entry["fitted"] == pytest.approx(expected, rel=1e-3)
     on_test = nll(calibrated(logits[:, 600:], *expected.values()), labels[600:])
     assert entry["test"]["nll"] == pytest.approx(on_test, rel=1e-3)
-    assert on_test < 0.9 * uqjax.score(data, calibrate=True)["decisions"]["scaling"]["test"]["nll"]
+    assert (
+        on_test < 0.9 * uqjax.score(data, calibrate=True, scale_samples=False)["calibrated"]["nll"]
+    )
 
 
 def test_predict_applies_both_temperatures():
@@ -55,12 +59,21 @@ def test_predict_applies_both_temperatures():
     np.testing.assert_allclose(columns["confidence"], expected, atol=1e-5)
 
 
-def test_scale_samples_needs_calibrate_and_logits():
-    data = {"probs": [[0.9, 0.1]], "labels": [0], "val_probs": [[0.9, 0.1]], "val_labels": [0]}
+def test_probabilities_get_the_temperatures_of_their_logits():
+    random = np.random.default_rng(0)
+    labels = random.integers(0, 3, 300)
+    logits = np.float32(4 * (np.eye(3)[labels] + random.normal(size=(4, 300, 3))))
+    found = [
+        uqjax.score(
+            {kind: x, f"val_{kind}": x, "labels": labels, "val_labels": labels}, calibrate=True
+        )
+        for kind, x in (("logits", logits), ("probs", special.softmax(logits, axis=-1)))
+    ]
+    first, second = (each["decisions"]["scaling"]["fitted"] for each in found)
+    assert first["sample_temperature"] > 1
+    assert second == pytest.approx(first, rel=1e-3)
     with pytest.raises(InputError, match="needs calibrate"):
-        uqjax.score(data, scale_samples=True)
-    with pytest.raises(InputError, match="logits of a classifier"):
-        uqjax.score(data, scale_samples=True, calibrate=True)
+        uqjax.score({"logits": logits, "labels": labels}, scale_samples=True, calibrate=False)
 
 
 @pytest.fixture(scope="module")
@@ -73,9 +86,9 @@ def run(tmp_path_factory):
 
 
 def test_each_row_is_predicted_by_a_model_that_never_saw_it(run, monkeypatch):
-    trained, train = [], folds.train
-    monkeypatch.setattr(folds, "train", lambda job, *a: trained.append(job) or train(job, *a))
-    each = folds.train_folds(uqjax.load(run).spec, 3, None, None).each
+    trained, train = [], loop.train_to_end
+    monkeypatch.setattr(loop, "train_to_end", lambda job: trained.append(job) or train(job))
+    each = cross_validated(prepare_again(uqjax.load(run).spec), 3).folds
     for job, fold in zip(trained, each, strict=True):
         assert len(job.data.train.inputs) == 106
         assert not set(row_hashes(job.data.train.inputs)) & set(row_hashes(fold.unseen.inputs))

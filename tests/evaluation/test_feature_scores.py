@@ -12,9 +12,8 @@ from sklearn.preprocessing import normalize
 import uqjax
 from tests import tiny
 from tests.tiny import KEY, command
+from uqjax.core.feature_scores import FeatureScores
 from uqjax.data.dataset import load_dataset
-from uqjax.evaluation.feature_scores import FeatureScores
-from uqjax.evaluation.features import without_output
 
 DATA = tiny.images()
 STRIPES = np.uint8(np.random.default_rng(1).integers(0, 255, (12, 1, 8, 1)).repeat(8, axis=1))
@@ -112,5 +111,5 @@ def test_a_module_that_hides_its_features_trains_and_is_refused_only_if_they_are
 
 def test_jit_cannot_mistake_a_model_for_its_features(run):
     # Programs are cached by tree structure. Equal ones get mixed up in one process of a hundred.
-    model = run[1].replace(heads=without_output(run[1]).heads)
-    assert jax.tree.structure(without_output(model)) != jax.tree.structure(model)
+    model = run[1].weights
+    assert jax.tree.structure(model.replace(_gives_features=True)) != jax.tree.structure(model)

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import subprocess
 import sys
-from typing import get_args, get_type_hints
+from typing import get_args
 
 import jax
 import numpy as np
@@ -17,11 +17,11 @@ from tests import tiny
 from tests.export.exported import run
 from tests.test_docs import examples
 from uqjax import InputError, methods
-from uqjax.evaluation.decisions import Decisions
+from uqjax.calibration._conformal import ConformalScore
 from uqjax.exporting import limits, metadata, onnx_file, onnx_operations
-from uqjax.exporting.outputs import summarise
 from uqjax.inputs.decoding import conform
 from uqjax.tasks import Classification
+from uqjax.tasks.decisions import Decisions
 
 DATA = tiny.blobs()
 
@@ -39,8 +39,10 @@ def workdir(ensemble, tmp_path_factory):
     options = {"key": jax.random.key(5), "num_samples": 4, "decisions": scaling}
     middle = float(np.median(uqjax.predict(ensemble, DATA["x_test"], **options)["confidence"]))
     decisions = scaling | {
-        "conformal": {"fitted": {"score": "aps", "threshold": -np.log(1 - middle)}},
-        "abstention": {"fitted": {"threshold": middle}},
+        "conformal": {
+            "fitted": {"coverage": 0.5, "score": "aps", "threshold": -np.log(1 - middle)}
+        },
+        "abstention": {"fitted": {"risk": 0.5, "threshold": middle}},
     }
     sampling = {"num_samples": 4, "sampling_rate": 0.3, "seed": 5}
     (workdir / "decisions.json").write_text(json.dumps(decisions | sampling))
@@ -75,20 +77,23 @@ def test_the_command_puts_the_runs_decisions_inside(workdir, tmp_path, suffix, a
     best = run(path, np.full((1, 4), 128))["probabilities"].argmax()
     assert printed.startswith(str([str(best)] * 3))
 
-    # An export may replace an earlier one, and another sampling leaves the decisions out.
-    outcome = tiny.command("export", workdir=workdir, output=path, seed=6, num_samples=4)
-    assert outcome.status == 0
-    assert "holds for seed=5" in outcome.stderr
+    # An export may replace an earlier one, and the decisions hold under another seed.
+    assert tiny.command("export", workdir=workdir, output=path, seed=6).status == 0
+    other = uqjax.predict(uqjax.load(workdir), x, key=jax.random.key(6))
+    assert run(path, x)["abstain"].tolist() == other["abstain"].tolist()
+    assert tiny.command("export", workdir=workdir, output=path, calibrate=False).status == 0
     assert "abstain" not in run(path, x)
 
 
-@pytest.mark.parametrize("score", get_args(get_type_hints(Decisions)["conformal_score"]))
+@pytest.mark.parametrize("score", get_args(ConformalScore))
 def test_each_kind_of_set_among_many_classes(score):
     logits, task = np.random.default_rng(0).normal(size=(50, 12)), Classification(("a",) * 12)
     threshold = {"lac": 2.5, "aps": 2.0, "raps": 0.9}[score]
-    fitted = {"conformal": {"score": score, "threshold": threshold}}
+    fitted = Decisions.of_entries(
+        {"conformal": {"fitted": {"score": score, "threshold": threshold}}}
+    )
     model = onnx_file.serialise(
-        lambda x: [summarise(task, x[None], fitted)["set"]],
+        lambda x: [task.predict(x[None], fitted).set],
         jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), 12), np.float32),
         {"outputs": ["set"]},
     )
@@ -114,9 +119,7 @@ def test_a_table_is_encoded_by_the_metadata_alone(tmp_path):
     with pytest.warns(UserWarning, match="is '', missing"):  # noqa: PT031
         spec = tiny.job(methods.DeepEnsemble(num_members=2), "mlp", str(table), target="y").spec
         weights = [tiny.random_variables(spec.variable_shapes(), seed) for seed in range(2)]
-        expected = uqjax.predict(
-            model := uqjax.Ensemble.of_members(spec, weights), table, **options
-        )
+        expected = uqjax.predict(model := tiny.ensemble_of(spec, weights), table, **options)
     features = uqjax.export(model, path, **options)["metadata"]["inputs"]["features"]
 
     def value(row, column, equals=None, is_missing=False):

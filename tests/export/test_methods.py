@@ -98,7 +98,7 @@ class Jitter(methods.Noise):
 @pytest.mark.slow
 def test_a_users_noise_with_two_hooks(tmp_path):
     ensemble = tiny.random_ensemble(methods.Deterministic(), "resmlp", data := tiny.blobs())
-    check(ensemble.replace(noise=Jitter()), data, [tmp_path / "model.onnx"], num_samples=3)
+    check(tiny.with_noise(ensemble, Jitter()), data, [tmp_path / "model.onnx"], num_samples=3)
 
 
 def test_bfloat16_is_exported_in_float32(tmp_path):

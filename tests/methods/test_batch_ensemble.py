@@ -27,7 +27,7 @@ def plain_member(ensemble, member):
             )
     spec = dataclasses.replace(ensemble.spec, method=methods.Deterministic())
     layers = spec.network.from_flax(variables | {"params": unflatten_dict(params)})
-    return uqjax.Ensemble.of_members(spec, [layers])
+    return tiny.ensemble_of(spec, [layers])
 
 
 def with_spread_factors(model, data):

@@ -22,7 +22,7 @@ def without(model, block):
     flax = model.member_variables(0)
     last = flax["params"][block]["branch"]
     last["bn2"] = jax.tree.map(np.zeros_like, last["bn2"])
-    return uqjax.Ensemble.of_members(model.spec, [model.network.from_flax(flax)])
+    return tiny.ensemble_of(model.spec, [model.network.from_flax(flax)])
 
 
 def test_damage_is_the_divergence_from_a_network_without_the_block():
@@ -64,7 +64,7 @@ def test_each_block_drops_at_its_own_rate(stratified, head_depth):
         drop_rate=0.4, block_rates=shares, stratified=stratified, head_depth=head_depth
     )
     model = tiny.random_ensemble(method, "resmlp", DATA)
-    drawn = draw_passes(model, KEY, 4096).gates
+    drawn = draw_passes(model, tiny.sampling(model, num_samples=4096)).gates
     gates = np.hstack([drawn[name][:, 0] for name in ("stage1_0", "stage2_0") if name in drawn])
     rates = 0.4 * np.array(shares[-gates.shape[1] :])
     np.testing.assert_allclose((gates == 0).mean(axis=0), rates, atol=0.02)

@@ -83,7 +83,7 @@ def test_a_classifier_against_the_hessian_of_jax(hessian):
     to_logits = np.kron(x[:2], np.eye(3))
     joint = to_logits @ np.linalg.inv(precision(best)) @ to_logits.T
     for independent, expected in ((False, joint), (True, joint * np.tile(np.eye(3), (2, 2)))):
-        each = model.replace(noise=dataclasses.replace(model.noise, independent=independent))
+        each = tiny.with_noise(model, dataclasses.replace(model.noise, independent=independent))
         samples = uqjax.sample(each, data["x_test"][:2], key=KEY, num_samples=DRAWS)
         assert_has_covariance(samples, expected)
 

@@ -11,6 +11,7 @@ import pytest
 
 import uqjax
 from tests import tiny
+from tests.export.exported import run
 from tests.tiny import KEY
 from uqjax import InputError
 from uqjax.core.trunk_features import CachedFeatures
@@ -156,3 +157,10 @@ def test_a_trunk_must_give_a_row_for_each_example():
             nn.Sequential([lambda x: x[0], nn.Dense(3)]),
             trunk=lambda x: (x, x.sum()),
         )
+
+
+@pytest.mark.parametrize("method", ["mcsd", "mc_dropout"])
+def test_a_model_that_passes_a_pytree_is_exported(method, tmp_path):
+    model = fit(method, drop_rate=0.5, calibrate=False, num_samples=4)
+    uqjax.export(model, path := tmp_path / "model.stablehlo")
+    np.testing.assert_allclose(run(path, X)["probabilities"], model.apply(X).probs, atol=1e-5)

@@ -57,7 +57,7 @@ def test_features_match(tmp_path, save, form, name, epsilon):
 def test_mcsd_drops_attention_and_mlp_branches(tmp_path, sampler):
     tensors = random_tensors()
     model = untrained(save_as_timm(tmp_path, tensors), method="mcsd", drop_rate=0.6)
-    drawn = draw_passes(model, KEY, 12).gates
+    drawn = draw_passes(model, tiny.sampling(model, num_samples=12)).gates
     gates = np.hstack([drawn[x.name][:, 0] for x in model.network.layers if x.is_residual])
     np.testing.assert_allclose(gates.max(axis=0), 1 / (1 - 0.6 * np.arange(1, 5) / 4), rtol=1e-6)
     assert (gates == 0).any(axis=0).all()

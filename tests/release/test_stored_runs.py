@@ -20,7 +20,8 @@ import uqjax
 from tests.tiny import ROOT, command, slow_except
 from uqjax.layers import Residual
 from uqjax.methods import MCSD, SubEnsemble
-from uqjax.runs.config import FORMAT_VERSION, raise_format_version
+from uqjax.runs.config import leave_version_1
+from uqjax.runs.migrations import FORMAT_VERSION
 from uqjax.runs.results import stored_results
 from uqjax.settings import Training
 from uqjax.training import defaults
@@ -62,9 +63,9 @@ def test_every_format_has_its_runs():
 def test_a_stored_run_gives_its_stored_figures(workdir):
     then = json.loads((workdir / "results.json").read_text())
     moved = {"dataset": data} if (data := workdir / "data.csv").exists() else {}
-    now = command(
-        "evaluate", "--json", workdir=workdir, **moved, num_samples=then["num_samples"]
-    ).json
+    # The results are from the end of training, and decisions may have changed the sampling since.
+    sampling = {"num_samples": then["num_samples"], "calibrate": False}
+    now = command("evaluate", "--json", workdir=workdir, **moved, **sampling).json
     noise_free = then.get("noise_free", {})
     assert now.get("noise_free", {}) == pytest.approx(noise_free, rel=1e-4, abs=1e-5)
     assert now["nll"] == pytest.approx(then["nll"], rel=1e-4)
@@ -117,7 +118,7 @@ def test_an_unfinished_run_ends_as_it_would_have(workdir, new_defaults, tmp_path
 def test_a_run_that_is_migrated_in_place_stays_the_same(name, tmp_path):
     run = shutil.copytree(STORED / "v1" / name, tmp_path / "run")
     before = uqjax.load(run).spec
-    raise_format_version(run)
+    leave_version_1(run)
     assert json.loads((run / "config.json").read_text())["format_version"] == FORMAT_VERSION
     assert (uqjax.load(run).spec, uqjax.load(run).spec.settings) == (before, before.settings)
     assert_samples_as_stored(run)

@@ -10,7 +10,6 @@ from tests import tiny
 from tests.tiny import KEY
 from uqjax import InputError
 from uqjax.sampling import sobol
-from uqjax.sampling.sample import with_noise
 from uqjax.sampling.samplers import draw_passes
 
 DATA = tiny.blobs()
@@ -26,7 +25,13 @@ def model(**options):
 def gates(ensemble, num_samples, num_keys=4000):
     """`[keys, passes, members, blocks]`."""
     keys = jax.random.split(KEY, num_keys)
-    drawn = jax.jit(jax.vmap(lambda key: draw_passes(ensemble, key, num_samples).gates))(keys)
+    drawn = jax.jit(
+        jax.vmap(
+            lambda key: (
+                draw_passes(ensemble, tiny.sampling(ensemble, key, num_samples=num_samples)).gates
+            )
+        )
+    )(keys)
     layers = [layer.name for layer in ensemble.network.layers if layer.is_residual]
     return np.concatenate([drawn[name] for name in layers], axis=-1)
 
@@ -70,7 +75,7 @@ def test_every_prefix_is_the_shorter_draw_and_beats_independent_passes():
 
 
 def test_the_option_overrides_the_models_own():
-    assert with_noise(model(), None, False).noise == model(stratified=False).noise
+    assert tiny.sampling(model(), stratified=False).scheme.noise == model(stratified=False).noise
     dropout = tiny.random_ensemble(uqjax.methods.MCDropout(), "mlp", DATA)
     with pytest.raises(InputError, match="Only mcsd"):
         uqjax.sample(dropout, DATA["x_test"], key=KEY, stratified=True)

@@ -89,7 +89,7 @@ def test_default_sampler_and_number_of_samples(monkeypatch):
     assert jax.eval_shape(lambda: uqjax.sample(ensemble, X, key=KEY)).shape == (51, 7, 3)
     for backend, sampler in [("cpu", "tree"), ("gpu", "vmap"), ("tpu", "vmap")]:
         monkeypatch.setattr(devices, "platform", lambda backend=backend: backend)
-        assert choose_sampler(ensemble, None, 1024) == sampler
+        assert choose_sampler(ensemble, ensemble.noise, None, 1024) == sampler
 
 
 @pytest.mark.parametrize(
@@ -104,9 +104,9 @@ def test_default_sampler_and_number_of_samples(monkeypatch):
 def test_defaults_on_a_gpu_follow_the_batch(backend, examples, sampler, chunk_size, monkeypatch):
     ensemble = tiny.random_ensemble(methods.MCSD(), "resnet8", tiny.images(side=32, channels=3))
     monkeypatch.setattr(devices, "platform", lambda: backend)
-    assert choose_sampler(ensemble, None, examples) == "vmap"
+    assert choose_sampler(ensemble, ensemble.noise, None, examples) == "vmap"
     monkeypatch.setenv("UQJAX_FAST_PATHS", "tree" * (backend == "gpu"))
-    assert choose_sampler(ensemble, None, examples) == sampler
+    assert choose_sampler(ensemble, ensemble.noise, None, examples) == sampler
     assert choose_chunk_size(ensemble, examples) == chunk_size
 
 

@@ -110,7 +110,7 @@ def test_own_stages_resume_load_and_sample_under_any_method(method, make_stages,
     np.testing.assert_allclose(logits, uqjax.sample(loaded, x, key=KEY, sampler="vmap"), atol=1e-4)
     assert (logits.mean(axis=0).argmax(axis=1) == data["y_test"]).mean() > 0.9
     assert abs(logits[:: 1 if loaded.trunk else 2] - logits[0]).max() > 0.01
-    last, plain = loaded.member_variables(0)["params"]["output"], loaded.replace(noise=Noise())
+    last, plain = loaded.member_variables(0)["params"]["output"], tiny.with_noise(loaded, Noise())
     np.testing.assert_allclose(
         uqjax.features(loaded, x) @ last["kernel"] + last["bias"],
         uqjax.sample(plain, x, key=KEY)[0],

@@ -4,7 +4,7 @@ If calibration and test examples are exchangeable, a set or interval holds the t
 probability at least 1 - alpha, on average over both. That says nothing of any one example.
 """
 
-from typing import Literal
+from typing import Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -121,6 +121,37 @@ def conformal_intervals(
     return around(prediction, radius, where)
 
 
+def conformal_scores(
+    log_probs: Array,
+    score: ConformalScore,
+    key: Array | None = None,
+    penalty: ArrayLike = RAPS_PENALTY,
+    free_classes: ArrayLike = RAPS_FREE_CLASSES,
+) -> Array:
+    """As `-log(1 - score)`, which ranks alike and does not round to 1 for a confident mistake."""
+    if score == "lac":
+        return -log_probs
+
+    def by_rank(log_probs: Array, draws: Array | None) -> Array:
+        axis = log_probs.ndim - 1
+        places = jax.lax.broadcasted_iota(jnp.int32, log_probs.shape, axis)
+        negated, order = jax.lax.sort((-log_probs, places), num_keys=1)
+        tail = jax.lax.cumlogsumexp(ordered := -negated, axis=axis, reverse=True)
+        scores = jax.lax.slice_in_dim(tail, 0, 1, axis=axis) - tail
+        if draws is not None:
+            own_share = jnp.exp(ordered - jnp.where(ordered > -jnp.inf, tail, 0))
+            scores -= jnp.log1p(-draws * own_share)
+        if score == "raps":  # This one can pass 1, so it stays as it is.
+            beyond = jnp.maximum(1 + places.astype(scores.dtype) - free_classes, 0)
+            scores = penalty * beyond - jnp.expm1(-scores)
+        return jax.lax.sort((order, scores), num_keys=1)[1]
+
+    draws = None if key is None else jax.random.uniform(key, (*log_probs.shape[:-1], 1))
+    if log_probs.ndim == 1:
+        return by_rank(log_probs, draws)
+    return in_chunks(by_rank, log_probs, draws, axis=0, max_values=_VALUES_TO_RANK)
+
+
 def _scores(
     log_probs: Array,
     score: ConformalScore,
@@ -128,34 +159,15 @@ def _scores(
     penalty: ArrayLike,
     free_classes: ArrayLike,
 ) -> Array:
-    """As `-log(1 - score)`, which ranks alike and does not round to 1 for a confident mistake."""
-    if score == "lac":
-        return -log_probs
-    if score not in ("aps", "raps"):
+    """Checks the options of `conformal_scores`, and computes them."""
+    if score not in get_args(ConformalScore):
         raise ValueError(f"score must be lac, aps or raps, not {score!r}.")
     if score == "raps":
         penalty, free_classes = as_float(penalty), as_float(free_classes)
         require(
             (penalty >= 0) & (free_classes >= 0), "penalty and free_classes must be at least 0."
         )
-
-    def by_rank(log_probs: Array, draws: Array | None) -> Array:
-        order = jnp.argsort(-log_probs, axis=-1)
-        ordered = jnp.take_along_axis(log_probs, order, axis=-1)
-        tail = jax.lax.cumlogsumexp(ordered, axis=ordered.ndim - 1, reverse=True)
-        scores = tail[..., :1] - tail
-        if draws is not None:
-            own_share = jnp.exp(ordered - jnp.where(ordered > -jnp.inf, tail, 0))
-            scores -= jnp.log1p(-draws * own_share)
-        if score == "raps":  # This one can pass 1, so it stays as it is.
-            places = 1 + jax.lax.broadcasted_iota(scores.dtype, scores.shape, scores.ndim - 1)
-            scores = penalty * jnp.maximum(places - free_classes, 0) - jnp.expm1(-scores)
-        return jnp.take_along_axis(scores, order.argsort(axis=-1), axis=-1)
-
-    draws = None if key is None else jax.random.uniform(key, (*log_probs.shape[:-1], 1))
-    if log_probs.ndim == 1:
-        return by_rank(log_probs, draws)
-    return in_chunks(by_rank, log_probs, draws, axis=0, max_values=_VALUES_TO_RANK)
+    return conformal_scores(log_probs, score, key, penalty, free_classes)
 
 
 def _quantile(scores: Array, mask: Array, alpha: ArrayLike) -> Array:

@@ -1,5 +1,6 @@
-"""Scores a finished run on every test example."""
+"""Scores a finished run on every test example, and fits any further decisions."""
 
+import dataclasses
 import warnings
 from collections.abc import Sequence
 from typing import Any, get_args
@@ -9,19 +10,21 @@ from uqjax.cli.cluster import add_cluster_flags, in_cluster
 from uqjax.core.provenance import key_of
 from uqjax.data.reading import Reading
 from uqjax.errors import InputError
-from uqjax.evaluation.decisions import DECISIONS, SAMPLING, Decisions
 from uqjax.evaluation.predictions import holds_saved_samples, write_predictions
 from uqjax.evaluation.text import results_as_text
+from uqjax.inference.evaluate import evaluate_model
 from uqjax.machine import hosts
 from uqjax.methods import MCSD
-from uqjax.runs.config import raise_format_version
+from uqjax.options import from_settings
+from uqjax.runs.calibration_files import write_decisions
 from uqjax.runs.directory import load
-from uqjax.runs.results import evaluate_model, files_of
+from uqjax.runs.results import files_of
 from uqjax.sampling.samplers import SamplerName
 from uqjax.settings import Training
-from uqjax.storage.files import to_json, write_json
+from uqjax.storage.files import to_json
 from uqjax.storage.outputs import check_output
 from uqjax.storage.text import TextFormat
+from uqjax.tasks.decisions import Goals
 
 
 def add_scoring_flags(group: Any, *, of_run: bool = False) -> None:
@@ -41,13 +44,24 @@ def add_mirror_flag(group: Any) -> None:
 def add_sampling_flags(group: Any, *, of_run: bool = False) -> None:
     """Adds the flags of sampling. Those of `of_run` would mean something else in training."""
     add = group.add_argument
-    text = "a multiple of M; by default M without noise, and about 50 with"
+    text = "a multiple of M; by default the run's, or M without noise and about 50 with"
     add("--num_samples", type=int, metavar="N", help=text)
     if of_run:
         add("--sampling_rate", type=float, metavar="X", help="a drop rate in place of the run's")
         add("--batch_size", type=int, metavar="N", help="examples at once; changes no result")
         add("--seed", type=flag_tools.seed, metavar="N", help="of the noise; by default the run's")
     add("--json", action="store_true", help="print the results as one JSON object")
+
+
+def add_calibrate_flag(group: Any) -> None:
+    text = "false leaves out the run's temperatures and all its other decisions"
+    group.add_argument("--calibrate", help=text, **flag_tools.parsing(bool))
+
+
+def with_key(flags: dict[str, Any]) -> dict[str, Any]:
+    """Replaces the flag `seed` by the keyword `key`."""
+    key = {"key": key_of(flags["seed"])} if "seed" in flags else {}
+    return {name: value for name, value in flags.items() if name != "seed"} | key
 
 
 def add_test_data_flags(parser: flag_tools.Parser) -> None:
@@ -67,8 +81,8 @@ def run(argv: Sequence[str]) -> None:
     add("--num_keys", type=int, metavar="N", help="sample N times, to show the spread over keys")
     add("--save_samples", type=flag_tools.path, metavar="FILE", help="an .npz for `uqjax score`")
     flag_tools.add_overwrite(parser)
-    description = "Fitted on the run's validation split, and stored with the run."
-    flag_tools.add_fields(group := parser.add_argument_group("decisions", description), Decisions)
+    description = "Fitted on the run's validation rows, and added to those that the run has."
+    flag_tools.add_fields(group := parser.add_argument_group("decisions", description), Goals)
     flag_tools.add_fields(group, Training, only=("folds",))
     add_cluster_flags(parser)
     flags = parser.parse(argv)
@@ -86,23 +100,17 @@ def _evaluate(flags: dict[str, Any]) -> None:
             raise InputError(
                 f"Samples are saved as .npz, so name the file {samples_file.stem}.npz."
             )
-    seed = flags.pop("seed", ensemble.spec.provenance.seed)
-    predictions, results = evaluate_model(
-        ensemble, key=key_of(seed), validate=bool(samples_file), **flags
+    model, predictions, results = evaluate_model(
+        ensemble, flags.get("dataset"), with_key(flags), samples_validation=bool(samples_file)
     )
     results["workdir"] = str(workdir)
-    if "decisions" in results and hosts.is_leader():
-        sampling = {name: results.get(name) for name in SAMPLING} | {"seed": seed}
-        if results["mirror"] or flags.get("scale_samples"):
-            raise_format_version(workdir)
-        if results["mirror"]:
-            sampling["mirror"] = True
-        write_json(workdir / DECISIONS, sampling | results["decisions"])
+    if from_settings(Goals, flags) and hosts.is_leader():
+        write_decisions(workdir, model, results["decisions"])
     print(
         to_json(results) if as_json else results_as_text(results, ensemble.noise.name_when_off),
         flush=True,
     )
     if samples_file and predictions and hosts.is_leader():
-        write_predictions(samples_file, predictions)
+        write_predictions(samples_file, dataclasses.replace(predictions, calibrated=None))
     elif samples_file and not predictions:
         warnings.warn("Samples are saved for one split, like --test_split=fog_3.", stacklevel=1)

@@ -1,14 +1,13 @@
 """Writes a run's model as one file that predicts without uqjax: .onnx, or .stablehlo for JAX.
 
-The input scaling, the sampling and any decisions that `uqjax evaluate` stored are inside it.
+The input scaling, the sampling and the run's decisions are inside it.
 """
 
 import logging
 from collections.abc import Sequence
 
 from uqjax.cli import flags as flag_tools
-from uqjax.cli.evaluate import add_mirror_flag, add_sampling_flags
-from uqjax.core.provenance import key_of
+from uqjax.cli.evaluate import add_calibrate_flag, add_mirror_flag, add_sampling_flags, with_key
 from uqjax.exporting.export import export
 from uqjax.runs.directory import load
 from uqjax.storage.files import to_json
@@ -27,11 +26,10 @@ def run(argv: Sequence[str]) -> None:
     add("--sampling_rate", type=float, metavar="X", help="a drop rate in place of the run's")
     add("--seed", type=flag_tools.seed, metavar="N", help="of the noise; by default the run's")
     add_mirror_flag(parser)
+    add_calibrate_flag(parser)
     flags = parser.parse(argv)
     workdir, output, as_json = flags.pop("workdir"), flags.pop("output"), flags.pop("json", False)
-    if "seed" in flags:
-        flags["key"] = key_of(flags.pop("seed"))
-    written = export(load(workdir), output, **flags)
+    written = export(load(workdir), output, **with_key(flags))
     if as_json:
         print(to_json({"output": str(output)} | written))
     metadata = written["metadata"]

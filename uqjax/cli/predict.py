@@ -1,17 +1,16 @@
 """Writes one CSV row for each input: the prediction, and how far to trust it.
 
-Any decisions that `uqjax evaluate` stored with the run are applied.
+The run's temperatures and other decisions are applied.
 """
 
 import logging
 from collections.abc import Sequence
 
 from uqjax.cli import flags as flag_tools
-from uqjax.cli.evaluate import add_mirror_flag, add_sampling_flags
-from uqjax.core.provenance import key_of
+from uqjax.cli.evaluate import add_calibrate_flag, add_mirror_flag, add_sampling_flags, with_key
 from uqjax.data.reading import Reading
 from uqjax.errors import InputError
-from uqjax.evaluation.predict import HEADER, predict_in_pieces, with_stored_decisions
+from uqjax.inference.predict import HEADER, predict_in_pieces
 from uqjax.runs.directory import load
 from uqjax.runs.results import files_of
 from uqjax.storage.files import to_json, write_csv
@@ -34,6 +33,9 @@ def run(argv: Sequence[str]) -> None:
     flag_tools.add_overwrite(parser)
     add_sampling_flags(parser, of_run=True)
     add_mirror_flag(parser)
+    add_calibrate_flag(parser)
+    text = "whether each class gets a column p_CLASS; by default true for up to 100 classes"
+    add("--probabilities", help=text, **flag_tools.parsing(bool))
     text = "false leaves out the columns max_logit, knn and mahalanobis, which take a further pass"
     add("--feature_scores", help=text, **flag_tools.parsing(bool))
     flags = parser.parse(argv)
@@ -44,14 +46,8 @@ def run(argv: Sequence[str]) -> None:
     )
     if output.suffix.lower() != ".csv":
         raise InputError(f"Predictions are written as CSV, so name the file {output.stem}.csv.")
-    flags.setdefault("data_dir", ensemble.spec.provenance.reading.data_dir)
-    if "seed" in flags:
-        flags["key"] = key_of(flags.pop("seed"))
-    options = with_stored_decisions(ensemble, flags)
-    count, decisions = (
-        write_csv(output, predict_in_pieces(ensemble, **options)),
-        options["decisions"],
-    )
+    model, pieces = predict_in_pieces(ensemble, flags["inputs"], with_key(flags))
+    count, decisions = write_csv(output, pieces), model.calibration.decisions.named
     if as_json:
         print(to_json({"output": str(output), "num_examples": count, "decisions": list(decisions)}))
     applied = f", with the run's {', '.join(decisions)}" if decisions else ""

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 from uqjax.cli import flags as flag_tools
 from uqjax.evaluation.csv_predictions import ScoreFormat
-from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.scoring import score
 from uqjax.evaluation.text import results_as_text
 from uqjax.machine.fallback import warn_of_unused_accelerator
 from uqjax.storage.files import to_json
+from uqjax.tasks.decisions import Goals
 
 
 def run(argv: Sequence[str]) -> None:
@@ -26,7 +26,7 @@ def run(argv: Sequence[str]) -> None:
     )
     add("--json", action="store_true", help="print one JSON object in place of the table")
     description = "Fitted on --validation, or on the file's val_ arrays."
-    flag_tools.add_fields(parser.add_argument_group("decisions", description), Decisions)
+    flag_tools.add_fields(parser.add_argument_group("decisions", description), Goals)
     flags = parser.parse(argv)
     warn_of_unused_accelerator()
     file, as_json = flags.pop("file"), flags.pop("json", False)

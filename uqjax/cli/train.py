@@ -1,4 +1,4 @@
-"""Trains a model in a run directory and evaluates it. The same command again resumes."""
+"""Trains a model in a run directory, calibrates and scores it. The same command again resumes."""
 
 import logging
 import shlex
@@ -11,17 +11,17 @@ from uqjax.cli.cluster import add_cluster_flags, in_cluster
 from uqjax.cli.evaluate import add_scoring_flags
 from uqjax.cli.job_flags import add_job_flags, announced, job_settings
 from uqjax.comparison.seeds import seeds_as_text, summarise_seeds
+from uqjax.core.sampling import Sampling
 from uqjax.data.examples import OodSets, load_ood_sets
-from uqjax.evaluation.evaluate import predict_and_score
 from uqjax.evaluation.scoring import Results
 from uqjax.evaluation.text import results_as_text
+from uqjax.inference.evaluate import evaluate_model
 from uqjax.inputs.lazy import check_decodes
-from uqjax.options import check_range, from_settings
-from uqjax.runs.directory import fresh_workdir, runs_in
-from uqjax.runs.fit import prepare, train
+from uqjax.options import from_settings
+from uqjax.runs.directory import fresh_workdir
+from uqjax.runs.fit import jobs_by_seed, prepare, run_to_resume, train
 from uqjax.runs.journal import Saving
-from uqjax.runs.results import labelled, store_results, validation_of
-from uqjax.sampling.sample import check_mirror, count_samples
+from uqjax.runs.results import labelled, store_results
 from uqjax.storage.files import to_json
 from uqjax.training.job import Job
 
@@ -51,33 +51,27 @@ def run(argv: Sequence[str]) -> None:
 
 def _train_and_print(flags: dict[str, Any]) -> None:
     workdir, count, saving = flags.get("workdir"), flags.get("seeds"), from_settings(Saving, flags)
-    resumed = workdir
-    if count is not None:  # The first seed's run has the settings of all.
-        check_range("seeds", count, 1, 1001, whole=True)
-        resumed = next(iter(runs_in(workdir, "seed").values()), None)
-    job = prepare(job_settings(flags), resumed)
-    ood, method, first = _checked_ood(job, flags), job.spec.method, job.spec.provenance.seed
+    job = prepare(job_settings(flags), run_to_resume(workdir, count))
+    asked = {name: flags[name] for name in ("num_samples", "mirror") if name in flags}
+    sampling = Sampling.default(job.spec, job.key).changed(job.spec, **asked)
+    ood, method = _checked_ood(job, flags), job.spec.method
     workdir = workdir or fresh_workdir(f"{method.name}-{Path(job.data.name).stem}")
 
-    def train_and_score(job: Job, run: Path) -> Results:
+    def train_and_score(job: Job, run: Any) -> Results:
         with announced(job, run, workdir):
-            ensemble = train(job, run, saving)
+            ensemble = train(job, run, saving, sampling)
         if job.data.test is None:
             log.info("Finished, with no test split to score.")
             return labelled({}, job.spec, job.data.name, run)
-        options: Any = {name: flags[name] for name in ("num_samples", "mirror") if name in flags}
-        options |= {"key": job.key, "ood": ood, "validation": validation_of(job.data, job.spec)}
-        predictions, results = predict_and_score(ensemble, job.data.test, **options)
-        store_results(run, predictions, results := labelled(results, job.spec, job.data.name, run))
+        _, predictions, results = evaluate_model(ensemble, None, asked | {"ood": ood}, own=job.data)
+        store_results(run, predictions, results := results | {"workdir": str(run)})
         return results
 
-    if count is None:
-        results = train_and_score(job, workdir)
-    else:
-        seeds = range(first, first + count)
-        results = summarise_seeds(
-            {s: train_and_score(job.with_seed(s), workdir / f"seed-{s}") for s in seeds}
-        )
+    by_seed = {
+        each.spec.provenance.seed: train_and_score(each, run)
+        for each, run in jobs_by_seed(job, workdir, count)
+    }
+    results = summarise_seeds(by_seed) if count else by_seed[job.spec.provenance.seed]
     if "json" in flags:
         print(to_json(results), flush=True)
     if job.data.test is None:
@@ -93,11 +87,9 @@ def _train_and_print(flags: dict[str, Any]) -> None:
 
 def _checked_ood(job: Job, flags: dict[str, Any]) -> OodSets:
     """Opens the OOD sets, and refuses now whatever would fail after training."""
-    method, reading = job.spec.method, job.data.reading
+    reading = job.data.reading
     if reading.test_fraction:
         job.data.require_test()
-    check_mirror(job.spec, mirror := flags.get("mirror", False))
-    count_samples(method.num_members, method.sampling_noise(), flags.get("num_samples"), mirror)
     sets = load_ood_sets(flags.get("ood"), flags.get("ood_split"), job.spec.scaling, reading)
     for inputs in sets.values():
         check_decodes(inputs)

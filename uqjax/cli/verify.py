@@ -4,13 +4,17 @@ On a dataset with a folder for each person, it leaves out those that the run was
 a threshold and stores it with the run. Two images are then compared at that threshold.
 """
 
+import json
 import logging
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from uqjax.cli import flags as flag_tools
 from uqjax.cli.evaluate import add_sampling_flags
 from uqjax.core.provenance import key_of
-from uqjax.evaluation.decisions import SAMPLING, stored_fit
+from uqjax.errors import InputError
 from uqjax.faces import report
 from uqjax.faces.protocol import Protocol
 from uqjax.faces.text import verification_as_text
@@ -20,6 +24,9 @@ from uqjax.runs.results import THRESHOLD
 from uqjax.storage.files import to_json, write_json
 
 log = logging.getLogger(__name__)
+
+# A threshold holds only for embeddings that are sampled in the same way.
+_SAMPLING = ("num_samples", "sampling_rate", "seed")
 
 
 def run(argv: Sequence[str]) -> None:
@@ -41,15 +48,30 @@ def run(argv: Sequence[str]) -> None:
 
     ensemble, dataset = load(workdir), flags.pop("dataset", None)
     if not (dataset or flags.keys() & {"threshold", "threshold_dataset", "far"}):
-        fitted, sampling = stored_fit(workdir / THRESHOLD, flags)
-        flags = sampling | {"threshold": fitted.get("threshold")} | flags
+        flags = _stored_threshold(workdir / THRESHOLD, flags) | flags
     seed = flags.pop("seed", ensemble.spec.provenance.seed)
     verification = run_verification(ensemble, dataset, key=key_of(seed), **flags)
     results = verification.results
     print(to_json(results) if as_json else verification_as_text(results))
     if "threshold_people" in results:
-        names = ("threshold", "target_far", "threshold_people", *SAMPLING)
+        names = ("threshold", "target_far", "threshold_people", *_SAMPLING)
         write_json(workdir / THRESHOLD, {n: (results | {"seed": seed})[n] for n in names})
     if output:
         report.write_report(output, verification, ensemble.spec.method.name)
         log.info("\nWrote every pair's decision and the figures to %s", output)
+
+
+def _stored_threshold(path: Path, flags: dict[str, Any]) -> dict[str, Any]:
+    """Reads the run's threshold and its sampling, unless the flags ask for another sampling."""
+    if not path.exists():
+        return {}
+    try:
+        stored = json.loads(path.read_bytes())
+        stored = {name: stored[name] for name in ("threshold", *_SAMPLING)}
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged. Remove it, and fit it again.") from error
+    if other := [name for name, value in stored.items() if flags.get(name, value) != value]:
+        message = f"{path} holds for {other[0]}={stored[other[0]]}, so it is left out."
+        warnings.warn(message, stacklevel=2)
+        return {}
+    return stored

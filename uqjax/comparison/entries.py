@@ -16,14 +16,13 @@ from uqjax.data.dataset import fingerprint
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.csv_predictions import ScoreFormat
-from uqjax.evaluation.decisions import Decisions
 from uqjax.evaluation.predictions import Predictions, read_predictions
-from uqjax.evaluation.scoring import Results, score_predictions
+from uqjax.evaluation.scoring import Results, score_samples
+from uqjax.inference.evaluate import evaluate_model
 from uqjax.runs.config import is_run, read_config
 from uqjax.runs.directory import load
-from uqjax.runs.results import evaluate_model, stored_results
+from uqjax.runs.results import stored_results
 from uqjax.storage.buckets import as_path, is_remote
-from uqjax.tasks import Classification, Probabilities
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Entry:
     Attributes:
         source: Its path, or a description if it has none.
         spec: None for predictions from elsewhere.
-        predictions: Averaged over the samples, as logits or Gaussians.
+        predictions: Averaged over the samples, with what any decisions make of them.
     """
 
     source: str
@@ -74,25 +73,20 @@ def open_entries(
 def _of_run(workdir: Path, options: Mapping[str, Any]) -> Entry:
     spec = read_config(workdir)
     if not options and (stored := stored_results(workdir)):
-        return Entry(str(workdir), spec, *stored)
+        return Entry(str(workdir), spec, stored[0].averaged(), stored[1])
     return _evaluated(str(workdir), load(workdir), options)
 
 
 def _evaluated(source: str, ensemble: Ensemble, options: Mapping[str, Any]) -> Entry:
-    predictions, results = evaluate_model(ensemble, **options)
+    _, predictions, results = evaluate_model(ensemble, options.get("dataset"), options)
     if predictions is None:
         raise InputError("Runs are compared on one split. Pick one, like --test_split=fog_3.")
     return Entry(source, ensemble.spec, predictions.averaged(), results)
 
 
 def _scored(source: str, given: Any, form: ScoreFormat) -> Entry:
-    predictions = read_predictions(given, form)
-    results, mean = score_predictions(predictions, Decisions(), 1), predictions.averaged()
-    if isinstance(mean.task, Probabilities):
-        with np.errstate(divide="ignore"):
-            samples, ood = (x if x is None else np.log(x) for x in (mean.samples, mean.ood))
-        mean = Predictions(Classification(mean.task.classes), samples, mean.targets, ood)
-    return Entry(source, None, mean, results)
+    predictions = dataclasses.replace(read_predictions(given, form), calibrated=None)
+    return Entry(source, None, predictions.averaged(), score_samples(predictions))
 
 
 def ood_sets(entry: Entry) -> list[Results]:
@@ -138,7 +132,7 @@ def _same_targets(first: Entry, second: Entry) -> bool:
     ours, theirs = first.predictions.targets, second.predictions.targets
     if ours.shape != theirs.shape or first.predictions.task.name != second.predictions.task.name:
         return False
-    if first.predictions.task.classes:
+    if ours.dtype.kind != "f":
         return np.array_equal(ours, theirs)
     # A file's targets may have lost their mean, which keeps them exact in float32.
     rounding = 1e-5 * max(abs(ours).max(), abs(theirs).max())

@@ -56,7 +56,7 @@ def _leading(entries: dict[str, Entry]) -> tuple[str, Entry]:
 def _class_errors(groups: Groups, first: Predictions) -> list[list[str]]:
     labels = first.targets
     wrong = [
-        np.mean([run.predictions.samples[0].argmax(axis=1) != labels for run in runs], axis=0)
+        np.mean([run.predictions.calibrated[0].argmax(axis=1) != labels for run in runs], axis=0)
         for runs in groups.values()
     ]
     return [["class", *groups]] + [
@@ -73,7 +73,8 @@ def _figures(groups: Groups) -> Iterator[_Figure]:
     results = {name: run.results for name, run in runs.items()}
     with_cost = {name: each for name, each in results.items() if "cost" in each}
     task = next(iter(runs.values())).predictions.task
-    yield from _regression_figures(runs) if task.classes is None else _class_figures(runs)
+    if of_task := _BY_TASK.get(task.name):
+        yield from of_task(runs)
     yield from _ood_figures(runs)
     partial, error = functools.partial, task.error_score
     for score, against, caption in (
@@ -86,7 +87,7 @@ def _figures(groups: Groups) -> Iterator[_Figure]:
         if any(against != "speedup" or each["cost"]["trunk_flops"] for each in shown.values()):
             options: dict[str, Any] = {"against": against}
             draw = partial(plots.metric_curve, shown, score, **options)
-            yield f"The {FIGURE_NAMES[score]} {caption}.", draw
+            yield f"The raw {FIGURE_NAMES[score]} {caption}.", draw
     ensembles = {
         name: [run.results for run in group]
         for name, group in groups.items()
@@ -97,9 +98,9 @@ def _figures(groups: Groups) -> Iterator[_Figure]:
             "Each run's ensemble against its first member. Below the line, the ensemble gains."
         )
         yield caption, partial(plots.trunk_against_ensemble, ensembles, "nll")
-    if len(with_cost) > 1 and task.classes:
+    if len(with_cost) > 1 and all("ece" in each for each in with_cost.values()):
         yield (
-            "Each figure relative to the best row. Further out is better.",
+            "Each raw figure relative to the best row. Further out is better.",
             partial(plots.radar, with_cost),
         )
 
@@ -107,7 +108,7 @@ def _figures(groups: Groups) -> Iterator[_Figure]:
 def _class_figures(runs: dict[str, Entry]) -> Iterator[_Figure]:
     name, first = _leading(runs)
     labels, classes = first.predictions.targets, first.predictions.task.classes or ()
-    logits = {name: run.predictions.samples[0] for name, run in runs.items()}
+    logits = {name: run.predictions.calibrated[0] for name, run in runs.items()}
     for plot, caption in (
         (
             plots.reliability_diagram,
@@ -117,7 +118,7 @@ def _class_figures(runs: dict[str, Entry]) -> Iterator[_Figure]:
     ):
         yield caption, functools.partial(plot, logits, labels, from_logits=True)
     images = _test_inputs(first)
-    if images is not None and images.ndim == 4:
+    if images is not None and first.spec and first.spec.kind.name == "image":
         guesses = logits[name].argmax(axis=1)
         captions = [f"{classes[y]}\n({classes[g]})" for y, g in zip(labels, guesses, strict=True)]
         entropy = metrics.entropy(logits[name], from_logits=True)
@@ -130,7 +131,7 @@ def _regression_figures(runs: dict[str, Entry]) -> Iterator[_Figure]:
     targets, inputs = first.predictions.targets, _test_inputs(first)
     # A file's predictions may have been centred, together with its targets.
     moved = {
-        name: p.samples._replace(mean=p.samples.mean + (targets - p.targets).mean(axis=0))
+        name: p.calibrated._replace(mean=p.calibrated.mean + (targets - p.targets).mean(axis=0))
         for name, p in ((name, run.predictions) for name, run in runs.items())
     }
     predictions = {name: take(samples, 0) for name, samples in moved.items()}
@@ -144,16 +145,20 @@ def _regression_figures(runs: dict[str, Entry]) -> Iterator[_Figure]:
             yield f"The prediction of {name} on the test examples.", draw
 
 
+# The figures that only some tasks have.
+_BY_TASK = {"classification": _class_figures, "regression": _regression_figures}
+
+
 def _ood_figures(runs: dict[str, Entry]) -> Iterator[_Figure]:
     pairs = {
-        name: [p.task.uncertainty(s)[p.task.total_uncertainty] for s in (p.samples, p.ood)]
+        name: [p.task.tally(s).uncertainty[:, -1] for s in (p.samples, p.ood)]
         for name, p in ((name, run.predictions) for name, run in runs.items())
         if p.ood is not None
     }
     if not pairs:
         return
     yield "Detecting OOD inputs by total uncertainty.", functools.partial(plots.roc, pairs)
-    if next(iter(runs.values())).predictions.task.classes:
+    if next(iter(runs.values())).predictions.task.uncertainties[0] == "entropy":
         unfamiliar = {name: pair[1] for name, pair in pairs.items()}
         caption = "Entropy on the OOD inputs. Nearer the lower right is better."
         yield caption, functools.partial(plots.entropy_cdf, unfamiliar)

@@ -4,26 +4,40 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from uqjax.comparison.tables import score_title, scores_of
-from uqjax.evaluation.scoring import Results
+from uqjax.comparison.tables import RAW_SCORES, calibrated_scores_of, score_title, scores_of
+from uqjax.evaluation.scoring import Results, is_scaled
 from uqjax.storage.formatting import figure, table
 
 
 def summarise_seeds(runs: Mapping[int, Results]) -> Results:
     """Returns each run's results, with the mean and the sample standard deviation of the scores."""
-    scores = [scores_of(results) for results in runs.values()]
-    columns = {name: [each[name] for each in scores] for name in scores[0]}
-    return {
-        "seeds": list(runs),
-        "mean": {name: float(np.mean(x)) for name, x in columns.items()},
-        "std": {n: float(np.std(x, ddof=1)) if len(x) > 1 else None for n, x in columns.items()},
-        "runs": list(runs.values()),
-    }
+    every = list(runs.values())
+    raw, calibrated = (_spread(list(map(of, every))) for of in (scores_of, calibrated_scores_of))
+    return {"seeds": list(runs)} | raw | {"calibrated": calibrated, "runs": every}
 
 
 def seeds_as_text(summary: Results) -> str:
-    seeds = zip(summary["seeds"], summary["runs"], strict=True)
-    rows = {f"seed {seed}": scores_of(results) for seed, results in seeds}
-    rows |= {name: summary[name] for name in ("mean", "std") if len(summary["seeds"]) > 1}
+    """Leads with the scores of what `predict` gives."""
+    any_scaled = any(map(is_scaled, summary["runs"]))
+
+    def scores(results: Results) -> dict[str, float]:
+        raw = scores_of(results)
+        if not any_scaled:
+            return raw
+        return calibrated_scores_of(results) | {f"raw {n}": raw[n] for n in RAW_SCORES if n in raw}
+
+    rows = dict(
+        zip((f"seed {s}" for s in summary["seeds"]), map(scores, summary["runs"]), strict=True)
+    )
+    titles = [score_title(name) for name in next(iter(rows.values()))]
+    rows |= _spread(list(rows.values())) if len(rows) > 1 else {}
     body = [[title, *map(figure, row, row.values())] for title, row in rows.items()]
-    return "\n" + table([["", *map(score_title, summary["mean"])], *body])
+    return "\n" + table([["", *titles], *body])
+
+
+def _spread(scores: list[dict[str, float]]) -> Results:
+    columns = {name: [each[name] for each in scores] for name in scores[0]}
+    return {
+        "mean": {name: float(np.mean(x)) for name, x in columns.items()},
+        "std": {n: float(np.std(x, ddof=1)) if len(x) > 1 else None for n, x in columns.items()},
+    }

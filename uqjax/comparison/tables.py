@@ -10,10 +10,12 @@ import numpy as np
 
 from uqjax.comparison.entries import Entry
 from uqjax.comparison.groups import Groups
-from uqjax.evaluation.scoring import Results, by_example, mean_interval
+from uqjax.evaluation.scoring import Results, by_example, is_scaled, mean_intervals
 from uqjax.storage.formatting import FIGURE_NAMES, figure, printable, spreadsheet_text, table
 
 SCORES = ("error", "rmse", "nll", "crps", "brier", "ece")
+# Beside calibrated figures, tables show these raw ones, which papers report.
+RAW_SCORES = ("nll", "ece")
 _LATEX = str.maketrans(
     {c: "\\" + c for c in "&%$#_{}"}
     | {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\\": r"\textbackslash{}"}
@@ -31,7 +33,14 @@ def scores_of(results: Results) -> dict[str, float]:
     return {name: math.inf if value is None else value for name, value in scores.items()}
 
 
+def calibrated_scores_of(results: Results) -> dict[str, float]:
+    """Does what `scores_of` does for what `predict` gives. A file's predictions are as they are."""
+    return scores_of(results | results.get("calibrated", {}))
+
+
 def score_title(name: str) -> str:
+    if name.startswith("raw "):
+        return f"raw {score_title(name.removeprefix('raw '))}"
     score, _, ood_set = name.partition(" ")
     return f"{FIGURE_NAMES[score]} {Path(ood_set).name}".strip()
 
@@ -40,37 +49,53 @@ def records(groups: Groups) -> list[dict[str, Any]]:
     """Returns each group's mean and standard deviation over seeds, and its cost if it is known."""
     rows = []
     for name, entries in groups.items():
-        results, scores = entries[0].results, [scores_of(entry.results) for entry in entries]
+        every, results = [entry.results for entry in entries], entries[0].results
         row = {"name": name, "model": results.get("model"), "seeds": len(entries)}
-        for score in (score for score in scores[0] if all(score in each for each in scores)):
-            values = [each[score] for each in scores]
-            row[score] = float(np.mean(values))
-            row[f"{score}_std"] = float(np.std(values, ddof=1)) if len(values) > 1 else None
+        row |= _mean_and_std(list(map(scores_of, every)))
+        row["calibrated"] = _mean_and_std(list(map(calibrated_scores_of, every)))
         cost = {key: results.get("cost", {}).get(key) for key in ("prediction_flops", "parameters")}
         sources = [entry.source for entry in entries]
         rows.append(row | {"num_samples": results["num_samples"]} | cost | {"runs": sources})
     return rows
 
 
+def _mean_and_std(scores: list[dict[str, float]]) -> dict[str, float | None]:
+    found: dict[str, float | None] = {}
+    for score in (score for score in scores[0] if all(score in each for each in scores)):
+        values = [each[score] for each in scores]
+        found[score] = float(np.mean(values))
+        found[f"{score}_std"] = float(np.std(values, ddof=1)) if len(values) > 1 else None
+    return found
+
+
 def cells(groups: Groups) -> list[list[str]]:
-    """Lays the table out for reading, with its header."""
+    """Lays the table out for reading, with its header. It leads with what `predict` gives."""
     rows = records(groups)
     scores = list(dict.fromkeys(name for row in rows for name in row if f"{name}_std" in row))
+    counts = [sum(is_scaled(entry.results) for entry in group) for group in groups.values()]
+    raw = [score for score in RAW_SCORES if score in scores and any(counts)]
 
     def cell(row: dict[str, Any], score: str) -> str:
         parts = (row.get(score), row.get(f"{score}_std"))
         return " ± ".join(figure(score, part) for part in parts if part is not None) or "-"
 
-    header = ["method", "model", "seeds", *map(score_title, scores)]
+    def mark(row: dict[str, Any], count: int) -> list[str]:
+        word = {0: "no", row["seeds"]: "yes"}.get(count, f"{count} of {row['seeds']}")
+        return [word] if raw else []
+
+    header = ["method", "model", "seeds", *map(score_title, scores), *["calibrated"] * bool(raw)]
+    header += [score_title(f"raw {score}") for score in raw]
     return [[*header, "samples", "MFLOPs", "parameters"]] + [
         [
             *(str(row[key] or "-") for key in ("name", "model", "seeds")),
-            *(cell(row, score) for score in scores),
+            *(cell(row["calibrated"] if raw else row, score) for score in scores),
+            *mark(row, count),
+            *(cell(row, score) for score in raw),
             str(row["num_samples"]),
             f"{row['prediction_flops'] / 1e6:,.2f}" if row["prediction_flops"] else "-",
             f"{row['parameters']:,}" if row["parameters"] else "-",
         ]
-        for row in rows
+        for row, count in zip(rows, counts, strict=True)
     ]
 
 
@@ -78,7 +103,7 @@ def paired_cells(groups: Groups) -> list[list[str]]:
     """Subtracts the first group from each other, example by example, with 95% intervals."""
 
     def losses(runs: list[Entry]) -> dict[str, np.ndarray]:
-        each = [by_example(p.task, p.samples, p.targets) for p in (run.predictions for run in runs)]
+        each = [by_example(p.task, p.calibrated, p.targets) for p in (r.predictions for r in runs)]
         names = (name for name in ("error", "mse", "nll", "brier") if name in each[0])
         return {name: np.mean([values[name] for values in each], axis=0) for name in names}
 
@@ -89,9 +114,9 @@ def paired_cells(groups: Groups) -> list[list[str]]:
     rows = [[f"minus {first_name}", *(names[score] for score in first)]]
     for name, theirs in others:
         rows.append([name])
-        for score, values in first.items():
-            gaps = theirs[score] - values
-            mean, low, high = (figure(score, float(x)) for x in (gaps.mean(), *mean_interval(gaps)))
+        gaps = {score: theirs[score] - values for score, values in first.items()}
+        for score, bounds in mean_intervals(gaps).items():
+            mean, low, high = (figure(score, float(x)) for x in (gaps[score].mean(), *bounds))
             rows[-1].append(f"{mean} ({low} to {high})")
     return rows
 
@@ -105,7 +130,9 @@ def as_text(groups: Groups) -> str:
 
 
 def as_csv(groups: Groups) -> str:
-    rows = [row | {"runs": " ".join(row["runs"])} for row in records(groups)]
+    rows: list[dict[str, Any]] = [row | {"runs": " ".join(row["runs"])} for row in records(groups)]
+    for row in rows:
+        row |= {f"calibrated_{n}": x for n, x in row.pop("calibrated").items() if "ood" not in n}
     file = io.StringIO()
     writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
     writer.writeheader()

@@ -1,6 +1,6 @@
 """The weights of a model, whatever its method."""
 
-from typing import Any, Self
+from typing import Any
 
 import jax
 from flax import struct
@@ -19,17 +19,15 @@ _stack = jax.jit(stacking.stack)
 
 
 class Members(struct.PyTreeNode):
-    """A trained model of any method, which only `fit` and `load` make: a trunk and M heads.
+    """The weights of a model of any method: a trunk and M heads.
 
-    It is a pytree, so it can be an argument of a jitted function. A deep ensemble has an empty
-    trunk, and by default so has a Monte Carlo method, with one head. Noise acts on the heads
-    alone, which is what lets the trunk run once.
+    A deep ensemble has an empty trunk, and by default so has a Monte Carlo method, with one head.
+    Noise acts on the heads alone, which is what lets the trunk run once.
     """
 
     trunk: Variables
     heads: Variables  # Stacked on a leading axis.
     spec: Spec = struct.field(pytree_node=False)
-    noise: Noise = struct.field(pytree_node=False)  # The method's, unless a call overrides it.
     # With this, the samples are what the output layer would see. A subclass cannot say so, because
     # JAX finds two dataclasses with the same fields equal, and then may run the other's program.
     _gives_features: bool = struct.field(pytree_node=False, default=False)
@@ -41,18 +39,28 @@ class Members(struct.PyTreeNode):
             bare = Spec(spec.method, spec.architecture, spec.task, spec.scaling, Training(epochs=0))
             object.__setattr__(self, "spec", bare)
 
-    @classmethod
-    def of_members(cls, spec: Spec, members: list[Variables]) -> Self:
+    @staticmethod
+    def of_members(spec: Spec, members: list[Variables]) -> "Members":
         """Puts the heads of these whole networks on the first one's trunk."""
         heads = _stack([spec.head.select(member) for member in members])
-        return cls(spec.trunk.select(members[0]), heads, spec, spec.method.sampling_noise())
+        return Members(spec.trunk.select(members[0]), heads, spec)
 
-    @classmethod
-    def of_shapes(cls, spec: Spec) -> Self:
+    @staticmethod
+    def of_shapes(spec: Spec) -> "Members":
         """Returns an ensemble whose leaves are the shapes that training gives them."""
         member = jax.eval_shape(spec.with_extra_variables, spec.variable_shapes())
         members = [member] * spec.method.num_members
-        return jax.eval_shape(lambda m: cls.of_members(spec, m), members).replace(spec=spec)
+        return jax.eval_shape(lambda m: Members.of_members(spec, m), members).replace(spec=spec)
+
+    @property
+    def weights(self) -> "Members":
+        """These members alone, so that no compiled program depends on what a subclass adds."""
+        return Members(self.trunk, self.heads, self.spec, self._gives_features)
+
+    @property
+    def noise(self) -> Noise:
+        """The method's own noise at prediction."""
+        return self.spec.method.sampling_noise()
 
     @property
     def num_members(self) -> int:

@@ -23,6 +23,24 @@ class Origin:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
+class InMemory:
+    """The user's own objects, which are referred to and never copied, stored or pickled.
+
+    Attributes:
+        data: The data of `fit`, if it is in no file.
+        validation: The rows that `calibrate` was given.
+        init: The `Spec` of the ensemble that training began from.
+    """
+
+    data: Any = None
+    validation: Any = None
+    init: Any = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return InMemory, ()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Provenance:
     """The facts about a training that no compiled program depends on.
 
@@ -35,7 +53,7 @@ class Provenance:
             runs behind it. It is empty where they are not known.
         workdir: The run directory, if there is one. It is not stored, because a run may move.
         measured: The settings whose values were measured on `init`, and not chosen.
-        known_features: With `feature_scores`, the arrays that were fitted for those scores.
+        in_memory: What came from Python, and is needed to fit decisions again.
     """
 
     seed: int
@@ -48,7 +66,7 @@ class Provenance:
     rows: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     workdir: str | None = None
     measured: tuple[str, ...] = ()
-    known_features: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    in_memory: InMemory = InMemory()
 
 
 # What is left of a provenance after a trip through `jit`.

@@ -50,6 +50,13 @@ class Spec:
     def with_provenance(self, **changes: Any) -> Self:
         return dataclasses.replace(self, provenance=dataclasses.replace(self.provenance, **changes))
 
+    def remembering(self, **objects: Any) -> Self:
+        """Returns this spec with the given fields of its provenance's `in_memory`."""
+        if self.provenance is UNKNOWN:
+            return self
+        held = dataclasses.replace(self.provenance.in_memory, **objects)
+        return self.with_provenance(in_memory=held)
+
     def check_has_provenance(self) -> None:
         if self.provenance is UNKNOWN:
             raise InputError(

@@ -67,14 +67,15 @@ class CachedFeatures:
 
     An image is known by the pixels that the trunk sees. The trunk is known by its weights and by
     the text of its program, so other settings or a changed uqjax never find stale features.
-    With `mirror`, each row is a pair: the features of the image, and of its mirror image.
+    With several `views`, each row has the features of each view.
     """
 
-    def __init__(self, spec: Spec, trunk: Variables, inputs: Any, mirror: bool = False) -> None:
+    def __init__(self, spec: Spec, trunk: Variables, inputs: Any, views: int = 1) -> None:
         mesh, shape = devices.data_mesh(), spec.scaling.shape
         self._inputs, self._batch_size = inputs, devices.examples_per_chunk(shape)
         self._trunk, self._program = trunk, compiled_trunk(spec.trunk, spec.scaling, mesh)
-        self._feature, self._mirror = spec.output_shape(spec.trunk), mirror
+        self._feature, self._views = spec.output_shape(spec.trunk), views
+        self._view: Any = spec.kind.view
         batch = jax.ShapeDtypeStruct((self._batch_size, *inputs.shape[1:]), inputs.dtype)
         identity = (
             self._program.lower(jax.eval_shape(lambda: trunk), batch).as_text(),
@@ -88,10 +89,11 @@ class CachedFeatures:
     def __len__(self) -> int:
         return len(self._inputs)
 
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+    def __getitem__(self, rows: np.ndarray) -> Activations:
         pixels = np.asarray(self._inputs[rows])
-        if self._mirror:
-            return np.stack([self._of(pixels), self._of(pixels[:, :, ::-1])], axis=1)
+        if self._views > 1:
+            views = (np.asarray(self._view(pixels, number)) for number in range(self._views))
+            return jax.tree.map(lambda *each: np.stack(each, axis=1), *map(self._of, views))
         return self._of(pixels)
 
     def _of(self, pixels: np.ndarray) -> Activations:

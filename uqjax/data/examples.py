@@ -25,7 +25,7 @@ from uqjax.inputs.lazy import EncodedImages, Inputs, LazyImages
 from uqjax.inputs.scaling import Scaling
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    pass
 
 
 def checked_inputs(part: Part, stored: Stored, name: str) -> np.ndarray | EncodedImages:
@@ -117,11 +117,6 @@ def load_unlabelled(
     default = first_split(stored, *defaults) or defaults[0]
     part, name = read_split(stored, split, default), describe(stored, split or default)
     return part._replace(inputs=_inputs_for_model(part, stored, scaling, name))
-
-
-def frame_inputs(frame: "DataFrame", scaling: Scaling) -> np.ndarray:
-    """Turns a DataFrame into the array that a model takes. A missing number stays NaN."""
-    return np.asarray(load_unlabelled(frame, scaling, Reading(), None, "all").inputs)
 
 
 def _is_named_row(data: Any, layout: Layout) -> bool:

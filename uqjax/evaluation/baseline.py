@@ -6,19 +6,13 @@ its samples. Both sides are scaled on the same validation rows, and see the same
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from uqjax.data.dataset import FEW_ROWS
+from uqjax.evaluation.decisions import fit_scaling
 from uqjax.evaluation.predictions import Predictions
-from uqjax.evaluation.scoring import Results, by_example, mean_interval
-from uqjax.evaluation.temperatures import fit_scales, scaled, scaled_nll
+from uqjax.evaluation.scoring import Results, by_example, mean_intervals
 from uqjax.machine.stacking import take
-
-# With fewer validation mistakes than these, a fitted temperature is mostly noise.
-_FEW_MISTAKES = 10
-# `scale_samples` is recommended if it lowers the validation NLL by this share.
-_WORTH_MENTION = 0.01
 
 
 class _Scaled(NamedTuple):
@@ -30,7 +24,10 @@ class _Scaled(NamedTuple):
 
 
 def against_baseline(
-    method: Predictions, noise_free: Predictions, results: Results, scale_samples: bool = False
+    method: Predictions,
+    noise_free: Predictions,
+    results: Results,
+    scale_samples: bool | None = None,
 ) -> Results:
     """Returns the entry `baseline`, given the other `results` and every member's plain samples."""
     assert noise_free.validation is not None
@@ -43,7 +40,6 @@ def against_baseline(
 
     ours, theirs = _scaled(method, scale_samples), _scaled(plain, scale_samples)
     gaps = {name: values - theirs.losses[name] for name, values in ours.losses.items()}
-    bounds = np.array(mean_interval(np.stack(list(gaps.values()), axis=1))).T.tolist()
     name = "the first member" if members > 1 else "one plain pass"
     entry = {
         "name": name + " with its mirror image" * results["mirror"],
@@ -51,47 +47,27 @@ def against_baseline(
         "method": _means(ours.losses) | ours.fitted,
         "plain": _means(theirs.losses) | theirs.fitted,
         "difference": _means(gaps),
-        "intervals": dict(zip(gaps, bounds, strict=True)),
+        "intervals": mean_intervals(gaps),
     }
     if cost := results.get("cost"):
         one_pass = cost["trunk_flops"] + cost["head_flops"]
         entry["flops_ratio"] = cost["prediction_flops"] / (views * one_pass)
     low, high = entry["intervals"]["nll"]
     entry["verdict"] = "better" if high < 0 else "worse" if low > 0 else "no clear difference"
-    doubt = ours.doubt or theirs.doubt
-    advice = "" if doubt or scale_samples else _advice(method, ours.fitted)
-    return entry | {"summary": _summary(entry, doubt) + advice}
+    return entry | {"summary": _summary(entry, ours.doubt or theirs.doubt)}
 
 
-def _scaled(predictions: Predictions, scale_samples: bool) -> _Scaled:
+def _scaled(predictions: Predictions, scale_samples: bool | None) -> _Scaled:
     assert predictions.validation is not None
     task, (samples, targets) = predictions.task, predictions.validation
-    rows = f"{len(targets):,} validation examples"
-    doubt = f"the scales rest on only {rows}" if len(targets) < FEW_ROWS else None
-    if task.classes is not None:
-        mistakes = (np.asarray(task.average(samples)).argmax(axis=1) != targets).sum()
-        if not mistakes:
-            doubt = f"all {rows} are right, which leaves no temperature to fit"
-        elif mistakes < _FEW_MISTAKES:
-            doubt = f"a temperature rests on only {mistakes} wrong of the {rows}"
-    fitted = fit_scales(task, samples, targets, scale_samples)
-    test = jax.tree.map(
-        lambda leaf: np.asarray(leaf)[None], scaled(task, predictions.samples, fitted)
-    )
-    losses = by_example(task, test, predictions.targets)
-    return _Scaled(fitted, {n: losses[n] for n in ("nll", "error", "mse") if n in losses}, doubt)
-
-
-def _advice(predictions: Predictions, fitted: Results) -> str:
-    """Says so if the validation data prefers to scale each sample before they are averaged."""
-    task, validation = predictions.task, predictions.validation
-    if task.classes is None or validation is None:
-        return ""
-    with_it = scaled_nll(task, *validation, fit_scales(task, *validation, scale_samples=True))
-    gain = 1 - with_it / scaled_nll(task, *validation, fitted)
-    if gain < _WORTH_MENTION:
-        return ""
-    return f" With --calibrate --scale_samples, its validation NLL is {gain:.0%} lower."
+    decisions = fit_scaling(task, samples, targets, scale_samples)
+    doubt = task.doubt_about_scaling(task.predict_in_blocks(samples, decisions), targets)
+    if not doubt and len(targets) < FEW_ROWS:
+        doubt = f"the scales rest on only {len(targets):,} validation examples"
+    test = task.as_samples(task.predict_in_blocks(predictions.samples, decisions))
+    losses = by_example(task.of_predictions, test, predictions.targets)
+    losses = {name: losses[name] for name in ("nll", "error", "mse") if name in losses}
+    return _Scaled(decisions.named["scaling"].fitted, losses, doubt)
 
 
 def _means(values: dict[str, np.ndarray]) -> Results:

@@ -9,27 +9,31 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
+from uqjax.core.members import Members
+from uqjax.core.sampling import Sampling
 from uqjax.core.trunk_features import CachedFeatures, is_worth_caching
 from uqjax.data.npz import MAX_BYTES
-from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.machine import devices
 from uqjax.machine.batches import map_batches
 from uqjax.machine.side_by_side import default_batch_size
+from uqjax.machine.stacking import length
 from uqjax.options import check_range
 from uqjax.sampling.sample import sample_checked
-from uqjax.sampling.samplers import drops_only_blocks
+from uqjax.sampling.samplers import SamplerName, drops_only_blocks
 
 
-def sample_in_batches(ensemble: Ensemble, inputs: Any, title: str, **options: Any) -> Any:
+def sample_in_batches(
+    ensemble: Members, inputs: Any, title: str, sampling: Sampling, **batching: Any
+) -> Any:
     """Runs `sample` a batch at a time over all devices, and gathers the samples on the host."""
-    count = options.get("num_samples") or 1
+    count = sampling.scheme.num_samples
     if (size := 4 * count * len(inputs) * ensemble.task.num_outputs) > MAX_BYTES:
         raise InputError(
             f"{count:,} samples of {len(inputs):,} examples take {size / 2**30:.0f} GiB, and the "
             f"limit is {MAX_BYTES // 2**30} GiB. Lower num_samples, or score fewer rows."
         )
-    return joined(list(sample_batches(ensemble, inputs, title, **options)))
+    return joined(list(sample_batches(ensemble, inputs, title, sampling, **batching)))
 
 
 def joined(batches: list[Any]) -> Any:
@@ -37,26 +41,25 @@ def joined(batches: list[Any]) -> Any:
 
 
 def sample_batches(
-    ensemble: Ensemble,
+    ensemble: Members,
     inputs: Any,
     title: str,
+    sampling: Sampling,
     *,
-    key: Array,
+    sampler: SamplerName | None = None,
     batch_size: int | None = None,
     pad_to: int = 0,
-    **options: Any,
 ) -> Iterator[Any]:
     """Yields the samples `[S, B, ...]` of each batch."""
     if batch_size is None:
         batch_size = default_batch_size(ensemble.scaling.shape, max(len(inputs), pad_to))
     check_range("batch_size", batch_size, 1, whole=True)
     mesh = devices.data_mesh()
-    ensemble = devices.replicate(ensemble, mesh)
-    mirror = bool(options.get("mirror"))
-    if are_features := is_worth_caching(ensemble.spec, len(inputs) * (2 if mirror else 1)):
-        inputs = CachedFeatures(ensemble.spec, ensemble.trunk, inputs, mirror)
-    program = batch_sampler(mesh, are_features, drops_only_blocks(ensemble), **options)
-    function = functools.partial(program, ensemble, key)
+    ensemble, scheme = devices.replicate(ensemble.weights, mesh), sampling.scheme
+    if are_features := is_worth_caching(ensemble.spec, len(inputs) * scheme.views):
+        inputs = CachedFeatures(ensemble.spec, ensemble.trunk, inputs, scheme.views)
+    program = batch_sampler(mesh, are_features, drops_only_blocks(scheme.noise), sampler)
+    function = functools.partial(program, ensemble, sampling)
     for samples in map_batches(function, inputs, batch_size, title, pad_to):
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(samples)):
             raise InputError(
@@ -68,13 +71,13 @@ def sample_batches(
 
 @functools.cache
 def batch_sampler(
-    mesh: Mesh, are_features: bool = False, tree: bool = False, **options: Any
+    mesh: Mesh, are_features: bool = False, tree: bool = False, sampler: SamplerName | None = None
 ) -> Any:
     # Under jit, the inputs are not checked again batch by batch.
-    def by_example(ensemble: Ensemble, key: Array, x: Array) -> Any:
+    def by_example(ensemble: Members, sampling: Sampling, x: Array) -> Any:
         x = x if are_features else ensemble.scaling.check(x, "inputs")
-        given: Any = options | {"are_features": are_features, "batch_size": len(x)}
-        return _swapped(sample_checked(ensemble, x, key=key, **given))
+        how: Any = {"are_features": are_features, "sampler": sampler, "batch_size": length(x)}
+        return _swapped(sample_checked(ensemble, x, sampling, **how))
 
     return jax.jit(
         by_example,

@@ -2,9 +2,9 @@
 
 import dataclasses
 import re
-from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from uqjax.data.examples import load_test_split
@@ -12,7 +12,8 @@ from uqjax.data.published.cifar_c import EXTRA
 from uqjax.data.reading import Reading
 from uqjax.data.stored import Stored
 from uqjax.ensemble import Ensemble
-from uqjax.evaluation.scoring import Results, summarise
+from uqjax.evaluation.batches import sample_in_batches
+from uqjax.evaluation.scoring import Results, summarise, summarise_prediction
 
 
 def is_corrupted(stored: Stored, reading: Reading) -> bool:
@@ -22,27 +23,31 @@ def is_corrupted(stored: Stored, reading: Reading) -> bool:
 
 
 def score_corruptions(
-    ensemble: Ensemble, stored: Stored, reading: Reading, draw: Callable[[Any, str], Any]
+    ensemble: Ensemble, stored: Stored, reading: Reading, **batching: Any
 ) -> Results:
     """Means over all splits, then over those of each severity, then each split's own figures."""
     table: dict[str, dict[str, Results]] = {}
-    total = 0
+    task, calibration, total = ensemble.task, ensemble.calibration, 0
     # The four extra corruptions are meant for validation, and stay out of published means.
     for name in sorted(name for name in stored.splits if name[:-2] not in EXTRA) or stored.splits:
         split = dataclasses.replace(reading, test_split=name + (reading.test_split or ""))
         inputs, targets = load_test_split(stored, ensemble.scaling, ensemble.classes, split)
         corruption, _, severity = name.rpartition("_")
-        figures = summarise(ensemble.task, draw(inputs, name), targets)
+        samples = sample_in_batches(ensemble, inputs, name, calibration.sampling, **batching)
+        prediction = task.predict_in_blocks(samples, calibration.decisions)
+        figures = summarise(task, samples, targets)
+        figures["calibrated"] = summarise_prediction(task, prediction, targets)
         table.setdefault(corruption, {})[severity] = figures
         total += len(targets)
 
     def mean(*severities: str) -> Results:
         cells = [row[s] for row in table.values() for s in severities if s in row]
-        return {name: float(np.mean([cell[name] for cell in cells])) for name in cells[0]}
+        return jax.tree.map(lambda *values: float(np.mean(values)), *cells)
 
     severities = sorted({severity for row in table.values() for severity in row})
     return (
         {"num_examples": total}
         | mean(*severities)
         | {"by_severity": {s: mean(s) for s in severities}, "by_corruption": table}
+        | ({"decisions": calibration.decisions.entries} if calibration.decisions else {})
     )

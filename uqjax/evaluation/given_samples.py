@@ -7,7 +7,7 @@ import numpy as np
 
 from uqjax.data.npz_rows import StoredArray, with_three_axes
 from uqjax.errors import InputError
-from uqjax.evaluation.blocks import LazySamples, blocks, row_ranges
+from uqjax.machine.blocks import LazySamples, blocks, row_ranges
 from uqjax.metrics import Gaussian
 from uqjax.metrics._distribution import SUM_TOLERANCE
 

@@ -18,39 +18,46 @@ from uqjax.data.labels import as_names
 from uqjax.data.npz import array_names, read_npz
 from uqjax.data.npz_rows import StoredArray, open_npz, with_three_axes
 from uqjax.errors import InputError
-from uqjax.evaluation.blocks import average, blocks, shape_of
 from uqjax.evaluation.csv_predictions import ScoreFormat, TopLabels, read_csv_predictions
 from uqjax.evaluation.given_samples import Given, class_samples, gaussian_samples
 from uqjax.evaluation.top_labels import NEEDS_PROBABILITIES
-from uqjax.metrics import Gaussian
+from uqjax.machine.blocks import blocks, shape_of
 from uqjax.storage.buckets import as_path, is_remote
 from uqjax.storage.files import replacing
 from uqjax.tasks import Classification, Probabilities, Regression, Task
+from uqjax.tasks.decisions import Decisions
 
 PredictionsLike = str | os.PathLike[str] | Mapping[str, Any]
 
 _ARRAYS = ("logits", "probs", "labels", "mean", "variance", "targets")
-_KEYS = ["classes", *(prefix + name for prefix in ("", "ood_", "val_") for name in _ARRAYS)]
+_PREFIXES = ("", "ood_", "val_", "calibrated_")
+_KEYS = ["classes", *(prefix + name for prefix in _PREFIXES for name in _ARRAYS)]
 
 
 @dataclasses.dataclass(frozen=True)
 class Predictions:
-    """Samples, in the task's form, of the test examples and of any OOD and validation ones."""
+    """Samples, in the task's form, of the test examples and of any OOD and validation ones.
+
+    Attributes:
+        calibrated: What a model's decisions make of the test samples, as one sample.
+    """
 
     task: Task
     samples: Any
     targets: np.ndarray
     ood: Any = None
     validation: tuple[Any, np.ndarray] | None = None
+    calibrated: Any = None
 
     def averaged(self) -> "Predictions":
-        """The averaged predictions as one sample, without the validation examples."""
+        """Returns the averaged predictions as one sample, without the validation examples."""
 
         def as_one(samples: Any) -> Any:
-            return jax.tree.map(lambda leaf: leaf[None], average(self.task, samples))
+            return self.task.as_samples(self.task.predict_in_blocks(samples, Decisions()))
 
-        ood = None if self.ood is None else as_one(self.ood)
-        return Predictions(self.task, as_one(self.samples), self.targets, ood)
+        mean, ood = as_one(self.samples), None if self.ood is None else as_one(self.ood)
+        calibrated = mean if self.calibrated is None else self.calibrated
+        return Predictions(self.task.of_predictions, mean, self.targets, ood, None, calibrated)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,12 +91,10 @@ def write_predictions(path: Path, predictions: Predictions) -> None:
         ("", predictions.samples, predictions.targets),
         ("ood_", predictions.ood, None),
         ("val_", validation, truth),
+        ("calibrated_", predictions.calibrated, None),
     ):
-        if isinstance(samples, Gaussian):
-            named = samples._asdict() | {"targets": targets}
-        else:
-            named = {"logits": samples, "labels": targets}
-        contents |= {prefix + name: array for name, array in named.items()}
+        if samples is not None:
+            contents |= {prefix + name: x for name, x in task.arrays(samples, targets).items()}
     with replacing(path) as file:
         np.savez(file, **{name: a for name, a in contents.items() if a is not None})
 
@@ -97,8 +102,8 @@ def write_predictions(path: Path, predictions: Predictions) -> None:
 def read_predictions(data: PredictionsLike, form: ScoreFormat | None = None) -> Predictions:
     """Reads predictions into memory."""
     lazy = with_samples(open_predictions(data, form or ScoreFormat(), whole=True), data)
-    parts = jax.tree.map(np.asarray, (lazy.samples, lazy.targets, lazy.ood, lazy.validation))
-    return Predictions(lazy.task, *parts)
+    parts = lazy.samples, lazy.targets, lazy.ood, lazy.validation, lazy.calibrated
+    return Predictions(lazy.task, *jax.tree.map(np.asarray, parts))
 
 
 def with_samples(found: Predictions | TopLabels, data: PredictionsLike) -> Predictions:
@@ -194,12 +199,17 @@ def _from_arrays(source: _Source, kind: str) -> Predictions:
         predictions = with_validation(
             predictions, _checked(task, samples_of("val_"), targets_of("val_"))
         )
-    ood = samples_of("ood_") if f"ood_{kind}" in source.arrays else None
+    ood, calibrated = (
+        samples_of(prefix) if prefix + kind in source.arrays else None
+        for prefix in ("ood_", "calibrated_")
+    )
     if ood is not None and shape_of(ood)[::2] != shape_of(samples)[::2]:
         raise InputError(
             f"ood_{kind} in {source.name} needs as many samples and columns as {kind}."
         )
-    return dataclasses.replace(predictions, ood=ood)
+    if calibrated is not None and shape_of(calibrated) != (1, *shape_of(samples)[1:]):
+        raise InputError(f"calibrated_{kind} in {source.name} needs one row for each example.")
+    return dataclasses.replace(predictions, ood=ood, calibrated=calibrated)
 
 
 def with_validation(test: Predictions, validation: Predictions) -> Predictions:

@@ -1,7 +1,7 @@
-"""From predictions to the figures that commands print."""
+"""From samples to the figures that commands print."""
 
+import dataclasses
 import functools
-import math
 from collections import OrderedDict
 from typing import Any
 
@@ -12,10 +12,8 @@ from jax import Array
 
 from uqjax import metrics
 from uqjax.errors import InputError
-from uqjax.evaluation.blocks import shape_of
 from uqjax.evaluation.csv_predictions import ScoreFormat, TopLabels
-from uqjax.evaluation.decisions import Decisions, decide
-from uqjax.evaluation.figures import FIGURES, REPORT_SEED
+from uqjax.evaluation.decisions import NO_VALIDATION, fit_decisions
 from uqjax.evaluation.predictions import (
     Predictions,
     PredictionsLike,
@@ -23,11 +21,13 @@ from uqjax.evaluation.predictions import (
     with_samples,
     with_validation,
 )
-from uqjax.evaluation.running import Arrays, Tally, tally
 from uqjax.evaluation.top_labels import score_top_labels
+from uqjax.machine.blocks import shape_of
 from uqjax.metrics._checks import checked
 from uqjax.options import check_keywords, from_settings
 from uqjax.tasks import Task
+from uqjax.tasks.base import REPORT_SEED, Arrays, Prediction, Samples, Tally
+from uqjax.tasks.decisions import Decisions, Goals
 
 Results = dict[str, Any]
 
@@ -50,34 +50,77 @@ def score(
     >>> score({"probs": [[0.9, 0.1], [0.6, 0.4]], "labels": [0, 1]})["error"]
     0.5
     """
-    check_keywords(options, Decisions, ScoreFormat)
-    wanted = from_settings(Decisions, options)
+    check_keywords(options, Goals, ScoreFormat)
+    goals = from_settings(Goals, options)
     form = from_settings(ScoreFormat, options | {"from_logits": from_logits})
     found = open_predictions(predictions, form)
-    if isinstance(found, TopLabels) and not wanted and validation is None:
+    if isinstance(found, TopLabels) and not goals and validation is None:
         return score_top_labels(found)
     test = with_samples(found, predictions)
     if validation is not None:
         test = with_validation(test, with_samples(open_predictions(validation, form), validation))
-    wanted.check(test.task, has_validation=test.validation is not None)
-    return score_predictions(test, wanted, num_members=1)
+    test.task.check_settings(goals)
+    if not goals:
+        return score_samples(test)
+    if test.validation is None:
+        raise InputError(f"{NO_VALIDATION} Give validation, or add val_ arrays to the file.")
+    decisions = fit_decisions(test.task, *test.validation, goals)
+    return score_samples(test) | score_calibrated(test, decisions)[1]
 
 
-def score_predictions(predictions: Predictions, wanted: Decisions, num_members: int) -> Results:
-    try:
-        return _score(predictions, wanted, num_members)
-    except ValueError as error:  # From a metric, which knows nothing of InputError.
-        raise InputError(str(error)) from error
+def score_samples(predictions: Predictions, num_members: int = 1) -> Results:
+    """Returns the figures of all raw samples, and the curve of those of the first few."""
+    task, samples, targets = predictions.task, predictions.samples, predictions.targets
+    counts = _curve_points(shape_of(samples)[0], num_members)
+    test = task.tally(samples, targets, counts)
+    points = zip(counts, _summaries(task, test), strict=True)
+    curve = [{"num_samples": count} | summary for count, summary in points]
+    results = {"num_examples": len(targets)} | curve[-1] | _further(task, samples, test)
+    if predictions.ood is not None:
+        ood = task.tally(predictions.ood, counts=counts)
+        results["ood"] = _ood(task, test, ood)
+        for point, ours, theirs in zip(curve, test.uncertainty.T, ood.uncertainty.T, strict=True):
+            point["ood_auroc"] = _auroc(ours, theirs)
+    return results | {"curve": curve}
 
 
-def summarise(task: Task, samples: Any, targets: np.ndarray) -> Results:
-    """Computes the task's scores, then the means of its per-example uncertainties."""
-    return _summary(task, tally(task, samples, targets).means[0])
+def score_calibrated(predictions: Predictions, decisions: Decisions) -> tuple[Predictions, Results]:
+    """Applies the decisions, and scores what a user gets: the entries `calibrated` and `decisions`.
+
+    It also returns the predictions, with their `calibrated` sample.
+    """
+    task, targets = predictions.task, predictions.targets
+    prediction = task.predict_in_blocks(predictions.samples, decisions)
+    sample, scorer = task.as_samples(prediction), task.of_predictions
+    tally = scorer.tally(sample, targets)
+    scores = _last(scorer.main_scores(tally)) | _further(scorer, sample, tally)
+    results: Results = {"calibrated": scores}
+    if decisions:
+        tested = task.score_decisions(prediction, targets, scores)
+        entries = decisions.entries.items()
+        results["decisions"] = {n: entry | {"test": _floats(tested[n])} for n, entry in entries}
+    return dataclasses.replace(predictions, calibrated=sample), results
 
 
-def score_ood(task: Task, samples: Any, ood: Any) -> Results:
+def is_scaled(results: Results) -> bool:
+    """Whether these are the results of a calibrated model, as opposed to one with no scaling."""
+    return "scaling" in results.get("decisions", {})
+
+
+def summarise(task: Task, samples: Samples, targets: np.ndarray) -> Results:
+    """Computes the task's main scores, then the means of its uncertainties."""
+    return _summaries(task, task.tally(samples, targets))[0]
+
+
+def summarise_prediction(task: Task, prediction: Prediction, targets: np.ndarray) -> Results:
+    """Computes the main scores of what `Task.predict` gave."""
+    scorer = task.of_predictions
+    return _last(scorer.main_scores(scorer.tally(task.as_samples(prediction), targets)))
+
+
+def score_ood(task: Task, samples: Samples, ood: Samples) -> Results:
     """Scores how well uncertainty tells the samples of unfamiliar inputs from the test's."""
-    return _ood(task, *(tally(task, each, further=True) for each in (samples, ood)))
+    return _ood(task, task.tally(samples), task.tally(ood))
 
 
 def ood_aurocs(familiar: Results, unfamiliar: Results) -> Results:
@@ -85,65 +128,34 @@ def ood_aurocs(familiar: Results, unfamiliar: Results) -> Results:
     return {f"auroc_{name}": _auroc(ours, unfamiliar[name]) for name, ours in familiar.items()}
 
 
-def by_example(task: Task, samples: Any, targets: np.ndarray) -> Arrays:
+def by_example(task: Task, samples: Samples, targets: np.ndarray) -> Arrays:
     """Returns the figures `[N]` whose means get error bars."""
-    return _with_intervals(task, tally(task, samples, targets))
+    found = task.tally(samples, targets).by_example
+    return {name: found[name] for name in task.losses}
+
+
+def mean_intervals(values: Arrays) -> dict[str, list[float]]:
+    """Returns the 95% bootstrap interval of the mean of each figure `[N]`."""
+    bounds = np.array(_bootstrap(np.stack(list(values.values()), axis=1)))
+    return dict(zip(values, bounds.T.tolist(), strict=True))
 
 
 @checked
-def mean_interval(values: Array | np.ndarray) -> tuple[Array, Array]:
-    """The 95% bootstrap interval of the mean over the first axis."""
+def _bootstrap(values: Array | np.ndarray) -> tuple[Array, Array]:
     mean = functools.partial(jnp.mean, axis=0)
     return metrics.bootstrap(mean, values, key=jax.random.key(REPORT_SEED))[1:]
 
 
-def _score(predictions: Predictions, wanted: Decisions, num_members: int) -> Results:
-    results, curve = _figures(predictions, num_members)
-    if wanted:
-        results["decisions"] = decide(predictions, wanted)
-    return results | {"curve": curve}
+def _summaries(task: Task, tally: Tally) -> list[Results]:
+    columns = task.main_scores(tally) | {name: tally.means[name] for name in task.uncertainties}
+    rows = zip(*columns.values(), strict=True)
+    return [_floats(dict(zip(columns, row, strict=True))) for row in rows]
 
 
-def _figures(predictions: Predictions, num_members: int) -> tuple[Results, list[Results]]:
-    """Returns the figures of all samples, and the curve of those of the first few."""
-    task, samples, targets = predictions.task, predictions.samples, predictions.targets
-    counts = _curve_points(shape_of(samples)[0], num_members)
-    test = tally(task, samples, targets, counts, further=True)
-    curve = [
-        {"num_samples": count} | _summary(task, means)
-        for count, means in zip(counts, test.means, strict=True)
-    ]
-    results = {"num_examples": len(targets)} | curve[-1]
-    results |= _floats(FIGURES[task.name].more(task, samples, targets, test))
-    results["intervals"] = _intervals(_with_intervals(task, test))
-    if predictions.ood is not None:
-        ood = tally(task, predictions.ood, counts=counts, further=True)
-        results["ood"] = _ood(task, test, ood)
-        for point, ours, theirs in zip(curve, test.uncertainty, ood.uncertainty, strict=True):
-            point["ood_auroc"] = _auroc(ours, theirs)
-    return results, curve
-
-
-def _summary(task: Task, means: Arrays) -> Results:
-    figures = FIGURES[task.name]
-    return _floats(figures.scores(means) | {name: means[name] for name in figures.uncertainties})
-
-
-def _with_intervals(task: Task, found: Tally) -> Arrays:
-    return {name: found.by_example[name] for name in FIGURES[task.name].with_intervals}
-
-
-def _intervals(values: dict[str, np.ndarray]) -> dict[str, list[float]]:
-    bounds = np.array(mean_interval(np.stack(list(values.values()), axis=1)))
-    intervals = dict(zip(values, bounds.T.tolist(), strict=True))
-    if "error" in values:  # With few mistakes, a bootstrap is far too sure.
-        errors = values["error"]
-        intervals["error"] = list(
-            map(float, metrics.binomial_interval(errors.sum(), len(errors))[1:])
-        )
-    if "mse" in intervals:
-        intervals["rmse"] = list(map(math.sqrt, intervals.pop("mse")))
-    return intervals
+def _further(task: Task, samples: Samples, tally: Tally) -> Results:
+    of_means = mean_intervals({name: tally.by_example[name] for name in task.losses})
+    scores = _floats(task.further_scores(samples, tally))
+    return scores | {"intervals": task.intervals(tally, of_means)}
 
 
 def _curve_points(num_samples: int, num_members: int) -> list[int]:
@@ -157,17 +169,18 @@ def _floats(figures: dict[str, Any]) -> Results:
     return {name: float(value) for name, value in figures.items()}
 
 
+def _last(by_count: Arrays) -> Results:
+    return {name: float(values[-1]) for name, values in by_count.items()}
+
+
 def _ood(task: Task, test: Tally, ood: Tally) -> Results:
-    names, total = FIGURES[task.name].uncertainties, task.total_uncertainty
-    # The score that is named after the confidence is 1 minus it, so as to rise with the others.
-    others = {"confidence" if n == "doubt" else n: n for n in ood.by_example if n != total}
-    ours, theirs = ({new: t.by_example[old] for new, old in others.items()} for t in (test, ood))
-    totals = test.by_example[total], ood.by_example[total]
+    others = {name: test.by_example[name] for name in task.ood_scores if name in test.by_example}
+    totals = test.uncertainty[:, -1], ood.uncertainty[:, -1]
     return (
         {"num_examples": len(totals[1]), "auroc": _auroc(*totals)}
         | _floats(_detection(*_pooled(*totals)))
-        | ood_aurocs(ours, theirs)
-        | _floats({name: ood.means[-1][name] for name in names})
+        | ood_aurocs(others, ood.by_example)
+        | _last({name: ood.means[name] for name in task.uncertainties})
     )
 
 

@@ -4,7 +4,7 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-from uqjax.evaluation.scoring import Results
+from uqjax.evaluation.scoring import Results, is_scaled
 from uqjax.storage.formatting import FIGURE_NAMES, figure, printable, table
 
 _OOD_NAMES = {
@@ -33,8 +33,7 @@ def results_as_text(results: Results, name_when_off: str = "") -> str:
         parts.append(_baseline(results["baseline"]))
     if "ood" in results:
         parts.append(_ood_table(results.get("ood_sets", {"": results["ood"]})))
-    rows = "training examples by cross-validation" if "folds" in results else "validation examples"
-    parts += [_decision(name, entry, rows) for name, entry in results.get("decisions", {}).items()]
+    parts += [_decision(name, entry) for name, entry in results.get("decisions", {}).items()]
     if "reliability" in results:
         parts += [_curve(results["reliability"], "num_examples", "confidence", "accuracy")]
         parts += [
@@ -53,14 +52,21 @@ def _title(results: Results) -> str:
         title.append(f"sampling rate {results['sampling_rate']:g}")
     if results.get("mirror"):
         title.append("every second sample mirrored")
+    if "method" in results:
+        title.append("calibrated" if is_scaled(results) else "not calibrated")
     return printable(", ".join(title))
 
 
 def _main_table(results: Results, name_when_off: str) -> str:
+    """Leads with what `predict` gives. The other columns are of the raw samples."""
     count = results["num_samples"]
-    columns = {
-        f"{count} samples" if count > 1 else "one pass": results,
-        "95% interval": results["intervals"],
+    raw = f"{count} samples" if count > 1 else "one pass"
+    columns = {raw: results, "95% interval": results["intervals"]}
+    if is_scaled(results):
+        calibrated = results["calibrated"]
+        columns = {"calibrated": calibrated, "95% interval": calibrated["intervals"]}
+        columns[f"{raw}, raw"] = results
+    columns |= {
         "std over keys": results.get("std_over_keys"),
         "first sample": results["curve"][0] if results.get("num_members", 1) > 1 else None,
         name_when_off: results.get("noise_free"),
@@ -90,8 +96,8 @@ def _corruption_table(results: Results, name: str) -> str:
     severities = results["by_severity"]
     rows = [[f"{FIGURE_NAMES[name]} at severity", *severities, "mean"]]
     for corruption, cells in (results["by_corruption"] | {"mean": severities}).items():
-        mean = sum(cell[name] for cell in cells.values()) / len(cells)
-        values = [*(cells.get(severity, {}).get(name) for severity in severities), mean]
+        found = {severity: cell["calibrated"][name] for severity, cell in cells.items()}
+        values = [*map(found.get, severities), sum(found.values()) / len(found)]
         rows.append([corruption, *(_cell(name, value) for value in values)])
     return table(rows)
 
@@ -121,16 +127,17 @@ def _curve(curve: Results, *names: str) -> str:
     return table([[name.replace("num_", "") for name in names], *rows])
 
 
-def _decision(name: str, entry: Results, rows: str) -> str:
+def _decision(name: str, entry: Results) -> str:
     def listed(figures: Results) -> str:
         labels = (FIGURE_NAMES.get(name, name.replace("_", " ")) for name in figures)
         cells = (_cell(name, value, ", ") for name, value in figures.items())
         return ", ".join(map(" ".join, zip(labels, cells, strict=True)))
 
-    return (
-        f"{name}, fitted on {entry['num_examples']:,} {rows}: "
-        f"{listed(entry['fitted'])}\n  on the test examples: {listed(entry['test'])}"
-    )
+    rows = "training examples by cross-validation" if "folds" in entry else "validation examples"
+    text = f"{name}, fitted on {entry['num_examples']:,} {rows}: {listed(entry['fitted'])}"
+    # The main table has the scores of the scaling.
+    is_tested = "test" in entry and name != "scaling"
+    return f"{text}\n  on the test examples: {listed(entry['test'])}" if is_tested else text
 
 
 def _cost(cost: Results) -> str:

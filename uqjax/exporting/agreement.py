@@ -1,41 +1,40 @@
 """Compares an exported model with `predict`, on made-up inputs."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
-from uqjax.evaluation.predict import Columns, or_infinite, predict
+from uqjax.evaluation.batches import sample_in_batches
 from uqjax.inputs.scaling import Scaling
-from uqjax.tasks import Regression
+from uqjax.machine.progress import showing_progress
+from uqjax.tasks.base import Arrays
+from uqjax.tasks.decisions import Decision, Decisions
 
 TOLERANCE = 1e-4
 _NUM_INPUTS = 5
 
 
-def check_agreement(
-    model: Callable[[np.ndarray], Columns], ensemble: Ensemble, options: Mapping[str, Any]
-) -> float:
-    """Returns the largest difference from `predict` with these `options`, or refuses the model."""
+def check_agreement(model: Callable[[np.ndarray], Arrays], ensemble: Ensemble) -> float:
+    """Returns the largest difference from `predict`, or refuses the model."""
+    task, calibration = ensemble.task, ensemble.calibration
     inputs = typical_inputs(ensemble.scaling, _NUM_INPUTS)
-
-    def expected(decisions: Mapping[str, Any]) -> Columns:
-        given = {**options, "decisions": decisions, "feature_scores": False, "progress": False}
-        return predict(ensemble, inputs, **given)
-
-    found, decisions = model(inputs), options["decisions"]
-    if isinstance(task := ensemble.task, Regression):
-        gaps = _gaps_of_values(found, expected(decisions), task)
-    else:
-        # Rounding may put an input on either side of a threshold, so both sides are right.
-        has_thresholds = found.keys() & {"set", "abstain"}
-        low = expected(_with_thresholds_moved(decisions, -10 * TOLERANCE))
-        high = (
-            expected(_with_thresholds_moved(decisions, 10 * TOLERANCE)) if has_thresholds else low
-        )
-        gaps = _gaps_of_classes(found, low, high, task.classes)
+    with showing_progress(False):
+        samples = sample_in_batches(ensemble, inputs, "checking", calibration.sampling)
+    # Rounding may put an input on either side of a threshold, so both sides are right.
+    low, high = (
+        task.predict_in_blocks(samples, Decisions(*(_moved(d, by) for d in calibration.decisions)))
+        for by in (-10 * TOLERANCE, 10 * TOLERANCE)
+    )
+    unit, gaps = task.precision_of(low, TOLERANCE), {}
+    lows, highs = task.outputs(low), task.outputs(high)
+    for name, values in model(inputs).items():
+        values, *bounds = (np.asarray(x, float) for x in (values, lows[name], highs[name]))
+        nearest = values.clip(*bounds)
+        differs = values != nearest  # Infinite bounds are equal, but have no difference.
+        gap = np.subtract(values, nearest, out=np.zeros_like(values), where=differs)
+        gaps[name] = abs(gap) / unit
     for name, gap in gaps.items():
         if not gap.max() <= TOLERANCE:
             raise InputError(
@@ -57,41 +56,7 @@ def typical_inputs(scaling: Scaling, count: int) -> np.ndarray:
     return inputs.clip(*span).astype(np.float32)
 
 
-def _with_thresholds_moved(decisions: Mapping[str, Any], by: float) -> dict[str, Any]:
-    def moved(fitted: dict[str, Any]) -> dict[str, Any]:
-        if "threshold" not in fitted:
-            return fitted
-        return fitted | {"threshold": or_infinite(fitted["threshold"]) + by}
-
-    return {name: {"fitted": moved(entry["fitted"])} for name, entry in decisions.items()}
-
-
-def _gaps_of_classes(
-    found: Columns, low: Columns, high: Columns, classes: tuple[str, ...]
-) -> Columns:
-    probs = found["probabilities"]
-    of_class = probs[np.arange(len(probs)), [classes.index(name) for name in low["class"]]]
-    gaps = {"probabilities": abs(np.stack([of_class, probs.max(axis=1)]) - low["confidence"])}
-    gaps |= {name: abs(found[name] - low[name]) for name in ("total", "aleatoric", "epistemic")}
-    for name, column in (("set", "set_size"), ("abstain", "abstain")):
-        if name in found:
-            count = found[name].reshape(len(probs), -1).sum(axis=1)
-            gaps[name] = abs(count - count.clip(low[column], high[column]))
-    return gaps
-
-
-def _gaps_of_values(found: Columns, expected: Columns, task: Regression) -> Columns:
-    """Measures in standard deviations: the training targets', plus the predicted one."""
-
-    def stacked(name: str) -> np.ndarray:
-        width = len(task.target_std)
-        return np.stack([expected[name if width == 1 else f"{name}_{i}"] for i in range(width)], 1)
-
-    # The last term allows for what float32 itself loses, where the targets are far from 0.
-    unit = task.target_std + stacked("std") + 4 * np.spacing(abs(stacked("mean"))) / TOLERANCE
-    gaps = {}
-    for name, values in found.items():
-        differs = values != stacked(name)  # Infinite bounds are equal, but have no difference.
-        gap = abs(np.subtract(values, stacked(name), out=np.zeros_like(values), where=differs))
-        gaps[name] = gap / unit
-    return gaps
+def _moved(decision: Decision | None, by: float) -> Decision | None:
+    if decision is None or "threshold" not in decision.values:
+        return decision
+    return decision.replace(values=decision.values | {"threshold": decision["threshold"] + by})

@@ -30,8 +30,9 @@ def freeze(
         that were computed, stacked over the passes.
     """
     traced = jax.make_jaxpr(one_pass)(x, take(draws, 0))
-    input_var, *draw_vars = traced.jaxpr.invars
-    live, drawn, early, late = {input_var}, set(draw_vars), [], []
+    count, variables = len(jax.tree.leaves(x)), traced.jaxpr.invars
+    input_vars, draw_vars = variables[:count], variables[count:]
+    live, drawn, early, late = set(input_vars), set(draw_vars), [], []
     for equation in traced.jaxpr.eqns:
         reads = _reads(equation)
         needs_batch = any(
@@ -62,11 +63,12 @@ def freeze(
         ]
         for i in range(length(draws))
     ]
-    finish = part(late, [input_var, *stored], traced.jaxpr.outvars)
+    finish = part(late, [*input_vars, *stored], traced.jaxpr.outvars)
 
     def rest(x: Array, row: list[Array]) -> Array:
         pairs = zip(stored, row, strict=True)
-        return finish(x, *(_unpacked(a, _shape(v)) if _is_mask(v) else a for v, a in pairs))[0]
+        values = (_unpacked(a, _shape(v)) if _is_mask(v) else a for v, a in pairs)
+        return finish(*jax.tree.leaves(x), *values)[0]
 
     return rest, [np.stack(column) for column in zip(*rows, strict=True)]
 

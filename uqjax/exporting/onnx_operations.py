@@ -215,6 +215,28 @@ def _top_k(g: Graph, out: Any, x: Value, *, k: int, axis: int = -1, **_: Any) ->
     return [values, g.add("Cast", indices, to=element_type(out[1].dtype))]
 
 
+def _sort(g: Graph, out: Any, keys: Value, *others: Value, dimension: int, **params: Any) -> Any:
+    """TopK is stable, as a sort must be."""
+    if params["num_keys"] != 1 or jax.export.is_symbolic_dim(size := keys.shape[dimension]):
+        refuse("a sort by several keys, or of the batch")
+    ordered, places = g.add_with_outputs(2, "TopK", keys, [size], axis=dimension, largest=0)
+    return [ordered, *(g.add("GatherElements", x, places, axis=dimension) for x in others)]
+
+
+def _iota(g: Graph, out: Any, *_: Value, dimension: int, **__: Any) -> Any:
+    if jax.export.is_symbolic_dim(size := out[0].shape[dimension]):
+        refuse("the numbers of a batch's rows")
+    return _broadcast(g, out, np.arange(size, dtype=out[0].dtype), broadcast_dimensions=[dimension])
+
+
+def _cumlogsumexp(g: Graph, out: Any, x: Value, *, axis: int, reverse: bool, **_: Any) -> str:
+    """ONNX has none. In float64 the small terms do not underflow."""
+    wide = g.add("Cast", x, to=element_type(np.float64))
+    top = g.add("ReduceMax", wide, [axis])
+    sums = g.add("CumSum", g.add("Exp", g.add("Sub", wide, top)), np.int64(axis), reverse=reverse)
+    return g.add("Cast", g.add("Add", g.add("Log", sums), top), to=element_type(x.dtype))
+
+
 RULES: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(_same, operator) for name, operator in _SAME.items()},
     **{name: functools.partial(_reduce, operator) for name, operator in _REDUCTIONS.items()},
@@ -224,12 +246,14 @@ RULES: dict[str, Callable[..., Any]] = {
     "concatenate": lambda g, out, *parts, dimension, **_: g.add("Concat", *parts, axis=dimension),
     "conv_general_dilated": _convolve,
     "convert_element_type": lambda g, out, x, **_: g.add("Cast", x, to=element_type(out[0].dtype)),
+    "cumlogsumexp": _cumlogsumexp,
     "cumsum": _cumsum,
     "dot_general": _dot,
     "erfc": lambda g, out, x, **_: g.add("Sub", np.ones((), x.dtype), g.add("Erf", x)),
     "expm1": lambda g, out, x, **_: g.add("Sub", g.add("Exp", x), np.ones((), x.dtype)),
     "gather": _gather,
     "integer_pow": lambda g, out, x, y, **_: g.add("Pow", x, np.asarray(y, x.dtype)),
+    "iota": _iota,
     "log1p": _log1p,
     "max": _max,
     "ne": lambda g, out, x, y, **_: g.add("Not", g.add("Equal", x, y)),
@@ -241,6 +265,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda g, out, x, **_: g.add("Reciprocal", g.add("Sqrt", x)),
     "select_n": _select,
     "slice": _slice,
+    "sort": _sort,
     "split": _split,
     "square": lambda g, out, x, **_: g.add("Mul", x, x),
     "squeeze": lambda g, out, x, **_: g.reshape(x, out[0].shape),

@@ -13,15 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from uqjax.ensemble import Ensemble
+from uqjax.core.members import Members
+from uqjax.core.sampling import Sampling
 from uqjax.exporting.frozen_noise import freeze
 from uqjax.machine.stacking import length, take
-from uqjax.models.architecture import Architecture
 from uqjax.models.layer import Layer
 from uqjax.models.modules import Mode
 from uqjax.models.network import Network, pooled
 from uqjax.models.noise import Noise, Variables
-from uqjax.sampling.sample import count_distinct
 from uqjax.sampling.samplers import PassNoise, draw_passes
 
 Function = Callable[[Array], Array]
@@ -33,7 +32,7 @@ class _Block(NamedTuple):
     layer: Layer
     copy: int
     variables: Variables
-    is_built_in: bool
+    takes_any_batch: bool
 
     def run(self, x: Array, gate: Any = 1.0, mode: Mode = Mode()) -> Array:
         copy: Any = self.copy
@@ -46,29 +45,26 @@ class _Block(NamedTuple):
         return gates[self.layer.name][..., self.copy]
 
     def _map(self, function: Function, x: Array) -> Array:
-        if self.is_built_in:
+        if self.takes_any_batch:
             return function(x)
         # A user's module may call `len(x)`, which a batch of a free size does not have.
-        return jax.vmap(lambda example: function(example[None])[0])(x)
+        return jax.vmap(lambda one: take(function(take(one, None)), 0))(x)
 
 
-def fixed_sampler(
-    ensemble: Ensemble, batch: jax.ShapeDtypeStruct, key: Array, num_samples: int, mirror: bool
-) -> Function:
+def fixed_sampler(ensemble: Members, batch: jax.ShapeDtypeStruct, sampling: Sampling) -> Function:
     """Returns a function from raw inputs like `batch` to the distinct samples `[S, N, outputs]`.
 
     They are ordered by view and member, which no average over them can tell.
     """
-    views = 2 if mirror else 1
-    draws = draw_passes(ensemble, key, count_distinct(ensemble, num_samples, mirror), views)
+    views, draws = sampling.scheme.views, draw_passes(ensemble, sampling)
     draws = draws._replace(gates=jax.device_get(draws.gates))
     # Sliced on the host, the weights take no compilation and lose any sharding.
     trunk, heads = jax.device_get((ensemble.trunk, ensemble.heads))
-    is_built_in = isinstance(ensemble.spec.architecture, Architecture)
+    takes_any_batch = ensemble.spec.architecture.traits.takes_symbolic_batch
 
     def blocks_of(network: Network, variables: Variables) -> list[_Block]:
         return [
-            _Block(layer, copy, jax.device_put(take(variables[layer.name], copy)), is_built_in)
+            _Block(layer, copy, jax.device_put(take(variables[layer.name], copy)), takes_any_batch)
             for layer in network.layers
             for copy in range(layer.count)
         ]
@@ -81,14 +77,14 @@ def fixed_sampler(
     members = [blocks_of(ensemble.head_network, take(heads, m)) for m in range(length(heads))]
     by_view = [
         [
-            _head(blocks, ensemble.noise, shape, take(draws, np.s_[view::views, member]))
+            _head(blocks, sampling.scheme.noise, shape, take(draws, np.s_[view::views, member]))
             for member, blocks in enumerate(members)
         ]
         for view in range(views)
     ]
 
     def sample(x: Array) -> Array:
-        seen = [features(lax.rev(x, [2]) if view else x) for view in range(views)]
+        seen = [features(ensemble.spec.kind.view(x, view)) for view in range(views)]
         return jnp.concatenate([f(x) for x, own in zip(seen, by_view, strict=True) for f in own])
 
     return sample

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from uqjax.core.sampling import Sampling, Scheme
 from uqjax.data.examples import load_unlabelled
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
@@ -14,7 +15,6 @@ from uqjax.evaluation.batches import sample_batches
 from uqjax.faces.scoring import PairEmbeddings
 from uqjax.machine.progress import showing_progress
 from uqjax.models.noise import Noise
-from uqjax.sampling.sample import as_key, count_distinct, count_samples
 
 MAX_BYTES = 8 * 2**30
 
@@ -38,29 +38,25 @@ def embed(
     with showing_progress(progress):
         reading = ensemble.spec.reading_of_new_data({})
         inputs = load_unlabelled(inputs, ensemble.scaling, reading, None, "all", "test").inputs
-        batches = sample_batches(
-            ensemble.replace(_gives_features=True),
-            inputs,
-            "embedding",
-            key=as_key(key),
+        sampling = Sampling.default(ensemble.spec, key).changed(
+            ensemble.spec,
             num_samples=num_samples,
             sampling_rate=sampling_rate,
             stratified=False,  # The two sides of a pair need independent draws.
-            batch_size=batch_size,
         )
+        bare = ensemble.weights.replace(_gives_features=True)
+        batches = sample_batches(bare, inputs, "embedding", sampling, batch_size=batch_size)
         return _gathered(map(_at_unit_length, batches), len(inputs))
 
 
-def draw_twice(
-    ensemble: Ensemble, inputs: Any, num_samples: int | None, **options: Any
-) -> PairEmbeddings:
-    """Embeds each image once, with `num_samples` for each side of a pair."""
-    noise = Noise() if ensemble.noise.output_only else ensemble.noise
-    count = count_samples(ensemble.num_members, noise, num_samples)
+def draw_twice(ensemble: Ensemble, inputs: Any, scheme: Scheme, **options: Any) -> PairEmbeddings:
+    """Embeds each image once, with the samples of `scheme` for each side of a pair."""
+    noise = Noise() if scheme.noise.output_only else scheme.noise
+    scheme = Scheme.of(scheme.num_members, noise, num_samples=scheme.num_samples)
     if is_random := noise.distinct_passes is None:
-        members, count = ensemble.num_members, 2 * count
+        members, count = scheme.num_members, 2 * scheme.num_samples
     else:  # Like a member, each fixed network has a space of its own.
-        members = count = count_distinct(ensemble.replace(noise=noise), count, mirror=False)
+        members = count = scheme.num_distinct
     both = embed(ensemble, inputs, num_samples=count, **options)
     both = both.reshape(1 + is_random, -1, members, *both.shape[1:]).swapaxes(1, 2)
     return PairEmbeddings(both[0], both[-1])

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from uqjax import metrics
+from uqjax.core.sampling import Sampling
 from uqjax.data.examples import load_unlabelled
 from uqjax.data.reading import Reading
 from uqjax.data.sources import DataLike
@@ -27,7 +28,6 @@ from uqjax.faces.scoring import PairEmbeddings
 from uqjax.inputs.lazy import in_memory, spread_rows
 from uqjax.machine.progress import showing_progress
 from uqjax.options import check_keywords
-from uqjax.sampling.sample import count_samples, with_noise
 from uqjax.storage.buckets import as_path
 from uqjax.storage.text import folded
 
@@ -96,10 +96,10 @@ def run_verification(
     protocol = Protocol.of(options, two_images=images is not None)
     if (data is None) == (images is None):
         raise InputError("Give either a dataset of people, or two images.")
-    ensemble = with_noise(ensemble, sampling_rate)
-    num_samples = count_samples(ensemble.num_members, ensemble.noise, num_samples)
-    sampling: dict[str, Any] = {"key": key, "batch_size": batch_size}
-    draw = functools.partial(draw_twice, ensemble, num_samples=num_samples, **sampling)
+    asked: dict[str, Any] = {"num_samples": num_samples, "sampling_rate": sampling_rate}
+    scheme = Sampling.default(ensemble.spec, key).changed(ensemble.spec, **asked).scheme
+    how: dict[str, Any] = {"key": key, "sampling_rate": sampling_rate, "batch_size": batch_size}
+    draw = functools.partial(draw_twice, ensemble, scheme=scheme, **how)
 
     seen, others = {*(ensemble.classes or ()), *seen_before}, None
     seen.update(ensemble.spec.provenance.earlier_classes)
@@ -114,9 +114,7 @@ def run_verification(
     else:
         faces = open_faces(data, protocol.classes, ensemble.scaling).without(seen, _TRAINED)
         outcome = _of_people(ensemble, faces, others, protocol, draw)
-    outcome.results.update(
-        num_samples=num_samples, sampling_rate=getattr(ensemble.noise, "rate", None)
-    )
+    outcome.results.update(num_samples=scheme.num_samples, sampling_rate=scheme.rate)
     return outcome
 
 

@@ -158,11 +158,11 @@ class Image(Kind):
     def default_model(self, layout: Layout) -> str:
         return "resnet18" if min(layout.shape[:2]) >= _LARGE_SIDE else "resnet20"
 
-    def training_defaults(self, inputs: Inputs, *, classifies: bool) -> dict[str, Any]:
-        # Grey images are usually characters, and a mirror image can have another regression target.
+    def training_defaults(self, inputs: Inputs) -> dict[str, Any]:
+        # Grey images are usually characters.
         if not _has_colour(inputs):
             return {}
-        return {"epochs": 100, "shift": min(inputs.shape[1:3]) // 8, "flip": classifies}
+        return {"epochs": 100, "shift": min(inputs.shape[1:3]) // 8, "flip": True}
 
     def usual_cutout(self, layout: Layout) -> int:
         return max(min(layout.shape[:2]) // 2, 1)

@@ -75,7 +75,7 @@ class Kind(abc.ABC):
     def default_model(self, layout: Layout) -> str:
         """Names the built-in model that suits such inputs."""
 
-    def training_defaults(self, inputs: Inputs, *, classifies: bool) -> dict[str, Any]:
+    def training_defaults(self, inputs: Inputs) -> dict[str, Any]:
         """Returns the training settings that suit these training inputs."""
         return {}
 

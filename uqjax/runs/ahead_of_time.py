@@ -10,8 +10,9 @@ import numpy as np
 from jax.sharding import Sharding
 from jax.stages import Compiled
 
+from uqjax.core.members import Members
+from uqjax.core.sampling import Sampling
 from uqjax.data.arrays import Split
-from uqjax.ensemble import Ensemble
 from uqjax.evaluation.batches import batch_sampler
 from uqjax.machine import devices
 from uqjax.machine.stacking import take
@@ -38,7 +39,7 @@ def _training(job: Job, phase: Phase) -> Compiled:
     spec, (inputs, targets), count = job.spec, job.data.train, len(phase.members)
     cached = not phase.trains_trunk and can_cache(job)
     trainer = Trainer.of(job, trains_trunk=phase.trains_trunk, cached=cached)
-    ensemble, everywhere = Ensemble.of_shapes(spec), devices.everywhere(trainer.mesh)
+    ensemble, everywhere = Members.of_shapes(spec), devices.everywhere(trainer.mesh)
     learners = jax.eval_shape(trainer.start, ensemble.trunk, ensemble.heads, np.arange(count))
     keys = jax.eval_shape(lambda: jax.random.split(jax.random.key(0), count))
     learners, trunk, keys = _on(everywhere, (learners, ensemble.trunk, keys))
@@ -57,13 +58,14 @@ def _training(job: Job, phase: Phase) -> Compiled:
 
 def _sampling(job: Job, num_samples: int | None) -> Compiled:
     mesh, key, two = devices.data_mesh(), jax.random.key(0), take(job.data.train, np.arange(2))
-    ensemble = jax.eval_shape(lambda e: after_training(e, two, key), Ensemble.of_shapes(job.spec))
+    ensemble = jax.eval_shape(lambda e: after_training(e, two, key), Members.of_shapes(job.spec))
     batch, _ = _rows(job.data.train, devices.examples_per_chunk(job.spec.scaling.shape))
+    sampling = Sampling.default(job.spec, key).changed(job.spec, num_samples=num_samples)
     shared, batch = (
-        _on(devices.everywhere(mesh), (ensemble, key)),
+        _on(devices.everywhere(mesh), (ensemble, sampling)),
         _on(devices.by_example(mesh), batch),
     )
-    return batch_sampler(mesh, num_samples=num_samples).lower(*shared, batch).compile()
+    return batch_sampler(mesh).lower(*shared, batch).compile()
 
 
 def _rows(split: Split, *counts: int) -> tuple[jax.ShapeDtypeStruct, ...]:

@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from uqjax.core.members import Members
 from uqjax.core.spec import Spec
-from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.storage import buckets
 from uqjax.storage.arrays import DamagedError, load_arrays, save_arrays
@@ -25,12 +25,12 @@ def is_finished(workdir: Path) -> bool:
     return buckets.is_whole(workdir / MODEL)
 
 
-def save_model(workdir: Path, ensemble: Ensemble) -> None:
+def save_model(workdir: Path, ensemble: Members) -> None:
     save_arrays(workdir / MODEL, _arrays_of(ensemble))
     buckets.remove_tree(workdir / CHECKPOINTS)
 
 
-def load_model(workdir: Path, spec: Spec) -> Ensemble:
+def load_model(workdir: Path, spec: Spec) -> Members:
     return _ensemble_of(load_arrays(workdir / MODEL), spec, workdir / MODEL)
 
 
@@ -69,8 +69,8 @@ def saved_steps(workdir: Path) -> list[int]:
     return sorted((int(path.name) for path in paths if buckets.is_whole(path)), reverse=True)
 
 
-def _arrays_of(ensemble: Ensemble) -> dict[str, Any]:
-    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(ensemble)}
+def _arrays_of(ensemble: Members) -> dict[str, Any]:
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(ensemble.weights)}
 
 
 def _name(path: Any) -> str:
@@ -81,7 +81,7 @@ def _name(path: Any) -> str:
     return ".".join(text.replace(".", "%2E") for text in marked)
 
 
-def _ensemble_of(arrays: dict[str, Any], spec: Spec, path: Path) -> Ensemble:
+def _ensemble_of(arrays: dict[str, Any], spec: Spec, path: Path) -> Members:
     def mismatch(name: str) -> InputError:
         if spec.architecture.traits.needs_code:
             return InputError(f"{path} does not fit {spec.architecture} at {name}. Give the run's.")
@@ -94,7 +94,7 @@ def _ensemble_of(arrays: dict[str, Any], spec: Spec, path: Path) -> Ensemble:
             raise mismatch(_name(keys))
         return array
 
-    ensemble = jax.tree.map_with_path(stored, Ensemble.of_shapes(spec))
+    ensemble = jax.tree.map_with_path(stored, Members.of_shapes(spec))
     # What is left was added by the method's last step.
     heads = flatten_dict(ensemble.heads, keep_empty_nodes=True)
     for name, array in arrays.items():

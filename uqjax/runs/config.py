@@ -14,12 +14,12 @@ from uqjax.methods.registry import package_of, stored_method
 from uqjax.models.architecture import Architecture
 from uqjax.models.own import OWN, OwnArchitecture
 from uqjax.options import Custom, values_of
+from uqjax.runs.migrations import FORMAT_VERSION, migrated
 from uqjax.settings import Training
 from uqjax.storage.buckets import absolute
 from uqjax.storage.files import write_json
 from uqjax.tasks import TASKS
 
-FORMAT_VERSION = 2
 CONFIG = "config.json"
 _PACKAGES = ("uqjax", "jax", "flax", "optax", "orbax-checkpoint", "numpy")
 _CUSTOM = "custom"
@@ -66,7 +66,7 @@ def read_config(workdir: Path) -> Spec:
                 f"It has format version {version}, and this uqjax reads up to {FORMAT_VERSION}. "
                 "Upgrade uqjax."
             )
-        return _parse(_with_kind(_from_version_1(stored) if version == 1 else stored), workdir)
+        return _parse(migrated(stored), workdir)
     except InputError as error:
         raise InputError(f"{path} cannot be used. {error}") from error
     except (ValueError, TypeError, KeyError, AttributeError) as error:
@@ -76,25 +76,11 @@ def read_config(workdir: Path) -> Spec:
         ) from error
 
 
-def raise_format_version(workdir: Path) -> None:
-    """Migrates a run in place, before it gains something that its own version cannot hold."""
+def leave_version_1(workdir: Path) -> None:
+    """Migrates a run in place, because the code of version 1 would misapply today's decisions."""
     stored = json.loads((workdir / CONFIG).read_bytes())
     if stored["format_version"] == 1:
-        write_json(workdir / CONFIG, _from_version_1(stored) | {"format_version": FORMAT_VERSION})
-
-
-def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
-    if stored["method"]["name"] == "mcsd":
-        stored["method"].setdefault("stratified", False)
-    stored["inputs"] |= {"crop_all": True, "target": stored.get("reading", {}).get("target")}
-    reading = {"header": True, "merge_classes": True, "bit_depth": 16}
-    stored["reading"] = stored.get("reading", {}) | reading
-    stored["training"] |= dict.fromkeys(("class_weight", "loss", "augment", "callback"))
-    return {
-        "earlier_classes": (),
-        "preset": None,
-        "method_package": "uqjax",
-    } | stored
+        write_json(workdir / CONFIG, migrated(stored))
 
 
 def _with_kind(stored: dict[str, Any]) -> dict[str, Any]:
@@ -112,7 +98,7 @@ def _parse(stored: dict[str, Any], workdir: Path) -> Spec:
         reading=Reading(**stored["reading"]),
         earlier_classes=stored["earlier_classes"],
         preset=stored["preset"],
-        measured=stored.get("measured", ()),
+        measured=stored["measured"],
         workdir=absolute(workdir),
     )
     return Spec(

@@ -17,17 +17,16 @@ from uqjax.core.spec import Spec
 from uqjax.data.dataset import fingerprint
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
-from uqjax.evaluation.decisions import DECISIONS
 from uqjax.machine import hosts
 from uqjax.methods.registry import package_of
 from uqjax.models.own import ON_A_TRUNK, OwnArchitecture
 from uqjax.runs import checkpoints
+from uqjax.runs.calibration_files import with_stored_calibration, write_decisions, write_features
 from uqjax.runs.config import is_run, read_config, write_config
 from uqjax.runs.journal import read_history, write_history
-from uqjax.runs.known_features import with_stored_features, write_features
 from uqjax.runs.rows import with_stored_rows, write_rows
 from uqjax.storage import buckets
-from uqjax.storage.files import PARTIAL, write_text
+from uqjax.storage.files import PARTIAL
 from uqjax.storage.lock import LOCK, only_writer
 from uqjax.training.checks import check_same_job
 
@@ -58,8 +57,15 @@ def load_with(workdir: Path, own: OwnArchitecture | None) -> Ensemble:
 
 def load_finished(workdir: Path, spec: Spec) -> Ensemble:
     """Reads the model of a finished run, with what its training left beside it."""
-    spec = with_stored_features(spec, workdir).with_provenance(history=read_history(workdir))
-    return checkpoints.load_model(workdir, spec)
+    spec = spec.with_provenance(history=read_history(workdir))
+    return with_stored_calibration(checkpoints.load_model(workdir, spec), workdir)
+
+
+def store_finished(workdir: Path, ensemble: Ensemble) -> None:
+    """Writes a model and its calibration. The weights come last, as they mark a run finished."""
+    write_features(workdir, ensemble)
+    write_decisions(workdir, ensemble)
+    checkpoints.save_model(workdir, ensemble)
 
 
 def with_modules(spec: Spec, own: OwnArchitecture | None) -> Spec:
@@ -85,12 +91,13 @@ def with_modules(spec: Spec, own: OwnArchitecture | None) -> Spec:
 def save(ensemble: Ensemble, workdir: str | os.PathLike[str]) -> None:
     """Stores an ensemble as a finished run, which `load` and every command open.
 
-    `workdir` must be new or empty, because a stored model is never replaced.
+    Stored weights are never replaced, so `workdir` must be new, empty, or a run of the same model.
+    Such a run gets the decisions that the ensemble has now.
     """
     if not isinstance(ensemble, Ensemble):
         raise InputError(f"save takes an ensemble and then a path, not {type(ensemble).__name__}.")
     ensemble.spec.check_has_provenance()
-    path, weights = buckets.as_path(workdir), jax.tree.leaves(ensemble)
+    path, weights = buckets.as_path(workdir), jax.tree.leaves(ensemble.weights)
 
     def write() -> None:
         with claimed(path, ensemble.spec):
@@ -98,15 +105,12 @@ def save(ensemble: Ensemble, workdir: str | os.PathLike[str]) -> None:
                 stored = jax.tree.leaves(checkpoints.load_model(path, ensemble.spec))
                 if fingerprint(stored) != fingerprint(weights):
                     raise InputError(f"{path} holds another model. Choose a new or empty workdir.")
+                write_decisions(path, ensemble)
             elif checkpoints.saved_steps(path):
                 raise InputError(f"{path} holds an unfinished run. Choose a new or empty workdir.")
             else:
                 write_history(path, ensemble.history)
-                write_features(path, ensemble.spec)
-                source = ensemble.spec.provenance.workdir
-                if source and (fitted := buckets.as_path(source) / DECISIONS).exists():
-                    write_text(path / DECISIONS, fitted.read_text())
-                checkpoints.save_model(path, ensemble)
+                store_finished(path, ensemble)
 
     hosts.from_leader(write)
 

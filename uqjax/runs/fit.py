@@ -5,18 +5,19 @@ import dataclasses
 import logging
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from jax import Array
 
-from uqjax.core.provenance import IN_MEMORY, OWN_TRUNK
+from uqjax.core.provenance import IN_MEMORY, OWN_TRUNK, key_of
+from uqjax.core.sampling import Sampling, as_key
+from uqjax.core.spec import Spec
 from uqjax.data.arrays import TaskName
-from uqjax.data.sources import DataLike
+from uqjax.data.sources import GIVEN, DataLike
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
-from uqjax.evaluation.feature_scores import known_features
 from uqjax.machine import hosts
 from uqjax.machine.console import tell
 from uqjax.machine.progress import is_shown, showing_progress
@@ -26,17 +27,23 @@ from uqjax.methods.registry import method_named
 from uqjax.models.architecture import Architecture
 from uqjax.models.own import OwnArchitecture
 from uqjax.models.weights import is_model_folder, open_weights
-from uqjax.options import from_settings, names_of, values_of
+from uqjax.options import check_range, from_settings, names_of, values_of
 from uqjax.runs import checkpoints
 from uqjax.runs.config import is_run, read_config
-from uqjax.runs.directory import claimed, load_finished, load_with, with_modules
+from uqjax.runs.directory import (
+    claimed,
+    load_finished,
+    load_with,
+    runs_in,
+    store_finished,
+    with_modules,
+)
+from uqjax.runs.finishing import finished
 from uqjax.runs.journal import Journal, Saving
-from uqjax.runs.known_features import write_features
 from uqjax.runs.rows import with_recovered_rows, with_stored_rows
-from uqjax.sampling.sample import as_key
 from uqjax.storage import buckets
 from uqjax.training import loop
-from uqjax.training.checks import check_same_job
+from uqjax.training.checks import check_folds, check_same_job
 from uqjax.training.job import Job
 from uqjax.training.resolve import resolve
 from uqjax.training.summary import describe_job
@@ -45,7 +52,7 @@ log = logging.getLogger(__name__)
 
 
 def fit(
-    method: Method | type[Method] | str,
+    method: Method | type[Method] | str | None,
     network: Any,
     data: DataLike | None,
     *,
@@ -56,15 +63,19 @@ def fit(
     trunk: Callable[[Array], Array] | None = None,
     input_mean: Sequence[float] | None = None,
     input_std: Sequence[float] | None = None,
+    seeds: int | None = None,
+    num_samples: int | None = None,
+    mirror: bool | None = None,
     progress: bool = True,
     **options: Any,
-) -> Ensemble:
-    """Trains a model, and returns it as an `Ensemble`.
+) -> Any:
+    """Trains a model, calibrates it on its validation rows, and returns it as an `Ensemble`.
 
     With `key=jax.random.key(seed)` it gives the weights that `uqjax train --seed=seed` gives.
 
     Args:
-        method: One of `uqjax.methods` or your own, or its name, such as `"sub_ensemble"`.
+        method: One of `uqjax.methods` or your own, or its name, such as `"sub_ensemble"`. None
+            gives the default method.
         network: An `Architecture`, a model's name, or None for that of `init` or one that suits
             the data. Or your own, ending in the outputs: a Linen module, an NNX class or function
             that is called with `rngs=`, or a list of such modules as stages.
@@ -82,16 +93,47 @@ def fit(
             its weights out of the compiled programs.
         input_mean: Per channel, of pixels / 255. By default the training data's, or `init`'s.
         input_std: Likewise.
+        seeds: Train so many models, with consecutive seeds from that of `key`, and return them as
+            a list. Their runs are `seed-0` and so on in `workdir`.
+        num_samples: As in `sample`. The model is calibrated for it, and it becomes its default.
+        mirror: Likewise.
         progress: Whether to show a summary of the job, and then progress, on stderr.
         **options: The options of `method`, and the other flags of `uqjax train` for the data, the
-            model, training and saving, such as `epochs`. Their defaults suit the data.
+            model, training and saving, such as `epochs`. Their defaults suit the data. With
+            `calibrate=False`, the model is not calibrated.
     """
+    saving = {name: x for name in names_of(Saving) if (x := options.pop(name, None)) is not None}
+    if saving and workdir is None:
+        raise InputError(f"{min(saving)} needs a workdir.")
+    options |= {"task": task, "init": init, "trunk": trunk}
+    options |= {"input_mean": input_mean, "input_std": input_std}
+    given = request(method, network, data, as_key(key), options)
+    path = None if workdir is None else buckets.as_path(workdir)
+    with showing_progress(progress):
+        first = prepare(given, run_to_resume(path, seeds))
+        sampling = Sampling.default(first.spec, first.key)
+        sampling = sampling.changed(first.spec, num_samples=num_samples, mirror=mirror)
+        if is_shown():
+            tell(describe_job(first))
+        models = [
+            train(job, run, from_settings(Saving, saving), sampling)
+            for job, run in jobs_by_seed(first, path, seeds)
+        ]
+    return models[0] if seeds is None else models
+
+
+def request(
+    method: Any, network: Any, data: Any, key: Array | None, options: dict[str, Any]
+) -> dict[str, Any]:
+    """Turns the arguments of `fit` into settings under the names of the flags."""
+    options = dict(options)
+    trunk = options.pop("trunk", None)
     if taken := options.keys() & {"seed", "dataset", "model"}:
         raise InputError(f"fit takes key, data and network, and so no {min(taken)}.")
     if callable(options.get("learning_rate")) and "schedule" not in options:  # As optax has it.
         options["schedule"] = options.pop("learning_rate")
     if not (
-        isinstance(method, str | Method)
+        isinstance(method, str | Method | None)
         or (isinstance(method, type) and issubclass(method, Method))
     ):
         raise InputError(f"method must be a name such as 'mcsd', or a Method, not {method!r}.")
@@ -99,27 +141,35 @@ def fit(
     if isinstance(method, Method):
         given = {"method": type(method)} | values_of(method)
     # None asks for the default, but for an option of a method it can be a value.
-    method_fields = names_of(method_named(method) if isinstance(method, str) else method)
+    kind = method_named(method) if isinstance(method, str) else method
+    method_fields = names_of(kind) if kind else []
     if isinstance(network, Architecture | str | None):
         if trunk is not None:
             raise InputError("trunk goes with a head of your own as the network.")
         given |= values_of(network) if isinstance(network, Architecture) else {"model": network}
     else:
         given["model"] = OwnArchitecture.of(network, trunk)
-    given |= {"dataset": data, "key": as_key(key), "task": task, "init": init}
-    given |= {"input_mean": input_mean, "input_std": input_std} | options
-    given = {
-        name: value for name, value in given.items() if value is not None or name in method_fields
-    }
-    saving = {name: given.pop(name) for name in names_of(Saving) if name in given}
-    if saving and workdir is None:
-        raise InputError(f"{min(saving)} needs a workdir.")
-    path = None if workdir is None else buckets.as_path(workdir)
-    with showing_progress(progress):
-        job = prepare(given, path)
-        if is_shown():
-            tell(describe_job(job))
-        return train(job, path, from_settings(Saving, saving))
+    given |= {"dataset": data, "key": key if key is None else as_key(key)} | options
+    return {name: x for name, x in given.items() if x is not None or name in method_fields}
+
+
+def run_to_resume(workdir: Path | None, seeds: int | None) -> Path | None:
+    """Returns the run that may have the settings already. The first seed's has those of all."""
+    if seeds is None:
+        return workdir
+    check_range("seeds", seeds, 1, 1001, whole=True)
+    return next(iter(runs_in(workdir, "seed").values()), None)
+
+
+def jobs_by_seed(
+    job: Job, workdir: Path | None, seeds: int | None
+) -> Iterator[tuple[Job, Path | None]]:
+    """Yields the job and the run of each seed. Without `seeds`, they are the given ones."""
+    if seeds is None:
+        yield job, workdir
+    first = job.spec.provenance.seed
+    for seed in range(first, first + (seeds or 0)):
+        yield job.with_seed(seed), workdir and workdir / f"seed-{seed}"
 
 
 def prepare(given: dict[str, Any], workdir: Path | None = None) -> Job:
@@ -131,31 +181,55 @@ def prepare(given: dict[str, Any], workdir: Path | None = None) -> Job:
     if workdir and hosts.from_leader(lambda: is_run(workdir)):
         resumed = with_stored_rows(with_modules(read_config(workdir), own), workdir)
         given = given | {"model": own} if own else given
-        if init is None and (origin := resumed.provenance.init) and origin.source != OWN_TRUNK:
-            init = origin.source
+    return _resolved(given, resumed, own)
+
+
+def prepare_again(spec: Spec, moved_to: Any = None, data_dir: str | None = None) -> Job:
+    """Resolves the job that trained a model, whose data may have moved."""
+    check_folds(spec, has_trained_members=False)
+    if spec.provenance.init and spec.provenance.init.source == IN_MEMORY:
+        raise InputError(
+            "Cross-validation needs the run's init, which was an ensemble that no run stores. "
+            "Set folds to 0."
+        )
+    places = {"dataset": moved_to, "data_dir": data_dir}
+    return _resolved({name: x for name, x in places.items() if x is not None}, spec, None)
+
+
+def _resolved(given: dict[str, Any], resumed: Spec | None, own: OwnArchitecture | None) -> Job:
+    init = given.get("init")
+    if init is None and resumed and (origin := resumed.provenance.init):
+        init = None if origin.source == OWN_TRUNK else origin.source
     if init == IN_MEMORY:
-        raise InputError(f"The run in {workdir} began from an ensemble. Give that again as init.")
+        run = resumed and resumed.provenance.workdir
+        raise InputError(f"The run in {run} began from an ensemble. Give that again as init.")
     if isinstance(init, str | os.PathLike) or buckets.is_remote(init):
         path = buckets.as_path(init)
         is_stored_run = path.is_dir() and not is_model_folder(path)
         init = load_with(path, own) if is_stored_run else open_weights(path)
     elif not isinstance(init, Ensemble | None):
         raise InputError(f"init must be an ensemble, a path or a name, not {type(init).__name__}.")
+    earlier = None
     if isinstance(init, Ensemble):
-        init = init.replace(spec=with_recovered_rows(init.spec))
-    return resolve(given, resumed, init)
+        init = init.replace(spec=(earlier := with_recovered_rows(init.spec))).weights
+    job = resolve(given, resumed, init)
+    sources = (each.provenance.in_memory.data for each in (resumed, earlier) if each)
+    data = given.get("dataset", next(sources, None)) if job.data.name == GIVEN else None
+    return dataclasses.replace(job, spec=job.spec.remembering(data=data, init=earlier))
 
 
-def train(job: Job, workdir: Path | None, saving: Saving) -> Ensemble:
-    """Trains a job. In a `workdir` it goes on from where the same job stopped, or finished.
+def train(
+    job: Job, workdir: Path | None, saving: Saving, sampling: Sampling | None = None
+) -> Ensemble:
+    """Trains a job, and calibrates it for `sampling` under the job's own key.
 
-    Every process reads the directory, and the leader alone writes to it.
+    In a `workdir` it goes on from where the same job stopped, or finished. Every process reads
+    the directory, and the leader alone writes to it.
     """
+    key = key_of(job.spec.provenance.seed)
+    sampling = (sampling or Sampling.default(job.spec, key)).replace(key=key)
     if workdir is None:
-        state = loop.initial_state(job)
-        for state in loop.train(job, state):  # noqa: B007, B020
-            pass
-        return _finish(job, state)
+        return finished(loop.train_to_end(job), job, sampling)
     job = dataclasses.replace(job, spec=job.spec.with_provenance(workdir=buckets.absolute(workdir)))
     with contextlib.ExitStack() as held:
         locks = []
@@ -186,23 +260,15 @@ def train(job: Job, workdir: Path | None, saving: Saving) -> Ensemble:
             )
         state = _first_state(job, workdir, steps)
         journal = Journal(workdir, state, saving, *locks) if locks else None
-        ensemble = _finish(job, _train_until_stopped(job, state, journal))
+        state = _train_until_stopped(job, state, journal)
+        ensemble = finished(loop.finish(job, state), job, sampling)
 
         def save() -> None:
             locks[0]()
-            write_features(workdir, ensemble.spec)
-            checkpoints.save_model(workdir, ensemble)
+            store_finished(workdir, ensemble)
 
         hosts.from_leader(save)
         return ensemble
-
-
-def _finish(job: Job, state: loop.State) -> Ensemble:
-    ensemble = loop.finish(job, state)
-    if not job.spec.training.feature_scores:
-        return ensemble
-    known = known_features(ensemble, job.data.train)
-    return ensemble.replace(spec=ensemble.spec.with_provenance(known_features=known))
 
 
 def _first_state(job: Job, workdir: Path, steps: list[int]) -> loop.State:

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from uqjax.core.sampling import DEFAULT_NUM_SAMPLES, as_key
 from uqjax.machine.stacking import map_chunks
 from uqjax.options import check_range
-from uqjax.sampling.sample import DEFAULT_NUM_SAMPLES, as_key
 
 
 def monte_carlo(

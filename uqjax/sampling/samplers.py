@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from uqjax.core.members import Members
+from uqjax.core.sampling import Sampling
 from uqjax.errors import InputError
 from uqjax.machine import devices, fast_paths
 from uqjax.machine.stacking import map_chunks
@@ -36,44 +37,54 @@ class PassNoise(NamedTuple):
     networks: Array
 
 
-def draw_passes(ensemble: Members, key: Array, num_samples: int, views: int = 1) -> PassNoise:
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(num_samples))
+def draw_passes(ensemble: Members, sampling: Sampling) -> PassNoise:
+    """Draws the noise of the distinct samples."""
+    noise, numbers = sampling.scheme.noise, jnp.arange(sampling.scheme.num_distinct)
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(sampling.key, numbers)
     keys = keys.reshape(-1, ensemble.num_members)
     # Each fixed network sees every view.
-    networks = jnp.arange(len(keys)) // views % getattr(ensemble.noise, "num_networks", 1)
-    gates = draw_gates(ensemble.head_network, ensemble.noise, keys)
+    networks = jnp.arange(len(keys)) // sampling.scheme.views % getattr(noise, "num_networks", 1)
+    gates = draw_gates(ensemble.head_network, noise, keys)
     return PassNoise(keys, gates, jnp.broadcast_to(networks[:, None], keys.shape))
 
 
-def vectorised(ensemble: Members, features: Array, draws: PassNoise, chunk_size: int) -> Array:
+def vectorised(
+    ensemble: Members, noise: Noise, features: Array, draws: PassNoise, chunk_size: int
+) -> Array:
     """Runs `chunk_size` samples at a time under `vmap`. Masked blocks are still computed."""
-    all_heads = jax.vmap(_one_pass(ensemble.head_network, ensemble.noise, features))
+    all_heads = jax.vmap(_one_pass(ensemble.head_network, noise, features))
     passes = jax.vmap(lambda draws: all_heads(ensemble.heads, draws))
     return map_chunks(passes, draws, max(1, chunk_size // ensemble.num_members))
 
 
-def looped(ensemble: Members, features: Array, draws: PassNoise, chunk_size: int) -> Array:
+def looped(
+    ensemble: Members, noise: Noise, features: Array, draws: PassNoise, chunk_size: int
+) -> Array:
     """Runs one sample at a time. On CPU, `vmap` over kernels is a slow grouped convolution."""
-    one_pass = _one_pass(ensemble.head_network, ensemble.noise, features)
+    one_pass = _one_pass(ensemble.head_network, noise, features)
     return _each_head(ensemble, draws, lambda head, own: lax.map(lambda d: one_pass(head, d), own))
 
 
-def prefix_tree(ensemble: Members, features: Array, draws: PassNoise, chunk_size: int) -> Array:
+def prefix_tree(
+    ensemble: Members, noise: Noise, features: Array, draws: PassNoise, chunk_size: int
+) -> Array:
     """Runs each distinct prefix of a head's layer-drop masks once."""
-    if not drops_only_blocks(ensemble):  # Any other noise leaves the passes nothing to share.
-        return looped(ensemble, features, draws, chunk_size)
+    if not drops_only_blocks(noise):  # Any other noise leaves the passes nothing to share.
+        return looped(ensemble, noise, features, draws, chunk_size)
     network = ensemble.head_network
     return _each_head(
         ensemble, draws, lambda head, own: tree.walk(network, head, features, own.gates)
     )
 
 
-def output_layer(ensemble: Members, features: Array, draws: PassNoise, chunk_size: int) -> Array:
+def output_layer(
+    ensemble: Members, noise: Noise, features: Array, draws: PassNoise, chunk_size: int
+) -> Array:
     """Runs each head once up to its last layer, and then that layer for every pass."""
     hidden, output = ensemble.head_network.split(0)
 
     def passes(head: Variables, own: PassNoise) -> Array:
-        one_pass = _one_pass(output, ensemble.noise, hidden.apply(head, features)[0])
+        one_pass = _one_pass(output, noise, hidden.apply(head, features)[0])
         # Under vmap, what a chunk's passes have in common within the layer is computed once too.
         return map_chunks(jax.vmap(lambda d: one_pass(head, d)), own, _OUTPUTS_AT_ONCE)
 
@@ -83,9 +94,11 @@ def output_layer(ensemble: Members, features: Array, draws: PassNoise, chunk_siz
 SAMPLERS = {"vmap": vectorised, "loop": looped, "tree": prefix_tree}
 
 
-def choose_sampler(ensemble: Members, name: SamplerName | None, examples: int) -> SamplerName:
+def choose_sampler(
+    ensemble: Members, noise: Noise, name: SamplerName | None, examples: int
+) -> SamplerName:
     """Returns `name` if it is given, or the fastest for this many `examples` at a time."""
-    drops_blocks = drops_only_blocks(ensemble)
+    drops_blocks = drops_only_blocks(noise)
     if name is None:
         if devices.platform() == "cpu":
             return "tree" if drops_blocks else "loop"
@@ -104,9 +117,9 @@ def choose_chunk_size(ensemble: Members, examples: int) -> int:
     return min(max(int(10 / devices.share_of_chunk(examples, ensemble.scaling.shape)), 1), 64)
 
 
-def drops_only_blocks(ensemble: Members) -> bool:
+def drops_only_blocks(noise: Noise) -> bool:
     """Whether layer-drop gates are the only noise, which is when the prefix tree applies."""
-    return ensemble.noise.touches == {"gate"}
+    return noise.touches == {"gate"}
 
 
 def _one_pass(network: Network, noise: Noise, x: Array) -> Callable[[Variables, PassNoise], Array]:

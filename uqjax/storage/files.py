@@ -87,7 +87,7 @@ def write_csv(path: Path, pieces: Iterable[Mapping[str, Any]]) -> int:
         for columns in pieces:
             writer = csv.writer(text := io.StringIO())
             if count == 0:
-                writer.writerow(columns)
+                writer.writerow(map(cell, columns))
             for row in zip(*columns.values(), strict=True):
                 writer.writerow(map(cell, row))
                 count += 1

@@ -83,7 +83,7 @@ def _check_outputs(spec: Spec) -> None:
             )
     outputs = spec.output_shape(spec.network, examples=2)
     if (shape := getattr(outputs, "shape", None)) != (2, spec.task.num_outputs):
-        each = "a logit for each class" if spec.task.classes else "the means, then raw variances"
+        each = spec.task.meaning_of_outputs
         raise InputError(
             f"The network must give [N, {spec.task.num_outputs}], {each}, but for 2 examples it "
             f"gives {shape or type(outputs).__name__}."
@@ -106,10 +106,7 @@ def check_training(spec: Spec, data: Dataset, *, all_trained: bool) -> None:
     training = spec.training
     size, available, count = training.batch_size, len(data.train.inputs), len(devices.all_devices())
     spec.kind.check_augmentation(training.augmentation, data.layout)
-    if training.mixup and data.classes is None:
-        raise InputError("mixup is for classification. Blended targets would distort the variance.")
-    if training.feature_scores and data.classes is None:
-        raise InputError("feature_scores is for classification, so leave it out.")
+    spec.task.check_settings(training)
     if training.feature_scores and not spec.architecture.traits.adds_output_layer:
         spec.output_shape(spec.network.without_output())  # It refuses hidden features.
     if training.folds:

@@ -95,10 +95,11 @@ def training_for(data: Dataset, spec: Spec, chosen: Settings, *, num_trained: in
     defaults: dict[str, Any] = {"batch_size": Training.batch_size}
     traits = spec.architecture.traits
     # A user's own module may hide its features, or have too many of them to store.
-    defaults["feature_scores"] = traits.adds_output_layer and data.classes is not None
-    if traits.optimizer == "adam" or data.classes is None:
+    defaults["feature_scores"] = traits.adds_output_layer
+    if traits.optimizer == "adam":
         defaults |= {"optimizer": "adam", "batch_size": 32}
-    defaults |= data.kind.training_defaults(data.train.inputs, classifies=data.classes is not None)
+    defaults |= data.kind.training_defaults(data.train.inputs)
+    defaults |= spec.task.training_defaults
     defaults |= _BY_DATASET.get(data.name, {})
     if frozen:
         defaults |= _ON_FROZEN_TRUNK
@@ -122,9 +123,8 @@ def training_for(data: Dataset, spec: Spec, chosen: Settings, *, num_trained: in
     }
     from_scratch = not (fine_tunes or frozen)
     if from_scratch and spec.trunk.stages and spec.method.num_members > 1:
-        defaults["warm_heads"] = _suits_warm_heads(
-            data, chosen.get("batch_size", defaults["batch_size"])
-        )
+        batch_size = chosen.get("batch_size", defaults["batch_size"])
+        defaults.setdefault("warm_heads", _suits_warm_heads(data, batch_size))
     is_open = optimizer == "adam" and "epochs" not in chosen
     if traits.trains_long_on_little and from_scratch and is_open:
         defaults |= _for_small_set(data, spec.method, {**defaults, **chosen})
@@ -160,7 +160,7 @@ def _suits_warm_heads(data: Dataset, batch_size: int) -> bool:
     """Whether warm heads suit the data, in enough batches for data orders to part the heads."""
     check_range("batch_size", batch_size, 1, whole=True)
     is_enough = len(data.train.inputs) >= _LEAST_BATCHES * batch_size
-    return bool(data.kind.suits_warm_heads and data.classes and is_enough)
+    return data.kind.suits_warm_heads and is_enough
 
 
 def _needs_folds(data: Dataset, settings: Settings) -> bool:

@@ -46,6 +46,7 @@ def settings_from(source: Spec, method: type, chosen: Settings) -> Settings:
             not_repeated = (
                 "heads_together",
                 "new_output",
+                "calibrate",
                 "folds",
                 "feature_scores",
                 *training.custom,
@@ -174,8 +175,7 @@ def _check_compatible(source: Spec, spec: Spec, data: Dataset, *, new_output: bo
         raise InputError(
             f"init takes inputs of shape {source.scaling.shape}. Leave out image_size."
         )
-    same_width = data.classes or source.task.num_outputs == 2 * data.train.targets.shape[1]
-    if not new_output and (source.task.classes != data.classes or not same_width):
+    if not (new_output or source.task.fits(data.classes, data.train.targets)):
         raise InputError(
             f"init predicts other classes or targets than those of {data.name}. "
             "Use the dataset that it was trained on, or set new_output."

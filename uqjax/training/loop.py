@@ -80,13 +80,21 @@ def train(job: Job, state: State) -> Iterator[State]:
                 yield state
 
 
-def finish(job: Job, state: State) -> Ensemble:
-    """Returns the finished ensemble, from the last state."""
+def train_to_end(job: Job) -> Members:
+    """Trains a job in memory."""
+    state = initial_state(job)
+    for state in train(job, state):  # noqa: B007, B020
+        pass
+    return finish(job, state)
+
+
+def finish(job: Job, state: State) -> Members:
+    """Returns the finished members, from the last state."""
     ensemble = state.ensemble.replace(spec=job.spec.with_provenance(history=state.history))
     if jax.process_count() > 1:  # From here on, each host has its own copy.
         ensemble = jax.device_put(jax.device_get(ensemble))
     key = jax.random.fold_in(job.key, _AFTER_TRAINING)
-    return Ensemble.of(after_training(ensemble, job.data.train, key, job.finished))
+    return after_training(ensemble, job.data.train, key, job.finished)
 
 
 def after_training(
@@ -212,7 +220,7 @@ def _snapshot(job: Job, now: State, member: int) -> Ensemble:
     alone = dataclasses.replace(job, spec=spec.with_provenance(workdir=None), finished=[])
     ensemble = now.ensemble.replace(heads=take(now.ensemble.heads, slice(member, member + 1)))
     history = tuple(row for row in now.history if row["member"] == member)
-    return finish(alone, State(now.step, ensemble, (), history))
+    return Ensemble.of(finish(alone, State(now.step, ensemble, (), history)))
 
 
 def _status(job: Job, phase: Phase, state: State, epoch: int, loss: float) -> Iterator[str]:

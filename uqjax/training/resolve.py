@@ -20,7 +20,8 @@ from uqjax.models.model import Model
 from uqjax.models.weights import Weights
 from uqjax.options import check_range, from_settings, names_of, values_of
 from uqjax.settings import Training
-from uqjax.tasks import class_weights, task_of
+from uqjax.tasks import task_of
+from uqjax.tasks.class_weights import class_weights
 from uqjax.training import checks, defaults, inheritance
 from uqjax.training.defaults import Settings
 from uqjax.training.inheritance import Init

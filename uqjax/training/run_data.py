@@ -13,8 +13,10 @@ from uqjax.errors import InputError
 from uqjax.storage.buckets import absolute, as_path
 
 
-def data_source(spec: Spec) -> str:
-    """Returns the name or path of the model's data, if that can still be opened."""
+def data_source(spec: Spec) -> Any:
+    """Returns the model's data, or its name or path, if that can still be opened."""
+    if (data := spec.provenance.in_memory.data) is not None:
+        return data
     source = spec.provenance.dataset.source
     if source == GIVEN:
         raise InputError(
@@ -29,6 +31,8 @@ def data_source(spec: Spec) -> str:
 def is_own_data(spec: Spec, data: Any) -> bool:
     """Whether `data` names the model's data, or is the same content in another place."""
     origin, reading = spec.provenance.dataset, spec.provenance.reading
+    if data is spec.provenance.in_memory.data:
+        return True
     if isinstance(data, str | os.PathLike):
         if origin.source in (data, absolute(data)):
             return True

@@ -1,28 +1,12 @@
 """Scores how far an input's features lie from those of the training data."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
-import jax
 import numpy as np
 
-from uqjax.data.arrays import Split
-from uqjax.ensemble import Ensemble
-from uqjax.evaluation.batches import sample_batches
-from uqjax.evaluation.features import without_output
-from uqjax.inputs.lazy import spread_rows, subset
-
-_MOST_KNOWN = 10_000
 _NEIGHBOUR = 10
 # This share of the mean variance is added to a covariance, which few rows leave singular.
 _RIDGE = 1e-3
-
-
-def known_features(ensemble: Ensemble, train: Split) -> dict[str, np.ndarray]:
-    """Fits `FeatureScores` on the training data, and returns its arrays by name."""
-    rows = spread_rows(len(train.inputs), _MOST_KNOWN)
-    batches = _feature_batches(ensemble, subset(train.inputs, rows))
-    features = np.concatenate([batch[0] for batch in batches])
-    return FeatureScores.fit(features, train.targets[rows])._asdict()
 
 
 class FeatureScores(NamedTuple):
@@ -52,16 +36,6 @@ class FeatureScores(NamedTuple):
         to_all = _squared_distances(x @ self.overall_whitening, self.overall_mean)[:, 0]
         return {"knn": np.sqrt(squares), "mahalanobis": to_class - to_all}
 
-    def of_inputs(self, ensemble: Ensemble, inputs: Any, **options: Any) -> dict[str, np.ndarray]:
-        """Scores raw inputs. With `mirror`, a score is the mean over both views."""
-        # Near neighbours differ in the last digits of float32, so distances are in float64.
-        score = FeatureScores._make(array.astype(np.float64) for array in self).of_features
-        batches = [
-            jax.tree.map(lambda *views: np.mean(views, axis=0), *map(score, batch))
-            for batch in _feature_batches(ensemble, inputs, **options)
-        ]
-        return jax.tree.map(lambda *parts: np.concatenate(parts, dtype=np.float32), *batches)
-
 
 def _gaussians(features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Fits one Gaussian for each label. Returns their whitened means and their shared whitening."""
@@ -71,11 +45,6 @@ def _gaussians(features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np
     variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
     whitening = axes / np.sqrt(variances.clip(0) + _RIDGE * variances.mean() + 1e-12)
     return means @ whitening, whitening
-
-
-def _feature_batches(ensemble: Ensemble, inputs: Any, **options: Any) -> Any:
-    key = jax.random.key(0)
-    return sample_batches(without_output(ensemble), inputs, "features", key=key, **options)
 
 
 def _unit_length(features: np.ndarray) -> np.ndarray:

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from uqjax.tasks import Task
-
 # The values in one block. A few arrays of this size fit into a processor's cache.
 BLOCK_VALUES = 2**20
+# Fewer rows are padded to this many, so that small sets share one compiled program.
+_LEAST_ROWS = 512
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,8 +48,7 @@ def shape_of(samples: Any) -> tuple[int, ...]:
 
 
 def row_ranges(shape: tuple[int, ...]) -> Iterator[slice]:
-    num_samples, count, width = shape
-    size = max(BLOCK_VALUES // (num_samples * width), 1)
+    count, size = shape[1], _rows_per_block(shape)
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
@@ -60,18 +59,36 @@ def blocks(samples: Any) -> Iterator[tuple[slice, Any]]:
         yield rows, jax.tree.map(lambda leaf: leaf[:, rows], samples)  # noqa: B023
 
 
-def average(task: Task, samples: Any, temperature: float = 1) -> Any:
-    """Returns `task.average` on the host, after dividing any logits by a `temperature`."""
-    whole = jax.tree.map(lambda leaf: _aligned(leaf.shape[1:]), samples)
+def over_blocks(function: Callable[..., Any], samples: Any, targets: Any = None) -> tuple[Any, Any]:
+    """Runs `function(samples, targets, where)` on blocks that are all padded to one shape.
+
+    `where` is false for the padding. The function returns two pytrees. The first has the rows on
+    its first axis, and is joined over the blocks. The second is added up, in float64.
+    """
+    shape, whole, sums = shape_of(samples), None, None
+    size = min(_rows_per_block(shape), max(_LEAST_ROWS, 1 << (shape[1] - 1).bit_length()))
     for rows, block in blocks(samples):
-        mean = task.average(block if temperature == 1 else block / temperature)
-        for into, part in zip(jax.tree.leaves(whole), jax.tree.leaves(mean), strict=True):
-            into[rows] = part
-    return whole
+        count = rows.stop - rows.start
+        padded = np.minimum(np.arange(size), count - 1)
+        if count < size:
+            block = jax.tree.map(lambda leaf: leaf[:, padded], block)  # noqa: B023
+        truth = None if targets is None else np.asarray(targets)[rows][padded]
+        by_row, added = jax.device_get(function(block, truth, np.arange(size) < count))
+        if whole is None:
+            whole = jax.tree.map(lambda leaf: _empty(leaf, shape[1]), by_row)
+            sums = jax.tree.map(lambda leaf: np.zeros(leaf.shape), added)
+        for into, part in zip(jax.tree.leaves(whole), jax.tree.leaves(by_row), strict=True):
+            into[rows] = part[:count]
+        sums = jax.tree.map(np.add, sums, added)
+    return whole, sums
 
 
-def _aligned(shape: tuple[int, ...]) -> np.ndarray:
-    """Returns an empty array that JAX can use on a CPU without a copy, as it is 64-byte aligned."""
-    size = int(np.prod(shape))
-    padded = np.empty(size + 16, np.float32)
-    return padded[-padded.ctypes.data % 64 // 4 :][:size].reshape(shape)
+def _rows_per_block(shape: tuple[int, ...]) -> int:
+    return max(BLOCK_VALUES // (shape[0] * shape[2]), 1)
+
+
+def _empty(like: np.ndarray, rows: int) -> np.ndarray:
+    """Returns an array that JAX can use on a CPU without a copy, as it is 64-byte aligned."""
+    size = rows * like[0].nbytes
+    padded = np.empty(size + 64, np.uint8)
+    return padded[-padded.ctypes.data % 64 :][:size].view(like.dtype).reshape(rows, *like.shape[1:])

@@ -1,0 +1,1 @@
+"""What users do with a trained model: calibrate it, predict, evaluate and tune."""

@@ -1,0 +1,102 @@
+"""`uqjax.predict`: for each input, the prediction and how far to trust it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from uqjax.data.examples import load_unlabelled
+from uqjax.ensemble import Ensemble
+from uqjax.evaluation.batches import joined, sample_batches
+from uqjax.evaluation.features import distances
+from uqjax.inference.calibrate import check_model, ready_to_predict
+from uqjax.machine.blocks import BLOCK_VALUES, shape_of
+from uqjax.machine.progress import showing_progress
+from uqjax.machine.stacking import take
+from uqjax.options import check_keywords, names_of
+from uqjax.storage.text import TextFormat
+from uqjax.tasks.base import Arrays, Samples
+
+# The header of a file of these columns.
+HEADER = (
+    r"name,(class,confidence,total,aleatoric,epistemic(,set,set_size)?(,abstain)?"
+    r'(,max_logit,knn,mahalanobis)?(,"?p_|\r?\n)'
+    r"|(,?(mean|std|aleatoric_std|epistemic_std|low|high)(_\d+)?){6,}\r?\n)"
+)
+_OPTIONS = (
+    *("split", "data_dir", "feature_scores", "probabilities", "batch_size", "progress"),
+    *("calibrate", "decisions", "num_samples", "sampling_rate", "mirror"),
+)
+
+
+def predict(ensemble: Ensemble, inputs: Any, *, key: Array | None = None, **options: Any) -> Arrays:
+    """Returns the columns of `uqjax predict`, as a dict of arrays with one entry per input.
+
+    Args:
+        ensemble: From `fit`, `calibrate` or `load`. All its decisions are applied.
+        inputs: An array, one image, a list of paths or images, a folder, a table, a DataFrame or
+            a data set. Images are resized as in training.
+        key: The PRNG key of the noise. By default it is the one of the model's calibration.
+
+    Keyword Args:
+        split: Of a data set; by default all of a folder or table, and otherwise `test`.
+        data_dir: Where data sets by name are.
+        num_samples: As in `sample`, but by default what the model was calibrated with. For another
+            value, its decisions are fitted again. The same holds for the next two.
+        sampling_rate: As in `sample`.
+        mirror: As in `sample`.
+        calibrate: False leaves out all of the model's decisions.
+        decisions: The entry `decisions` of `evaluate`'s results, in place of the model's own.
+        probabilities: Whether each class gets a column `p_CLASS`; by default up to 100 classes do.
+        feature_scores: False leaves out `max_logit`, `knn` and `mahalanobis`, and the further
+            pass that they take.
+        batch_size: As in `evaluate`.
+        progress: Whether to show progress on stderr.
+    """
+    check_model(ensemble, "predict")
+    check_keywords(options, _OPTIONS, TextFormat)
+    with showing_progress(options.get("progress", True)):
+        pieces = list(predict_in_pieces(ensemble, inputs, options | {"key": key})[1])
+    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+
+def predict_in_pieces(
+    ensemble: Ensemble, inputs: Any, options: dict[str, Any]
+) -> tuple[Ensemble, Iterator[Arrays]]:
+    """Returns the model as `options` make it, and its columns for some rows at a time."""
+    options = {"data_dir": ensemble.spec.provenance.reading.data_dir} | options
+    given = {name: options.get(name) for name in ("data_dir", *names_of(TextFormat))}
+    reading, split = ensemble.spec.reading_of_new_data(given), options.get("split")
+    part = load_unlabelled(inputs, ensemble.scaling, reading, split, "all", "test", "ood")
+    names = getattr(getattr(part.inputs, "source", None), "names", range(len(part.inputs)))
+    names = names if part.names is None else part.names
+    model, batch_size = ready_to_predict(ensemble, options), options.get("batch_size")
+    task, calibration = model.task, model.calibration
+
+    def pieces() -> Iterator[Arrays]:
+        wants_scores, done = options.get("feature_scores", True), 0
+        scores = distances(model, part.inputs, batch_size) if wants_scores else {}
+        batches = sample_batches(
+            model, part.inputs, "predicting", calibration.sampling, batch_size=batch_size
+        )
+        for samples in _in_pieces(batches):
+            rows = slice(done, done := done + shape_of(samples)[1])
+            prediction = task.predict_in_blocks(samples, calibration.decisions)
+            columns = task.columns(prediction, take(scores, rows), options.get("probabilities"))
+            yield {"name": np.array(names[rows], str)} | columns
+
+    return model, pieces()
+
+
+def _in_pieces(batches: Iterator[Samples]) -> Iterator[Samples]:
+    held, size = [], 0
+    for batch in batches:
+        held.append(batch)
+        size += jax.tree.leaves(batch)[0].size
+        if size >= 4 * BLOCK_VALUES:
+            yield joined(held)
+            held, size = [], 0
+    if held:
+        yield joined(held)

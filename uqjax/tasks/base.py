@@ -1,0 +1,268 @@
+"""What the rest of uqjax may ask about a task."""
+
+import abc
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import numpy as np
+from jax import Array
+
+from uqjax.data.arrays import TaskName
+from uqjax.data.dataset import Dataset
+from uqjax.errors import InputError
+from uqjax.machine.blocks import over_blocks, shape_of
+from uqjax.machine.small_programs import jit_by_size
+from uqjax.tasks.decisions import Decisions, Goals
+
+# Samples `[S, N, ...]` and a prediction `[N, ...]` are pytrees, whose form is the task's own.
+Samples = Any
+Prediction = Any
+Arrays = dict[str, np.ndarray]
+# The values that a decision is made of, by name.
+Fitted = dict[str, Any]
+
+# Reports draw from one fixed key, so that they depend on the predictions alone.
+REPORT_SEED = 0
+# On a block of up to this size, optimising a program takes longer than running it.
+_FEW_VALUES = 2**18
+
+
+class Tally(NamedTuple):
+    """What one pass over the samples finds, for each of K counts of samples.
+
+    Attributes:
+        means: Each figure's mean over the examples, `[K]`.
+        uncertainty: The task's total uncertainty, `[N, K]`.
+        by_example: The figures `[N]` of all samples.
+        sums: Whatever else the task adds up over the examples.
+    """
+
+    means: Arrays
+    uncertainty: np.ndarray
+    by_example: Arrays
+    sums: dict[str, Any]
+
+
+class BlockFigures(NamedTuple):
+    """What a task finds in a block of n rows.
+
+    Attributes:
+        by_count: The figures `[K, n]` of the first few samples.
+        of_all: Further figures `[n]`, of all samples.
+        sums: Sums over the rows that are not padding.
+    """
+
+    by_count: dict[str, Array]
+    of_all: dict[str, Array]
+    sums: dict[str, Any]
+
+
+class Task(abc.ABC):
+    """What a network predicts. A task owns its loss, its prediction, its decisions and its scores.
+
+    A subclass is a frozen dataclass, and `config.json` stores its fields.
+    """
+
+    name: ClassVar[TaskName]
+    error_score: ClassVar[str]
+    """The score that counts mistakes, as opposed to judging probabilities."""
+    uncertainties: ClassVar[tuple[str, ...]]
+    """The figures that need no labels. The first is the total uncertainty."""
+    ood_scores: ClassVar[tuple[str, ...]]
+    """The other figures of an example that may be higher for an unfamiliar one."""
+    losses: ClassVar[tuple[str, ...]]
+    """The figures of an example whose means get error bars."""
+    meaning_of_outputs: ClassVar[str]
+    """What a network's outputs must be, for a message."""
+    refused_settings: ClassVar[Mapping[str, str]] = {}
+    """The training settings and goals that this task cannot honour, each with its message."""
+    training_defaults: ClassVar[Mapping[str, Any]] = {}
+    """The training settings that suit this task, whatever the inputs."""
+
+    classes: tuple[str, ...] | None
+
+    @classmethod
+    @abc.abstractmethod
+    def of(cls, data: Dataset) -> Self:
+        """Returns the task of learning this data."""
+
+    @property
+    @abc.abstractmethod
+    def num_outputs(self) -> int: ...
+
+    @property
+    @abc.abstractmethod
+    def bare(self) -> Self:
+        """The task without its names and units. Scoring needs neither, so programs are shared."""
+
+    @abc.abstractmethod
+    def fits(self, classes: tuple[str, ...] | None, targets: np.ndarray) -> bool:
+        """Whether a network for this task predicts such classes and targets."""
+
+    def check_settings(self, settings: Any) -> None:
+        """Refuses what this task cannot honour of a `Training`, or of `Goals`."""
+        for name, message in self.refused_settings.items():
+            if getattr(settings, name, None):
+                raise InputError(message)
+
+    # Training
+
+    @abc.abstractmethod
+    def decode(self, outputs: Array) -> Samples:
+        """Turns a network's outputs `[S, N, num_outputs]` into samples."""
+
+    @abc.abstractmethod
+    def standard(self, outputs: Array) -> Any:
+        """Returns a network's outputs as its loss sees them."""
+
+    @abc.abstractmethod
+    def for_loss(self, outputs: Array, targets: Array) -> tuple[Any, Array]:
+        """Returns the two arguments of a loss function."""
+
+    @abc.abstractmethod
+    def loss(self, predicted: Any, targets: Array) -> Array:
+        """Returns the loss of each example."""
+
+    @abc.abstractmethod
+    def scores(self, samples: Samples, targets: Array) -> dict[str, Array]:
+        """Returns the validation scores of an epoch."""
+
+    # Predicting
+
+    @abc.abstractmethod
+    def predict(self, samples: Samples, decisions: Decisions) -> Prediction:
+        """Averages samples and applies the decisions. Nothing else in uqjax applies one.
+
+        An export traces it, so it uses only operations that ONNX has.
+        """
+
+    def predict_in_blocks(self, samples: Samples, decisions: Decisions) -> Prediction:
+        """Does what `predict` does for samples of any size, and returns NumPy arrays."""
+        # What a decision was fitted on must not cause another compilation.
+        plain = Decisions(*(each and each.replace(source=None) for each in decisions))
+        return over_blocks(lambda x, *_: (_predict(self.bare, x, plain), None), samples)[0]
+
+    @abc.abstractmethod
+    def as_samples(self, prediction: Prediction) -> Samples:
+        """Returns a prediction as a single sample of the task `of_predictions`."""
+
+    @property
+    def of_predictions(self) -> "Task":
+        """The task that scores what `as_samples` returns."""
+        return self
+
+    @abc.abstractmethod
+    def outputs(self, prediction: Prediction) -> dict[str, Array]:
+        """Returns what an exported file gives, in order."""
+
+    @abc.abstractmethod
+    def precision_of(self, prediction: Prediction, tolerance: float) -> np.ndarray | float:
+        """Returns the unit in which an export may differ from `prediction` by `tolerance`."""
+
+    @abc.abstractmethod
+    def columns(self, prediction: Prediction, distances: Arrays, each_class: bool | None) -> Arrays:
+        """Returns the columns of `predict`, given any OOD scores from features."""
+
+    @abc.abstractmethod
+    def arrays(self, samples: Samples, targets: np.ndarray | None) -> dict[str, Any]:
+        """Names the samples and targets as an .npz file for `score` has them."""
+
+    # Calibrating
+
+    @abc.abstractmethod
+    def fit_scaling(self, samples: Samples, targets: np.ndarray, goals: Goals) -> Fitted:
+        """Fits what makes the prediction as confident as it deserves."""
+
+    @abc.abstractmethod
+    def fit_thresholds(
+        self, prediction: Prediction, targets: np.ndarray, goals: Goals
+    ) -> dict[str, Fitted]:
+        """Fits the other decisions that `goals` asks for, on a scaled prediction."""
+
+    def read_decisions(self, entries: Mapping[str, Any]) -> Decisions:
+        """Undoes `Decisions.entries`, and refuses what this task cannot apply."""
+        outputs = jax.ShapeDtypeStruct((1, 1, self.num_outputs), np.float32)
+        try:
+            decisions = Decisions.of_entries(entries)
+            jax.eval_shape(lambda x: self.predict(self.decode(x), decisions), outputs)
+        except (ValueError, KeyError, AttributeError, TypeError) as error:
+            raise InputError(
+                f"These are no decisions for this model ({type(error).__name__}: {error})."
+            ) from error
+        return decisions
+
+    def obstacle_to_scaling(self, prediction: Prediction, targets: np.ndarray) -> str | None:
+        """Says why these rows leave no scale to fit, however many they are."""
+        return None
+
+    def doubt_about_scaling(self, prediction: Prediction, targets: np.ndarray) -> str | None:
+        """Says why a scale that is fitted on these rows is mostly noise, however many they are."""
+        return None
+
+    @abc.abstractmethod
+    def score_decisions(
+        self, prediction: Prediction, targets: np.ndarray, scores: Mapping[str, float]
+    ) -> dict[str, dict[str, float]]:
+        """Says how each decision did on test rows, on which the prediction has these `scores`."""
+
+    # Scoring
+
+    @abc.abstractmethod
+    def block_figures(
+        self, samples: Samples, targets: Array, where: Array, counts: Array
+    ) -> BlockFigures:
+        """Computes the figures of a block of rows with `uqjax.metrics`, under `jit`."""
+
+    @abc.abstractmethod
+    def placeholder_targets(self, samples: Samples) -> np.ndarray:
+        """Returns any valid targets, so that unlabelled inputs need no program of their own."""
+
+    @abc.abstractmethod
+    def main_scores(self, tally: Tally) -> Arrays:
+        """Returns the scores `[K]` that every report has."""
+
+    @abc.abstractmethod
+    def further_scores(self, samples: Samples, tally: Tally) -> dict[str, float]:
+        """Returns the other scores of a full report, for all samples."""
+
+    @abc.abstractmethod
+    def intervals(self, tally: Tally, of_means: dict[str, list[float]]) -> dict[str, list[float]]:
+        """Returns 95% intervals of the scores, given bootstrap intervals of the mean `losses`."""
+
+    def tally(
+        self, samples: Samples, targets: np.ndarray | None = None, counts: Sequence[int] = ()
+    ) -> Tally:
+        """Goes through the samples once. `counts` ascend to their number, which is the default."""
+        num_samples, size, _ = shape_of(samples)
+        targets = self.placeholder_targets(samples) if targets is None else targets
+        figures = functools.partial(
+            _figures, self.bare, np.array(counts or [num_samples], np.int32)
+        )
+        (uncertainty, by_example), (totals, sums) = over_blocks(figures, samples, targets)
+        means = {name: total.sum(axis=1) / size for name, total in totals.items()}
+        return Tally(means, uncertainty, by_example, sums)
+
+
+def for_each_row(metric: Callable[..., Array], predicted: Any, targets: Array) -> Array:
+    """Scores each row of `predicted` `[K, n, ...]` alone, with a metric that averages over rows."""
+
+    def of_row(*row: Any) -> Array:
+        return metric(*jax.tree.map(lambda leaf: leaf[None], row))
+
+    return jax.vmap(jax.vmap(of_row), (0, None))(predicted, targets)
+
+
+@functools.partial(jit_by_size, most_values=_FEW_VALUES, static_argnums=0)
+def _predict(task: Task, samples: Samples, decisions: Decisions) -> Prediction:
+    return task.predict(samples, decisions)
+
+
+@functools.partial(jit_by_size, most_values=_FEW_VALUES, static_argnums=0)
+def _figures(task: Task, counts: Array, samples: Samples, targets: Array, where: Array) -> Any:
+    by_count, of_all, sums = task.block_figures(samples, targets, where, counts)
+    by_example = {name: values[-1] for name, values in by_count.items()} | of_all
+    # The host adds the rows up, in float64.
+    totals = {name: jax.numpy.where(where, values, 0) for name, values in by_count.items()}
+    return (by_count[task.uncertainties[0]].T, by_example), (totals, sums)

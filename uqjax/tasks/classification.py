@@ -1,0 +1,401 @@
+"""Classification: one class for each input. Samples are logits `[S, N, C]`."""
+
+import dataclasses
+import functools
+import math
+import warnings
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from uqjax import calibration, metrics
+from uqjax.calibration._conformal import conformal_scores
+from uqjax.data.dataset import Dataset
+from uqjax.machine.blocks import over_blocks, shape_of
+from uqjax.metrics._bins import bin_of, sum_by_bin
+from uqjax.metrics._calibration import TopLabel, errors_if_calibrated
+from uqjax.metrics._checks import checked
+from uqjax.tasks.base import REPORT_SEED, Arrays, BlockFigures, Fitted, Tally, Task, for_each_row
+from uqjax.tasks.decisions import Decision, Decisions, Goals, Source
+from uqjax.tasks.running import running_means, running_mixture_nll
+
+NUM_BINS = 15
+SET_SEPARATOR = "|"
+# With more classes, `predict` gives each one's probability only on request.
+_MOST_COLUMNS = 100
+# At 1 the samples' probabilities are averaged. The last is close to averaging their logits.
+_SAMPLE_TEMPERATURES = (1.0, 2.0, 4.0, 8.0, 16.0)
+# With fewer validation mistakes than these, a fitted temperature is mostly noise.
+_FEW_MISTAKES = 10
+_NUM_DRAWS = 200
+
+
+class ClassPrediction(NamedTuple):
+    """What a classifier's `apply` returns for N inputs. It is a pytree."""
+
+    log_probs: Array
+    """The logs of `probs`."""
+    total: Array
+    """The predictive entropy `[N]`, in nats and before any temperature."""
+    aleatoric: Array
+    """The expected entropy `[N]`, likewise."""
+    epistemic: Array
+    """The mutual information `[N]`, which is the difference of those two."""
+    max_logit: Array
+    """The largest logit `[N]`, averaged over the samples."""
+    set: Array | None = None
+    """Which classes are in the conformal set, `[N, C]`. It is None without a `coverage`."""
+    abstain: Array | None = None
+    """Whether not to answer, `[N]`. It is None without a `target_risk`."""
+
+    @property
+    def probs(self) -> Array:
+        """The calibrated probabilities `[N, C]`."""
+        return jnp.exp(self.log_probs)
+
+    @property
+    def confidence(self) -> Array:
+        """The largest probability, `[N]`."""
+        return jnp.exp(self.log_probs.max(axis=-1))
+
+
+@dataclasses.dataclass(frozen=True)
+class Classification(Task):
+    name = "classification"
+    error_score = "error"
+    uncertainties = ("entropy", "mutual_information")
+    ood_scores = ("mutual_information", "confidence", "energy", "max_logit")
+    losses = ("brier", "error", "nll")
+    meaning_of_outputs = "a logit for each class"
+    from_logits: ClassVar[bool] = True
+
+    classes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, data: Dataset) -> Self:
+        return cls(data.classes or ())
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.classes)
+
+    @property
+    def bare(self) -> Self:
+        return type(self)(())
+
+    def fits(self, classes: tuple[str, ...] | None, targets: np.ndarray) -> bool:
+        return classes == self.classes
+
+    # Training
+
+    def decode(self, outputs: Array) -> Array:
+        return outputs
+
+    def standard(self, outputs: Array) -> Array:
+        return outputs
+
+    def for_loss(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        return outputs, targets
+
+    def loss(self, predicted: Array, targets: Array) -> Array:
+        return optax.softmax_cross_entropy_with_integer_labels(predicted, targets)
+
+    def scores(self, samples: Array, targets: Array) -> dict[str, Array]:
+        mean = metrics.log_mean_probs(samples, from_logits=self.from_logits)
+        scores = _SCORES | {"ece": metrics.expected_calibration_error}
+        return {name: score(mean, targets, from_logits=True) for name, score in scores.items()}
+
+    # Predicting
+
+    def predict(self, samples: Array, decisions: Decisions) -> ClassPrediction:
+        logits = samples if self.from_logits else jnp.log(samples)
+        each = jax.nn.log_softmax(logits)
+        log_probs = _log_mean(each)
+        total, aleatoric = _entropy(log_probs), _entropy(each).mean(axis=0)
+        # Rounding noise must not rank the inputs on which all samples agree.
+        differ = (samples.max(axis=0) - samples.min(axis=0) > 0).astype(total.dtype).max(axis=-1)
+        epistemic = differ * jnp.maximum(total - aleatoric, 0)
+        scaling, conformal, abstention = decisions
+        if scaling:
+            if "sample_temperature" in scaling.values:
+                log_probs = _log_mean(jax.nn.log_softmax(logits / scaling["sample_temperature"]))
+            log_probs = jax.nn.log_softmax(log_probs / scaling["temperature"])
+        found = ClassPrediction(log_probs, total, aleatoric, epistemic, logits.max(-1).mean(0))
+        if conformal:
+            scores = conformal_scores(log_probs, conformal["score"])
+            found = found._replace(set=scores <= conformal["threshold"])
+        if abstention:
+            found = found._replace(abstain=found.confidence < abstention["threshold"])
+        return found
+
+    def as_samples(self, prediction: ClassPrediction) -> Array:
+        return prediction.log_probs[None]
+
+    @property
+    def of_predictions(self) -> Task:
+        return Classification(self.classes)
+
+    def outputs(self, prediction: ClassPrediction) -> dict[str, Array]:
+        names = ("total", "aleatoric", "epistemic", "set", "abstain")
+        found = {name: x for name in names if (x := getattr(prediction, name)) is not None}
+        return {"probabilities": prediction.probs} | found
+
+    def precision_of(self, prediction: ClassPrediction, tolerance: float) -> float:
+        return 1.0
+
+    def columns(
+        self, prediction: ClassPrediction, distances: Arrays, each_class: bool | None
+    ) -> Arrays:
+        log_probs, names = np.asarray(prediction.log_probs), np.array(self.classes)
+        probs = np.exp(log_probs)
+        columns: dict[str, Any] = {"class": names[log_probs.argmax(1)], "confidence": probs.max(1)}
+        columns |= {name: getattr(prediction, name) for name in ("total", "aleatoric", "epistemic")}
+        if prediction.set is not None:
+            ranks = np.argsort(-log_probs, axis=1, kind="stable")
+            sets = (names[r[row[r]]] for row, r in zip(prediction.set, ranks, strict=True))
+            columns["set"] = np.array([SET_SEPARATOR.join(members) for members in sets])
+            columns["set_size"] = prediction.set.sum(axis=1)
+        if prediction.abstain is not None:
+            columns["abstain"] = prediction.abstain
+        if distances:
+            columns |= {"max_logit": prediction.max_logit} | distances
+        if len(names) <= _MOST_COLUMNS if each_class is None else each_class:
+            columns |= {f"p_{name}": column for name, column in zip(names, probs.T, strict=True)}
+        return columns
+
+    def arrays(self, samples: Array, targets: np.ndarray | None) -> dict[str, Any]:
+        return {"logits": samples, "labels": targets}
+
+    # Calibrating
+
+    def fit_scaling(self, samples: Array, targets: np.ndarray, goals: Goals) -> Fitted:
+        def fit(first: Fitted) -> tuple[float, Fitted]:
+            unscaled = Decisions(Decision.of(first | {"temperature": 1}, Source(0)))
+            log_probs = self.predict_in_blocks(samples, unscaled).log_probs
+            temperature, nll = _fit_temperature(log_probs, targets)
+            return nll, first | {"temperature": temperature}
+
+        if goals.scale_samples is False:
+            return fit({})[1]
+        candidates = _SAMPLE_TEMPERATURES[: None if len(samples) > 1 else 1]
+        with warnings.catch_warnings(action="ignore"):  # Only the winner's warnings matter.
+            best = min(candidates, key=lambda t: fit({"sample_temperature": t})[0])
+        return fit({"sample_temperature": best})[1]
+
+    def fit_thresholds(
+        self, prediction: ClassPrediction, targets: np.ndarray, goals: Goals
+    ) -> dict[str, Fitted]:
+        found, rows = {}, (prediction.log_probs, targets)
+        if (coverage := goals.coverage) is not None:
+            score = goals.conformal_score or "lac"
+            threshold = calibration.conformal_threshold(
+                *rows, alpha=1 - coverage, score=score, from_logits=True
+            )
+            found["conformal"] = {"coverage": coverage, "score": score, "threshold": threshold}
+        if (risk := goals.target_risk) is not None:
+            threshold = calibration.abstention_threshold(
+                *rows, risk=risk, confidence=prediction.confidence, from_logits=True
+            )
+            found["abstention"] = {"risk": risk, "threshold": threshold}
+        return found
+
+    def obstacle_to_scaling(self, prediction: ClassPrediction, targets: np.ndarray) -> str | None:
+        if (prediction.log_probs.argmax(axis=1) != targets).any():
+            return None
+        rows = f"{len(targets):,} validation examples"
+        return f"all {rows} are right, which leaves no temperature to fit"
+
+    def doubt_about_scaling(self, prediction: ClassPrediction, targets: np.ndarray) -> str | None:
+        mistakes = (prediction.log_probs.argmax(axis=1) != targets).sum()
+        if 0 < mistakes < _FEW_MISTAKES:
+            rows = f"{len(targets):,} validation examples"
+            return f"a temperature rests on only {mistakes} wrong of the {rows}"
+        return self.obstacle_to_scaling(prediction, targets)
+
+    def score_decisions(
+        self, prediction: ClassPrediction, targets: np.ndarray, scores: Mapping[str, float]
+    ) -> dict[str, dict[str, float]]:
+        found: dict[str, Any] = {"scaling": {n: scores[n] for n in ("nll", "brier", "ece")}}
+        if (sets := prediction.set) is not None:
+            covered = sets[np.arange(len(sets)), targets]
+            found["conformal"] = {"coverage": covered.mean(), "set_size": sets.sum(1).mean()}
+        if prediction.abstain is not None:
+            wrong = (prediction.log_probs.argmax(axis=1) != targets)[~prediction.abstain]
+            risk = wrong.sum() / max(len(wrong), 1)
+            found["abstention"] = {"answered": len(wrong) / len(targets), "risk": risk}
+        return found
+
+    # Scoring
+
+    def block_figures(
+        self, samples: Array, targets: Array, where: Array, counts: Array
+    ) -> BlockFigures:
+        probs = jax.nn.softmax(samples) if self.from_logits else samples
+        means, form = running_means(probs, counts), {"from_logits": self.from_logits}
+        entropy = metrics.entropy(means)
+        expected = running_means(metrics.entropy(samples, **form), counts)
+        # Rounding noise must not rank the examples on which all samples agree.
+        differ = running_means((samples != samples[:1]).any(axis=-1), counts) > 0
+        nlls = for_each_row(functools.partial(metrics.nll, **form), samples, targets)
+        by_count = {
+            "error": for_each_row(metrics.error_rate, means, targets),
+            "nll": running_mixture_nll(nlls, counts),
+            "brier": for_each_row(metrics.brier_score, means, targets),
+            "entropy": entropy,
+            "mutual_information": jnp.where(differ, jnp.maximum(entropy - expected, 0), 0),
+        }
+        # The OOD score "confidence" is 1 minus it, which does not round to 0.
+        of_all = {"confidence": metrics.ood_score(means[-1:], score="confidence")}
+        of_all["top_probability"] = means[-1].max(axis=-1)
+        if self.from_logits:
+            of_all["energy"] = metrics.ood_score(samples, score="energy", from_logits=True)
+            of_all["max_logit"] = metrics.ood_score(samples, score="max_logit", from_logits=True)
+        empty = metrics.ClassificationTotals.empty(num_bins=NUM_BINS)
+        sums = {
+            "totals": jax.vmap(lambda mean: empty.update(mean, targets, where=where))(means),
+            "class_gaps": _gaps_by_class(means[-1], targets, where),
+        }
+        if len(samples) > 1:
+            sums |= {
+                "expected_entropy": expected[-1].sum(where=where),
+                "probability_variance": metrics.probability_variance(probs).sum(where=where),
+                "disagreement": metrics.disagreement(probs).sum(where=where),
+                "squares": jnp.square(_centred(probs, where)).sum(axis=(1, 2)),
+            }
+        return BlockFigures(by_count, of_all, sums)
+
+    def placeholder_targets(self, samples: Array) -> np.ndarray:
+        return np.zeros(shape_of(samples)[1], np.int32)
+
+    def main_scores(self, tally: Tally) -> Arrays:
+        totals = jax.tree.map(np.float32, tally.sums["totals"])
+        each = (jax.tree.map(lambda leaf: leaf[k], totals) for k in range(len(totals.high)))  # noqa: B023
+        ece = np.array([point.compute()["ece"] for point in each])
+        return {name: tally.means[name] for name in _SCORES} | {"ece": ece}
+
+    def further_scores(self, samples: Array, tally: Tally) -> dict[str, float]:
+        rows, sums = tally.by_example, tally.sums
+        confidence, correct = rows["top_probability"], 1 - rows["error"]
+        ranks = -rows["confidence"] if self.from_logits else confidence
+        ranked = _of_top_label(confidence, correct, ranks)
+        figures = {
+            "ece_if_calibrated": ranked["ece_if_calibrated"],
+            "ece_equal_mass": ranked["ece_equal_mass"],
+            "classwise_ece": abs(sums["class_gaps"]).sum(axis=1).mean() / len(correct),
+            "max_calibration_error": ranked["max_calibration_error"],
+            "brier_top_label": np.square(confidence - correct).mean(dtype=float),
+            "aurc": ranked["aurc"],
+        }
+        if len(samples) == 1:
+            return figures
+        names = ("expected_entropy", "probability_variance", "disagreement")
+        figures |= {name: sums[name] / len(correct) for name in names}
+        return figures | {"correlation": self._mean_correlation(samples, sums["squares"])}
+
+    def intervals(self, tally: Tally, of_means: dict[str, list[float]]) -> dict[str, list[float]]:
+        errors = tally.by_example["error"]  # With few mistakes, a bootstrap is far too sure.
+        _, low, high = metrics.binomial_interval(errors.sum(), len(errors))
+        return of_means | {"error": [float(low), float(high)]}
+
+    def _mean_correlation(self, samples: Array, squares: np.ndarray) -> float:
+        """Returns the mean of `member_correlation` over the pairs of samples.
+
+        All correlations add up to the square of the sum of the standardised samples, so no pair is
+        ever formed. That takes a second pass, since each sample's scale must be known first.
+        """
+        if not squares.all():
+            return math.nan
+        count, weights = len(squares), np.float32(1 / np.sqrt(squares))
+        add_up = functools.partial(_square_of_sum, self.from_logits, weights)
+        return float((over_blocks(add_up, samples)[1] - count) / (count * (count - 1)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Probabilities(Classification):
+    """Samples given as probabilities. A trip through logs could move one into another bin."""
+
+    from_logits = False
+
+
+_SCORES: dict[str, Any] = {
+    "error": metrics.error_rate,
+    "nll": metrics.nll,
+    "brier": metrics.brier_score,
+}
+
+
+def _log_mean(log_probs: Array) -> Array:
+    """Averages probabilities over the samples, in logs. A class may be impossible in all."""
+    top = jax.lax.stop_gradient(jnp.maximum(log_probs.max(axis=0), jnp.finfo(np.float32).min))
+    return top + jnp.log(jnp.exp(log_probs - top).mean(axis=0))
+
+
+def _entropy(log_probs: Array) -> Array:
+    finite = jnp.maximum(log_probs, jnp.finfo(np.float32).min)
+    return -(jnp.exp(log_probs) * finite).sum(axis=-1)
+
+
+def _fit_temperature(log_probs: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """Returns the best temperature and its NLL. With no mistake it would be 0, so it stays 1."""
+    possible = log_probs[np.arange(len(labels)), labels] > -np.inf
+    if not possible.all():
+        warnings.warn(
+            f"{(~possible).sum()} validation labels have probability 0, which no temperature "
+            f"mends. It is fitted on the other {possible.sum()} rows.",
+            stacklevel=2,
+        )
+    if (log_probs.argmax(axis=1) == labels)[possible].all():
+        warnings.warn(
+            f"All {possible.sum():,} validation examples are right, which leaves no temperature "
+            "to fit. It stays 1. Use more examples.",
+            stacklevel=2,
+        )
+        return 1.0, 0.0
+    temperature, nll = _temperature_and_nll(log_probs, labels, possible)
+    return float(temperature), float(nll)
+
+
+@checked
+def _temperature_and_nll(log_probs: Any, labels: Any, where: Any) -> tuple[Array, Array]:
+    temperature = calibration.fit_temperature(log_probs, labels, from_logits=True, where=where)
+    return temperature, metrics.nll(log_probs / temperature, labels, from_logits=True, where=where)
+
+
+def _gaps_by_class(probs: Array, labels: Array, where: Array) -> Array:
+    """Sums probability less frequency, for each class and each bin of its probability."""
+
+    def of_class(column: Array, label: Array) -> Array:
+        bins = bin_of(column, where, NUM_BINS, "width")
+        return sum_by_bin(column - (labels == label), bins, where, NUM_BINS)
+
+    return jax.vmap(of_class)(probs.T, jnp.arange(probs.shape[1]))
+
+
+def _centred(probs: Array, where: Array) -> Array:
+    return jnp.where(where[None, :, None], probs - 1 / probs.shape[2], 0)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _square_of_sum(
+    from_logits: bool, weights: Array, samples: Array, _: None, where: Array
+) -> tuple[None, Array]:
+    centred = _centred(jax.nn.softmax(samples) if from_logits else samples, where)
+    return None, jnp.square(jnp.tensordot(weights, centred, 1, precision="highest")).sum()
+
+
+@checked
+def _of_top_label(confidence: Any, correct: Any, ranks: Any) -> dict[str, Any]:
+    rows = TopLabel(confidence, correct, jnp.ones(confidence.shape, bool))
+    key = jax.random.key(REPORT_SEED)
+    drawn = errors_if_calibrated(confidence, rows.weights, key, NUM_BINS, "width", _NUM_DRAWS)
+    return {
+        "ece_if_calibrated": drawn.mean(),
+        "ece_equal_mass": rows.expected_error(NUM_BINS, "mass"),
+        "max_calibration_error": rows.maximum_error(NUM_BINS, "width"),
+        "aurc": metrics.aurc(correct, jnp.ones_like(correct), confidence=ranks),
+    }
