@@ -158,7 +158,7 @@ def test_predict_applies_a_runs_decisions_as_the_command_does(tmp_path):
     uqjax.save(uqjax.load(run), tmp_path)
     for ensemble in map(uqjax.load, (run, tmp_path)):
         columns = uqjax.predict(ensemble, run / "inputs.csv", key=KEY)
-        assert list(columns) == list(header)
+        assert list(columns) == [*header, *(f"p_{name}" for name in ensemble.classes)]
         np.testing.assert_allclose(
             columns["confidence"], np.float64(np.array(rows)[:, 2]), atol=1e-4
         )

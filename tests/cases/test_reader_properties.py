@@ -65,7 +65,7 @@ def test_shuffling_rows_or_columns_changes_no_figure(seed, tmp_path):
     ensemble = uqjax.fit("det", "mlp", data, key=KEY, epochs=1, target="y", progress=False)
     for table, score in (
         (scores, uqjax.score),
-        (data, lambda path: uqjax.evaluate(ensemble, path, key=KEY)),
+        (data, lambda path: uqjax.evaluate(ensemble, path, key=KEY, test_split="all")),
     ):
         table.to_csv(tmp_path / "plain.csv", index=False)
         shuffled = table.sample(frac=1, random_state=seed).sample(frac=1, random_state=seed, axis=1)

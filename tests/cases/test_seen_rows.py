@@ -32,9 +32,8 @@ def data_of(workdir):
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
     folder = tmp_path_factory.mktemp("rows")
-    outcome = train(
-        model="mlp", dataset=tiny.saved(folder / "a.npz", {"x": X, "y": Y}), workdir=folder / "run"
-    )
+    data = tiny.saved(folder / "a.npz", {"x": X, "y": Y})
+    outcome = train(model="mlp", dataset=data, calibrate=False, workdir=folder / "run")
     assert set(outcome.json["overlap"].values()) == {0}
     assert "warning" not in outcome.stderr
     return folder / "run"

@@ -67,10 +67,9 @@ def test_the_table_shows_the_figures_of_the_json():
     flags = {"workdir": "a-b", "ood": "digits", "num_samples": 2}
     assert command("evaluate", **flags).stdout == trained.stdout
     results = command("evaluate", "--json", **flags).json
-    assert re.search("2 samples +95% interval +full depth", trained.stdout)
-    assert re.search(
-        rf"NLL +{results['nll']:.4f} .* {results['noise_free']['nll']:.4f}", trained.stdout
-    )
+    assert re.search("calibrated +95% interval +2 samples, raw +full depth", trained.stdout)
+    ours, raw, off = (each["nll"] for each in (results["calibrated"], results, results["noise_free"]))
+    assert re.search(rf"NLL +{ours:.4f} .* {raw:.4f} +{off:.4f}", trained.stdout)
     assert results["ood"]["auroc"] == pytest.approx(0.5)
 
 

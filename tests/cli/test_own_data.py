@@ -119,11 +119,11 @@ def test_a_failed_prediction_loses_nothing(home, tmp_path):
     assert tiny.contents(tmp_path) == before
 
 
-def test_decisions_are_left_out_for_other_sampling(home, tmp_path):
+def test_decisions_hold_under_another_seed(home, tmp_path):
     flags = {"workdir": home / "run", "inputs": home / "images/grey/0.png"}
-    outcome = command("predict", output=tmp_path / "out.csv", seed=5, **flags)
-    assert "holds for seed=0" in outcome.stderr
-    assert "set" not in rows_of(tmp_path / "out.csv")[0]
+    outcome = command("predict", "--json", output=tmp_path / "out.csv", seed=5, **flags)
+    assert outcome.json["decisions"] == ["conformal", "abstention"]
+    assert {"set", "abstain"} < rows_of(tmp_path / "out.csv")[0].keys()
 
 
 def test_moved_data_keeps_its_split_and_changed_data_is_refused(home, tmp_path, request):

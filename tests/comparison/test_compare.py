@@ -65,7 +65,8 @@ def test_names_stay_text(runs):
 
 
 def test_regression_page(runs):
-    assert f"{runs['toy']['crps']:.4f}" in command("compare", "toy", output="toy.html").stdout
+    crps = runs["toy"]["calibrated"]["crps"]
+    assert f"{crps:.4f}" in command("compare", "toy", output="toy.html").stdout
     assert "The prediction of deterministic" in Path("toy.html").read_text(encoding="utf-8")
 
 

@@ -107,7 +107,7 @@ def test_a_noise_with_fixed_networks_must_say_how_many():
 
 def test_both_sides_of_a_pair_of_faces_meet_the_same_fixed_networks():
     model, x = tiny.random_ensemble(methods.BatchEnsemble(), "mlp", DATA), DATA["x_test"]
-    left, right = draw_twice(model, x, None, key=KEY)
+    left, right = draw_twice(model, x, model.calibration.scheme, key=KEY)
     np.testing.assert_array_equal(left, right)
     np.testing.assert_array_equal(left[:, 0], uqjax.embed(model, x, key=KEY))
 

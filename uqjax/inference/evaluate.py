@@ -80,8 +80,8 @@ def evaluate(
             `baseline`, which says whether the method beats one pass with a fitted temperature.
         progress: Whether to show progress on stderr.
     """
-    check_model(ensemble, "evaluate")
     check_keywords(options, _READING, _OTHERS, SAMPLING_OPTIONS, Goals, ["progress"])
+    check_model(ensemble, "evaluate")
     with showing_progress(options.get("progress", True)):
         return evaluate_model(ensemble, data, options | {"key": key}).results
 

@@ -55,8 +55,8 @@ def predict(ensemble: Ensemble, inputs: Any, *, key: Array | None = None, **opti
         batch_size: As in `evaluate`.
         progress: Whether to show progress on stderr.
     """
-    check_model(ensemble, "predict")
     check_keywords(options, _OPTIONS, TextFormat)
+    check_model(ensemble, "predict")
     with showing_progress(options.get("progress", True)):
         pieces = list(predict_in_pieces(ensemble, inputs, options | {"key": key})[1])
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
