@@ -45,7 +45,7 @@ def measure(workdir: str, num_samples: int, turns: int) -> Iterator[dict[str, An
         jax.device_put(ensemble),
         key=key_of(sampling["seed"]),
         num_samples=sampling["num_samples"],
-        mirror=sampling["mirror"],
+        views=sampling["views"],
     )
     for size in BATCH_SIZES:
         x = typical_inputs(ensemble.scaling, size)

@@ -14,6 +14,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from scipy import optimize, special
 
 import uqjax
 from tests import OPTIMISED
@@ -114,6 +115,16 @@ def with_noise(model, noise):
     kind = type("Changed", (type(model.spec.method),), {"sampling_noise": lambda self: noise})
     spec = dataclasses.replace(model.spec, method=kind(**values_of(model.spec.method)))
     return uqjax.Ensemble.of(model.weights.replace(spec=spec))
+
+
+def best_temperature(log_probs, labels):
+    """Minimises the summed NLL plus the manual's prior, by SciPy."""
+
+    def loss(log_t):
+        scaled = special.log_softmax(np.float64(log_probs) / np.exp(log_t), axis=1)
+        return -scaled[np.arange(len(labels)), labels].sum() + (log_t / 0.5) ** 2 / 2
+
+    return np.exp(optimize.minimize_scalar(loss, bounds=(-4.6, 4.6), method="bounded").x)
 
 
 def random_ensemble(method, model, data):

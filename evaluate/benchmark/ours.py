@@ -8,7 +8,7 @@ import numpy as np
 
 import uqjax
 from evaluate.benchmark.race import Runner, compiled_bytes
-from uqjax.evaluation.report import cost
+from uqjax.evaluation.cost import cost
 from uqjax.machine import devices
 from uqjax.machine.stacking import take
 from uqjax.methods.base import Method
@@ -63,7 +63,7 @@ def unstacked(ensemble: uqjax.Ensemble) -> list[Variables]:
 
 def forward_flops(ensemble: uqjax.Ensemble) -> tuple[int, int]:
     """Of the trunk and of one head, for one example."""
-    costs = cost(ensemble, ensemble.calibration.scheme)
+    costs = cost(ensemble, ensemble.calibration.sampling)
     return costs["trunk_flops"], costs["head_flops"]
 
 

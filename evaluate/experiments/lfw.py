@@ -17,6 +17,7 @@ from evaluate.experiments import lfw_report
 from evaluate.experiments.commands import run
 from evaluate.experiments.flags import Parser, count
 from evaluate.experiments.lfw_people import People, divide
+from uqjax.core.sampling import Scheme
 from uqjax.data.dataset import fingerprint
 from uqjax.faces import attack, decisions
 from uqjax.faces.embedding import draw_twice
@@ -116,8 +117,10 @@ def _outcome(
 def _decide(
     model: uqjax.Ensemble, people: People, far: float, size: dict[str, Any]
 ) -> dict[str, Any]:
+    scheme = Scheme.of(model.num_members, model.noise, num_samples=size["num_samples"])
+
     def draw(inputs: Any) -> Any:
-        return draw_twice(model, inputs, size["num_samples"], key=jax.random.key(0))
+        return draw_twice(model, inputs, scheme, key=jax.random.key(0))
 
     test, person = people.test, np.unique(people.test.labels, return_inverse=True)[1]
     morphs = attack.make_morphs(test, model.scaling, size["num_morphs"], None)

@@ -20,8 +20,8 @@ from evaluate.experiments.report import Draw, Rows, dots, write_report
 from evaluate.experiments.uci_tables import PUBLISHED, Table, read_table
 from uqjax import metrics
 from uqjax.data.dataset import Dataset, fingerprint, load_dataset
+from uqjax.evaluation.cost import cost
 from uqjax.evaluation.decisions import fit_scaling
-from uqjax.evaluation.report import cost
 from uqjax.evaluation.scoring import summarise_prediction
 from uqjax.methods.registry import all_methods
 from uqjax.runs.fit import prepare, train
@@ -140,7 +140,7 @@ def _figures(model: uqjax.Ensemble, data: Dataset, unit: float) -> dict[str, flo
         "nll": float(metrics.gaussian_nll(mixture, y)) + math.log(unit),
         "coverage_95": float(metrics.interval_coverage(bounds, y)),
         "scaled_nll": summarise_prediction(model.task, scaled, y)["nll"] + math.log(unit),
-        "flops": cost(model, model.calibration.scheme)["prediction_flops"],
+        "flops": cost(model, model.calibration.sampling)["prediction_flops"],
     }
 
 

@@ -56,10 +56,22 @@ def test_help(name, capsys):
     assert "--json" in capsys.readouterr().out
 
 
+def test_the_help_of_train_is_short_and_help_all_has_the_rest(capsys):
+    def flags(word):
+        with pytest.raises(SystemExit):
+            tiny.main(["train", word])
+        return set(re.findall(r"^  --(\w+)", capsys.readouterr().out, re.MULTILINE))
+
+    common, every = flags("--help"), flags("--help_all")
+    assert len(common) == 21
+    assert {"dataset", "init", "target", "help_all"} < common < every
+    assert {"drop_rate", "coordinator"} < every - common
+
+
 def test_the_table_shows_the_figures_of_the_json():
     flags = {"model": "resmlp", "epochs": 1, "ood": "digits", "num-samples": 2, "workdir": "a-b"}
     trained = command("train", "--method=mcsd", **flags)
-    assert "--dataset=cifar10 " in trained.stderr.splitlines()[-3]
+    assert "uqjax predict --workdir=a-b " in trained.stderr
     (epoch,) = uqjax.load("a-b").history
     assert f"training 100%  epoch 1/1  loss {epoch['loss']:.4f}" in trained.stderr
     assert "\r" not in trained.stderr
@@ -67,9 +79,12 @@ def test_the_table_shows_the_figures_of_the_json():
     flags = {"workdir": "a-b", "ood": "digits", "num_samples": 2}
     assert command("evaluate", **flags).stdout == trained.stdout
     results = command("evaluate", "--json", **flags).json
-    assert re.search("calibrated +95% interval +2 samples, raw +full depth", trained.stdout)
-    ours, raw, off = (each["nll"] for each in (results["calibrated"], results, results["noise_free"]))
-    assert re.search(rf"NLL +{ours:.4f} .* {raw:.4f} +{off:.4f}", trained.stdout)
+    ours, raw, off = (x["nll"] for x in (results["calibrated"], results, results["noise_free"]))
+    assert re.search(rf"NLL +{ours:.4f} ", trained.stdout)
+    assert len(trained.stdout.splitlines()) < 16
+    full = command("evaluate", "--all_figures", **flags).stdout
+    assert re.search("calibrated +95% interval +2 samples, raw +full depth", full)
+    assert re.search(rf"NLL +{ours:.4f} .* {raw:.4f} +{off:.4f}", full)
     assert results["ood"]["auroc"] == pytest.approx(0.5)
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import optimize, special, stats
+from scipy import special, stats
 
 import uqjax
 from tests import tiny
@@ -31,13 +31,12 @@ def test_both_sides_are_scaled_on_validation_rows_and_see_the_same_views(mirror)
     # Labels that follow the model keep each temperature inside its bounds.
     labels = np.where(np.arange(len(x)) % 4, sampled.mean(0).argmax(1), data["y_train"])
     options = {"validation": (x[:40], labels[:40]), "num_samples": 4, "mirror": mirror}
+    options |= {"scale_samples": False, "sampler": "loop"}
     results = uqjax.evaluate(model, (x[40:], labels[40:]), key=KEY, progress=False, **options)
 
     entry, scored = results["baseline"], {}
     for side, samples in (("method", sampled), ("plain", plain)):
-        temperature = optimize.minimize_scalar(
-            lambda t, s=samples: losses(s[:, :40], labels[:40], t).mean(), bounds=(0.01, 100)
-        ).x
+        temperature = tiny.best_temperature(special.logsumexp(samples[:, :40], 0), labels[:40])
         scored[side] = losses(samples[:, 40:], labels[40:], temperature)
         assert entry[side]["temperature"] == pytest.approx(temperature, rel=2e-3)
         assert entry[side]["nll"] == pytest.approx(scored[side].mean(), abs=1e-3)
@@ -47,7 +46,7 @@ def test_both_sides_are_scaled_on_validation_rows_and_see_the_same_views(mirror)
         stats.norm.interval(0.95, gaps.mean(), stats.sem(gaps)), abs=0.6 * stats.sem(gaps)
     )
     trunk, head, views = results["cost"]["trunk_flops"], results["cost"]["head_flops"], 1 + mirror
-    assert entry["flops_ratio"] == (views * trunk + 4 * head) / (views * (trunk + head))
+    assert entry["flops_ratio"] == pytest.approx((trunk + 4 * head / views) / (trunk + head))
 
 
 def compared(method, plain, labels):
@@ -57,7 +56,7 @@ def compared(method, plain, labels):
             Classification(("a", "b")), logits[None, 500:], labels[500:], None, validation
         )
 
-    return against_baseline(of(method), of(plain), {"num_members": 1, "mirror": False})
+    return against_baseline(of(method), of(plain), {"num_members": 1, "views": 1})
 
 
 def test_only_what_a_temperature_cannot_give_counts_as_better():

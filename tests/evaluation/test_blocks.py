@@ -161,10 +161,10 @@ def test_a_file_in_blocks_gives_the_figures_of_whole_arrays(tmp_path, monkeypatc
 
 
 def test_memory_is_a_small_share_of_the_file(tmp_path, monkeypatch):
-    uqjax.score(ARRAYS)  # Compiling takes memory of its own.
     monkeypatch.setattr(blocks, "BLOCK_VALUES", 2**14)
     monkeypatch.setattr(npz_rows, "_PIECE", 2**16)
     path = saved(tmp_path, {"logits": RANDOM.random((50, N, 500), np.float32), "labels": LABELS})
+    uqjax.score(path)  # Compiling takes memory of its own.
     tracemalloc.start()
     try:
         uqjax.score(path)

@@ -10,6 +10,8 @@ import uqjax
 from tests import tiny
 from tests.tiny import KEY
 from uqjax import methods
+from uqjax.evaluation.cost import cost
+from uqjax.sampling import tree
 
 DATA = tiny.blobs()
 evaluate = functools.partial(uqjax.evaluate, key=KEY, progress=False)
@@ -55,6 +57,15 @@ def test_figures_agree_with_scikit_learn_and_scipy():
     assert results["nll"] == results["curve"][-1]["nll"]
 
 
+def test_the_cost_of_stochastic_depth_is_the_work_of_its_tree():
+    masks = np.array([[1, 1, 1, 1], [1, 1, 0, 1], [1, 0, 1, 1], [1, 1, 0, 1]], bool)
+    assert tree.count_runs(masks).tolist() == [1, 1, 2, 3]
+    model = tiny.random_ensemble(methods.MCSD(drop_rate=0.5), "resmlp", DATA)
+    work = {s: cost(model, tiny.sampling(model), s)["plain_passes"] for s in ("tree", "vmap")}
+    assert work["vmap"] == 50
+    assert 1 < work["tree"] < 2**model.network.num_blocks
+
+
 def test_cost_by_hand():
     ensemble = tiny.random_ensemble(methods.SubEnsemble(num_members=3), "mlp", DATA)
     results = evaluate(ensemble, DATA)
@@ -63,10 +74,11 @@ def test_cost_by_hand():
         "trunk_flops": 2 * trunk,
         "head_flops": 2 * head,
         "prediction_flops": 2 * (trunk + 3 * head),
+        "plain_passes": pytest.approx((trunk + 3 * head) / (trunk + head)),
         "speedup_over_deep_ensemble": pytest.approx(3 * (trunk + head) / (trunk + 3 * head)),
         "trunk_parameters": trunk,
         "head_parameters": head,
-        "parameters": sum(leaf.size for leaf in jax.tree.leaves(ensemble)),
+        "parameters": sum(leaf.size for leaf in jax.tree.leaves(ensemble.weights)),
     }
     assert [point["num_samples"] for point in results["curve"]] == [1, 2, 3]
 

@@ -85,7 +85,7 @@ def test_the_scores_go_with_a_saved_model_and_can_be_left_out(run, tmp_path):
 
     expected = uqjax.predict(run[1], STRIPES, key=KEY)["knn"]
     np.testing.assert_allclose([float(row["knn"]) for row in written()[0]], expected, atol=1e-6)
-    assert list(written(feature_scores=False)[0][0])[-1] == "epistemic"
+    assert list(written(feature_scores=False)[0][0])[5:7] == ["epistemic", "p_0"]
     (workdir / "features.npz").write_bytes(b"cut off")
     rows, stderr = written()
     assert "knn" not in rows[0]

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from scipy import optimize, special
+from scipy import special
 
 import uqjax
 from tests import tiny
@@ -103,26 +103,17 @@ def trained(folder, data):
 
 def test_decisions_come_from_validation_and_are_stored(tmp_path):
     flags = trained(tmp_path, tiny.blobs())
-    results = command(
-        "evaluate", "--json", "--calibrate", target_risk=0.05, num_keys=3, **flags
-    ).json
+    goals = {"calibrate": True, "scale_samples": False, "target_risk": 0.05}
+    results = command("evaluate", "--json", num_keys=3, **goals, **flags).json
     saved = np.load(flags["save_samples"])
     log_mean = np.log(special.softmax(saved["val_logits"].astype(float), axis=-1).mean(axis=0))
-
-    def nll(temperature):
-        return -special.log_softmax(log_mean / temperature, 1)[
-            range(80), saved["val_labels"]
-        ].mean()
-
-    best = optimize.minimize_scalar(nll, bounds=(0.01, 100), method="bounded").x
+    best = tiny.best_temperature(log_mean, saved["val_labels"])
     stored = json.loads((flags["workdir"] / "decisions.json").read_text())
     assert stored["scaling"]["fitted"]["temperature"] == pytest.approx(best, rel=1e-3)
     assert stored["abstention"] == results["decisions"]["abstention"]
     assert 0 < results["std_over_keys"]["nll"] < 0.2
 
-    rescored = command(
-        "score", str(flags["save_samples"]), "--json", "--calibrate", target_risk=0.05
-    ).json
+    rescored = command("score", str(flags["save_samples"]), "--json", **goals).json
     del results["ood"]["sha256"], rescored["dataset"]
     # These scores need the model, and not only its samples.
     del results["ood"]["auroc_knn"], results["ood"]["auroc_mahalanobis"]

@@ -40,7 +40,8 @@ def test_the_ratio_is_that_of_the_calibrated_evaluations(trained, tmp_path):
     flags = [*flags, f"--init={run}", f"--workdir={tmp_path}", "--epochs=1", "--views=one"]
     against_one_pass.main([*flags, *only])
     row = results_in(tmp_path)["rows"][1]
-    entry = command("evaluate", "--json", workdir=tmp_path / "sub-ensemble/run").json["baseline"]
+    run = tmp_path / "sub-ensemble/run"
+    entry = command("evaluate", "--json", workdir=run, scale_samples=False).json["baseline"]
     assert (row["model"], row["baseline"]) == ("sub-ensemble", "as published")
     expected = entry["method"]["nll"] / entry["plain"]["nll"]
     assert row["over_equal_views"][0] == pytest.approx(expected, rel=1e-4)

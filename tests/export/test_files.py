@@ -176,7 +176,7 @@ def test_a_strangers_file_needs_overwrite(workdir, tmp_path, name):
     [
         ("model.pt", {}, "use model.onnx or model.stablehlo"),
         ("missing/model.onnx", {}, "a folder that exists"),
-        ("model.onnx", {"mirror": True}, "mirror is for images"),
+        ("model.onnx", {"mirror": True}, "mirror are for images"),
         ("model.onnx", {"num_samples": 0}, "num_samples"),
         ("model.onnx", {"key": 3}, "key must be a PRNG key"),
     ],

@@ -32,7 +32,7 @@ def weight_bytes(ensemble):
 def test_mcsd_stores_its_weights_once_for_all_passes_and_views(tmp_path):
     ensemble = tiny.random_ensemble(methods.MCSD(), "resnet8", data := tiny.images())
     paths = tmp_path / "model.onnx", tmp_path / "model.stablehlo"
-    check(ensemble, data, paths, num_samples=24, sampling_rate=0.5, mirror=True)
+    check(ensemble, data, paths, num_samples=24, sampling_rate=0.5, views=4)
     assert max(path.stat().st_size for path in paths) < 1.2 * weight_bytes(ensemble)
 
 

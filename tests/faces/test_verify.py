@@ -178,7 +178,10 @@ def test_an_embedding_is_what_the_output_layer_sees():
 def test_members_are_compared_only_with_themselves():
     data = tiny.blobs()
     ensemble = tiny.random_ensemble(methods.DeepEnsemble(num_members=2), "mlp", data)
-    draws, same = draw_twice(ensemble, data["x_test"], None, key=KEY), np.arange(5)
+    draws, same = (
+        draw_twice(ensemble, data["x_test"], ensemble.calibration.scheme, key=KEY),
+        np.arange(5),
+    )
     np.testing.assert_allclose(draws.scores(Pairs(same, same, same >= 0)), 1, rtol=1e-5)
 
 

@@ -5,7 +5,6 @@ import warnings
 
 import numpy as np
 import pytest
-from scipy import optimize
 
 import uqjax
 from tests import tiny
@@ -15,22 +14,24 @@ from tests.tiny import KEY, command
 from uqjax.core.rows import row_hashes
 from uqjax.runs import unseen_rows
 from uqjax.runs.fit import prepare
+from uqjax.tasks import Classification
+from uqjax.tasks.decisions import Goals
 
 DATA = noisy.arrays()
 
 
 def test_fit_gives_both_temperatures_that_are_best_on_the_validation_rows():
-    model = uqjax.fit("mc_dropout", "mlp", DATA, key=KEY, drop_rate=0.5, **QUICK)
+    model = uqjax.fit("mc_dropout", "mlp", DATA, key=KEY, sampling_rate=0.5, **QUICK)
     samples, labels = uqjax.sample(model, DATA["x_val"], key=KEY), DATA["y_val"]
 
     def best(first):
         def nll(second):
             return -np.log(noisy.scaled(samples, first, second)[np.arange(240), labels]).mean()
 
-        return optimize.minimize_scalar(nll, bounds=(0.01, 10))
+        second = tiny.best_temperature(first * np.log(noisy.scaled(samples, first, 1)), labels)
+        return nll(second / first), {"sample_temperature": first, "temperature": second / first}
 
-    first = min((1, 2, 4, 8, 16), key=lambda t: best(t).fun)
-    expected = {"sample_temperature": first, "temperature": best(first).x}
+    _, expected = min(map(best, (1, 2, 4, 8, 16)), key=lambda each: each[0])
     assert fitted(model) == {"scaling": pytest.approx(expected, rel=1e-3)}
     on_test = noisy.scaled(uqjax.sample(model, DATA["x_test"], key=KEY), *expected.values())
     columns = uqjax.predict(model, DATA["x_test"])
@@ -50,13 +51,16 @@ def test_fit_gives_the_variance_scale_of_each_target():
 def test_train_stores_what_it_reports_and_leads_with_it(tmp_path):
     run, dataset = tmp_path / "run", tiny.saved(tmp_path / "data.npz", DATA)
     flags = {"method": "mc_dropout", "model": "mlp", "epochs": 4, "num_samples": 8}
+    flags |= {"sampling_rate": 0.1}
     text = command("train", workdir=run, dataset=dataset, **flags).stdout
     results = json.loads((run / "results.json").read_text())
     probs = noisy.probabilities(uqjax.predict(uqjax.load(run), DATA["x_test"]))
     nll = -np.log(probs[np.arange(200), DATA["y_test"]]).mean()
     assert results["calibrated"]["nll"] == pytest.approx(nll, rel=1e-5)
     assert results["nll"] > 1.01 * nll
-    for report in (text, command("compare", str(run)).stdout):
+    assert f"{nll:.4f}" in text
+    full = command("evaluate", "--all_figures", workdir=run, num_samples=8).stdout
+    for report in (full, command("compare", str(run)).stdout):
         assert report.index(f"{nll:.4f}") < report.index(f"{results['nll']:.4f}")
     assert command("evaluate", workdir=run).stdout == text
 
@@ -71,13 +75,8 @@ def test_train_stores_what_it_reports_and_leads_with_it(tmp_path):
 @pytest.mark.parametrize(
     ("data", "options", "reason"),
     [
-        (tiny.blobs(), {}, "takes 100 unseen validation rows, and there are 16"),
+        (tiny.blobs(), {}, "takes 30 unseen validation rows, and there are 16"),
         (tiny.blobs(), {"validation_fraction": 0}, "there are 0"),
-        (
-            tiny.blobs(),
-            {"validation_fraction": 0.7, "epochs": 40},
-            "112 validation examples are right",
-        ),
         (tiny.blobs(), {"folds": 2, "batch_size": 100}, "fewer than the batch_size"),
     ],
 )
@@ -87,6 +86,20 @@ def test_one_line_says_why_a_model_is_not_calibrated(data, options, reason):
         model = uqjax.fit("deterministic", "mlp", data, key=KEY, **QUICK | options)
     assert [str(each.message).count("\n") for each in caught] == [0]
     assert fitted(model) == {}
+
+
+def test_a_fit_on_few_mistakes_hardly_harms_a_calibrated_model():
+    random, task = np.random.default_rng(0), Classification(("a", "b"))
+    logits = np.c_[np.zeros(20_000), random.normal(0, 40, 20_000)].astype(np.float32)
+    labels = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+
+    def nll(temperature):
+        return np.logaddexp(0, (1 - 2 * labels) * logits[:, 1] / temperature).mean()
+
+    assert 0.01 < (logits.argmax(axis=1) != labels).mean() < 0.02
+    parts = zip(np.split(logits, 200), np.split(labels, 200), strict=True)
+    fits = [task.fit_scaling(x[None], y, Goals())["temperature"] for x, y in parts]
+    assert np.mean(list(map(nll, fits))) < 1.05 * nll(1)
 
 
 def test_few_validation_rows_calibrate_by_folds():
@@ -108,7 +121,7 @@ def test_nothing_is_fitted_on_rows_that_init_has_learned():
             "deterministic", None, data, key=KEY, init=init, validation_fraction=0.4, **QUICK
         )
     assert fitted(model) == {}
-    assert "not calibrated. That takes 100 unseen" in str(caught[-1].message)
+    assert "not calibrated. That takes 30 unseen" in str(caught[-1].message)
 
     # A new output layer on the same rows has its validation split, and no folds.
     init = uqjax.fit("deterministic", "mlp", data, validation_fraction=0.4, **options)

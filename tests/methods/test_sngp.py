@@ -10,7 +10,7 @@ import uqjax
 from tests import tiny
 from tests.tiny import KEY
 from uqjax import InputError, methods, metrics
-from uqjax.evaluation.report import cost
+from uqjax.evaluation.cost import cost
 from uqjax.methods.sngp import AMPLITUDE, GaussianProcess
 
 
@@ -99,7 +99,7 @@ def test_the_cost_counts_the_random_features_once():
     model = tiny.random_ensemble(methods.SNGP(random_features=16), "mlp", tiny.blobs())
     once = 2 * (5 * 64 + 2 * 65 * 64 + 64 * 16)
     assert (
-        cost(model, tiny.sampling(model, num_samples=50).scheme)["prediction_flops"]
+        cost(model, tiny.sampling(model, num_samples=50))["prediction_flops"]
         == once + 50 * 2 * 17 * 3
     )
 

@@ -8,6 +8,7 @@ from sklearn.metrics import log_loss
 
 import uqjax
 from tests import tiny
+from tests.inference import noisy
 from tests.tiny import KEY
 from uqjax import methods
 
@@ -39,6 +40,22 @@ def test_every_second_pass_of_each_member_sees_the_mirror_image(method, sampler)
     np.testing.assert_allclose(samples, by_hand(model, 8), atol=1e-5)
 
 
+def test_further_views_are_small_shifts_that_repeat_the_edge():
+    model = tiny.random_ensemble(methods.Deterministic(), "mlp", data := tiny.images(side=32))
+    x = data["x_test"]
+    padded = np.pad(x, ((0, 0), (3, 3), (3, 3), (0, 0)), "edge")
+    views = x, x[:, :, ::-1], padded[:, 2:34, 2:34], padded[:, :, ::-1][:, 4:36, 4:36]
+    with pytest.warns(UserWarning, match="trained without flips"):
+        found = uqjax.sample(model, x, key=KEY, views=16)
+    expected = [uqjax.sample(model, view, key=KEY)[0] for view in views]
+    np.testing.assert_allclose(found[:4], expected, atol=1e-5)
+    assert len(np.unique(found[:, 0, 0])) == 16
+    with pytest.raises(uqjax.InputError, match="below 17, not 17"):
+        uqjax.sample(model, x, key=KEY, views=17)
+    with pytest.raises(uqjax.InputError, match="views or mirror, not both"):
+        uqjax.sample(model, x, key=KEY, views=4, mirror=False)
+
+
 def test_cached_features_are_mirrored_too(tmp_path):
     model = tiny.random_ensemble(methods.SubEnsemble(num_members=2, head_depth=0), "resnet8", DATA)
     results = uqjax.evaluate(model, DATA, key=KEY, mirror=True, progress=False)
@@ -50,7 +67,7 @@ def test_cached_features_are_mirrored_too(tmp_path):
 
 def test_what_cannot_be_mirrored_is_refused():
     table = tiny.random_ensemble(methods.Deterministic(), "mlp", tiny.blobs())
-    with pytest.raises(uqjax.InputError, match="mirror is for images"):
+    with pytest.raises(uqjax.InputError, match="mirror are for images"):
         uqjax.sample(table, tiny.blobs()["x_test"], key=KEY, mirror=True)
     grey = tiny.random_ensemble(methods.Deterministic(), "resnet8", tiny.images())
     with (
@@ -72,16 +89,15 @@ def test_decisions_hold_for_the_views_that_they_were_fitted_with(tmp_path):
     assert json.loads(config.read_text())["format_version"] == 2  # Older code cannot apply them.
 
     assert tiny.command("predict", workdir=run, inputs=data, output=output).status == 0
-    logits = np.log(special.softmax(by_hand(uqjax.load(run), 2), axis=-1).mean(axis=0))
-    scaled = special.softmax(logits / fitted["decisions"]["scaling"]["fitted"]["temperature"], -1)
+    scaled = noisy.scaled(by_hand(uqjax.load(run), 2), **fitted["decisions"]["scaling"]["fitted"])
     written = [float(row["confidence"]) for row in csv.DictReader(output.read_text().splitlines())]
     np.testing.assert_allclose(written, scaled.max(axis=1), atol=1e-4)
     other = tiny.command("predict", workdir=run, inputs=data, output=output, mirror="false")
-    assert "holds for mirror=True" in other.stderr
+    assert "with the run's scaling" in other.stderr
 
     flags |= {"workdir": tmp_path / "unmirrored", "seed": 1}
     assert tiny.command("train", dataset=data, **flags).status == 0
     runs = str(run), str(flags["workdir"])
-    assert "Only some of the runs" in tiny.command("compare", *runs).stderr
+    assert "different numbers of views" in tiny.command("compare", *runs).stderr
     rows = tiny.command("compare", *runs, "--json", "--mirror").json["rows"]
     assert {row["num_samples"] for row in rows} == {2}

@@ -31,6 +31,7 @@ def fit_temperature(
     weights: ArrayLike | None = None,
     multilabel: bool = False,
     axis_name: AxisName | None = None,
+    prior_std: ArrayLike = math.inf,
 ) -> Array:
     """The T that minimises the NLL of `softmax(log p / T)`.
 
@@ -38,6 +39,9 @@ def fit_temperature(
     bisection finds the optimum. Where there is none in [0.01, 100], as when every prediction is
     right, the result is the bound, with a warning. Inside `shard_map`, `axis_name` fits one T to
     the examples of all devices along that mesh axis.
+
+    `prior_std` puts a normal prior with mean 0 on log T, by adding `(log T / prior_std)**2 / 2` to
+    the summed NLL. That steadies a fit on few mistakes, and fades with more.
 
     >>> round(float(fit_temperature([[3.0, 0.0]] * 5, [0, 0, 0, 0, 1], from_logits=True)), 4)
     2.164
@@ -55,7 +59,8 @@ def fit_temperature(
     def slope(log_temperature: Array, margins: Array) -> Array:
         """Of the summed NLL in 1 / T."""
         by_row = (jax.nn.softmax(margins / jnp.exp(log_temperature)) * margins).sum(axis=-1)
-        return total(weighted(by_row, rows.weights))
+        of_prior = jnp.exp(log_temperature) * log_temperature / jnp.square(prior_std)
+        return total(weighted(by_row, rows.weights)) - of_prior
 
     def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bounds

@@ -1,7 +1,7 @@
 """Sets runs and files of predictions side by side. Runs that differ only in their seed share a row.
 
 It reads the results stored at the end of training. With --dataset, --test_split, --ood,
---num_samples or --mirror it evaluates every run again, and stores nothing in them.
+--num_samples or --views it evaluates every run again, and stores nothing in them.
 """
 
 import logging

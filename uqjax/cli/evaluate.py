@@ -11,7 +11,7 @@ from uqjax.core.provenance import key_of
 from uqjax.data.reading import Reading
 from uqjax.errors import InputError
 from uqjax.evaluation.predictions import holds_saved_samples, write_predictions
-from uqjax.evaluation.text import results_as_text
+from uqjax.evaluation.text import results_as_text, summary_as_text
 from uqjax.inference.evaluate import evaluate_model
 from uqjax.machine import hosts
 from uqjax.methods import MCSD
@@ -33,12 +33,17 @@ def add_scoring_flags(group: Any, *, of_run: bool = False) -> None:
     text = "such as test[:2000]; one for all OOD sets, or one for each"
     group.add_argument("--ood_split", action="append", metavar="NAME", help=text)
     add_sampling_flags(group, of_run=of_run)
-    add_mirror_flag(group)
+    add_view_flags(group)
 
 
-def add_mirror_flag(group: Any) -> None:
-    text = "every second sample sees the image mirrored; for photographs, not digits or text"
-    group.add_argument("--mirror", help=text, **flag_tools.parsing(bool))
+def add_view_flags(group: Any) -> None:
+    text = "average over the image, its mirror image and small shifts; by default 2 if that helps"
+    group.add_argument("--views", type=int, metavar="N", help=text)
+    group.add_argument("--mirror", help="the same as --views=2", **flag_tools.parsing(bool))
+
+
+def add_all_figures_flag(group: Any) -> None:
+    group.add_argument("--all_figures", action="store_true", help="print the full report")
 
 
 def add_sampling_flags(group: Any, *, of_run: bool = False) -> None:
@@ -76,6 +81,7 @@ def run(argv: Sequence[str]) -> None:
     add("--workdir", type=flag_tools.path, metavar="DIR", required=True, help="the run")
     add_test_data_flags(parser)
     add_scoring_flags(parser, of_run=True)
+    add_all_figures_flag(parser)
     flag_tools.add_fields(parser, MCSD, only=("stratified",))
     add("--sampler", choices=get_args(SamplerName), help="by default what suits the device")
     add("--num_keys", type=int, metavar="N", help="sample N times, to show the spread over keys")
@@ -93,6 +99,7 @@ def run(argv: Sequence[str]) -> None:
 def _evaluate(flags: dict[str, Any]) -> None:
     workdir, as_json = flags.pop("workdir"), flags.pop("json", False)
     ensemble, overwrite = load(workdir), flags.pop("overwrite", False)
+    is_full = flags.pop("all_figures", False) or "num_keys" in flags
     if samples_file := flags.pop("save_samples", None):
         inputs = [*files_of(ensemble.spec), *flags.values()]
         check_output(samples_file, holds_saved_samples, inputs, overwrite)
@@ -106,9 +113,9 @@ def _evaluate(flags: dict[str, Any]) -> None:
     results["workdir"] = str(workdir)
     if from_settings(Goals, flags) and hosts.is_leader():
         write_decisions(workdir, model, results["decisions"])
+    as_text = results_as_text if is_full else summary_as_text
     print(
-        to_json(results) if as_json else results_as_text(results, ensemble.noise.name_when_off),
-        flush=True,
+        to_json(results) if as_json else as_text(results, ensemble.noise.name_when_off), flush=True
     )
     if samples_file and predictions and hosts.is_leader():
         write_predictions(samples_file, dataclasses.replace(predictions, calibrated=None))

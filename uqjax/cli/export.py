@@ -7,7 +7,7 @@ import logging
 from collections.abc import Sequence
 
 from uqjax.cli import flags as flag_tools
-from uqjax.cli.evaluate import add_calibrate_flag, add_mirror_flag, add_sampling_flags, with_key
+from uqjax.cli.evaluate import add_calibrate_flag, add_sampling_flags, add_view_flags, with_key
 from uqjax.exporting.export import export
 from uqjax.runs.directory import load
 from uqjax.storage.files import to_json
@@ -25,7 +25,7 @@ def run(argv: Sequence[str]) -> None:
     add_sampling_flags(parser)
     add("--sampling_rate", type=float, metavar="X", help="a drop rate in place of the run's")
     add("--seed", type=flag_tools.seed, metavar="N", help="of the noise; by default the run's")
-    add_mirror_flag(parser)
+    add_view_flags(parser)
     add_calibrate_flag(parser)
     flags = parser.parse(argv)
     workdir, output, as_json = flags.pop("workdir"), flags.pop("output"), flags.pop("json", False)

@@ -3,7 +3,7 @@
 import argparse
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, get_args, get_origin, get_type_hints
 
@@ -26,6 +26,24 @@ class Parser(argparse.ArgumentParser):
             allow_abbrev=False,
             argument_default=argparse.SUPPRESS,
         )
+
+    def shorten_help(self, common: Collection[str]) -> None:
+        """Makes `--help` show only the flags in `common`, and adds `--help_all` for the rest."""
+        parser = self
+
+        class CommonOnly(argparse.HelpFormatter):
+            def add_argument(self, action: argparse.Action) -> None:
+                if action.dest in common or action.dest == "help_all":
+                    super().add_argument(action)
+
+        class HelpAll(argparse.Action):
+            def __call__(self, *_: Any) -> None:
+                parser.formatter_class = argparse.HelpFormatter
+                parser.print_help()
+                parser.exit()
+
+        self.formatter_class = CommonOnly
+        self.add_argument("--help_all", action=HelpAll, nargs=0, help="list every flag")
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")

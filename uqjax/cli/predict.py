@@ -7,7 +7,7 @@ import logging
 from collections.abc import Sequence
 
 from uqjax.cli import flags as flag_tools
-from uqjax.cli.evaluate import add_calibrate_flag, add_mirror_flag, add_sampling_flags, with_key
+from uqjax.cli.evaluate import add_calibrate_flag, add_sampling_flags, add_view_flags, with_key
 from uqjax.data.reading import Reading
 from uqjax.errors import InputError
 from uqjax.inference.predict import HEADER, predict_in_pieces
@@ -32,7 +32,7 @@ def run(argv: Sequence[str]) -> None:
     flag_tools.add_fields(parser, TextFormat)
     flag_tools.add_overwrite(parser)
     add_sampling_flags(parser, of_run=True)
-    add_mirror_flag(parser)
+    add_view_flags(parser)
     add_calibrate_flag(parser)
     text = "whether each class gets a column p_CLASS; by default true for up to 100 classes"
     add("--probabilities", help=text, **flag_tools.parsing(bool))

@@ -8,17 +8,18 @@ from typing import Any
 
 from uqjax.cli import flags as flag_tools
 from uqjax.cli.cluster import add_cluster_flags, in_cluster
-from uqjax.cli.evaluate import add_scoring_flags
+from uqjax.cli.evaluate import add_all_figures_flag, add_scoring_flags
 from uqjax.cli.job_flags import add_job_flags, announced, job_settings
 from uqjax.comparison.seeds import seeds_as_text, summarise_seeds
-from uqjax.core.sampling import Sampling
+from uqjax.core.sampling import TRAINING_OPTIONS
 from uqjax.data.examples import OodSets, load_ood_sets
 from uqjax.evaluation.scoring import Results
-from uqjax.evaluation.text import results_as_text
+from uqjax.evaluation.text import results_as_text, summary_as_text
 from uqjax.inference.evaluate import evaluate_model
 from uqjax.inputs.lazy import check_decodes
 from uqjax.options import from_settings
 from uqjax.runs.directory import fresh_workdir
+from uqjax.runs.finishing import asked_sampling
 from uqjax.runs.fit import jobs_by_seed, prepare, run_to_resume, train
 from uqjax.runs.journal import Saving
 from uqjax.runs.results import labelled, store_results
@@ -27,11 +28,23 @@ from uqjax.training.job import Job
 
 log = logging.getLogger(__name__)
 
-_NEXT_STEP = """
-Next, the paper's network on CIFAR-10, best on a GPU or TPU:
-  uqjax train --method={method} --dataset=cifar10 --model=resnet110
-Or your own images, one folder per class, on a pretrained network:
-  uqjax train --method=sub_ensemble --dataset=FOLDER --init=facebook/dinov2-small"""
+COMMON_FLAGS = (
+    *("dataset", "init", "method", "workdir", "target", "task", "ignore", "image_size"),
+    *("validation_split", "test_split", "model", "epochs", "batch_size", "learning_rate"),
+    *("seed", "seeds", "ood", "views", "all_figures", "json"),
+)
+_AFTER_SEEDS = """
+To compare the seeds:
+  uqjax compare {run}"""
+_AFTER_RUN = """
+To predict for new inputs:
+  uqjax predict --workdir={run} --inputs=INPUTS --output=predictions.csv
+To see every figure:
+  uqjax evaluate --workdir={run} --all_figures"""
+_OWN_DATA = """
+To train on your own images, with a folder for each class, or on a table:
+  uqjax train --dataset=FOLDER --init=facebook/dinov2-small
+  uqjax train --dataset=TABLE.csv --target=COLUMN"""
 
 
 def run(argv: Sequence[str]) -> None:
@@ -41,9 +54,11 @@ def run(argv: Sequence[str]) -> None:
     text = "train N runs, from --seed on, in DIR/seed-0 and so on; report their mean and spread"
     add("--seeds", type=int, metavar="N", help=text)
     add_job_flags(parser, argv)
-    add_scoring_flags(parser.add_argument_group("evaluation"))
+    add_scoring_flags(group := parser.add_argument_group("evaluation"))
+    add_all_figures_flag(group)
     flag_tools.add_fields(parser.add_argument_group("saving"), Saving)
     add_cluster_flags(parser)
+    parser.shorten_help(COMMON_FLAGS)
     flags = parser.parse(argv)
     with in_cluster(flags):
         _train_and_print(flags)
@@ -52,14 +67,14 @@ def run(argv: Sequence[str]) -> None:
 def _train_and_print(flags: dict[str, Any]) -> None:
     workdir, count, saving = flags.get("workdir"), flags.get("seeds"), from_settings(Saving, flags)
     job = prepare(job_settings(flags), run_to_resume(workdir, count))
-    asked = {name: flags[name] for name in ("num_samples", "mirror") if name in flags}
-    sampling = Sampling.default(job.spec, job.key).changed(job.spec, **asked)
+    asked = {name: flags[name] for name in TRAINING_OPTIONS if name in flags}
+    asked_sampling(job, asked)
     ood, method = _checked_ood(job, flags), job.spec.method
     workdir = workdir or fresh_workdir(f"{method.name}-{Path(job.data.name).stem}")
 
     def train_and_score(job: Job, run: Any) -> Results:
         with announced(job, run, workdir):
-            ensemble = train(job, run, saving, sampling)
+            ensemble = train(job, run, saving, asked)
         if job.data.test is None:
             log.info("Finished, with no test split to score.")
             return labelled({}, job.spec, job.data.name, run)
@@ -78,11 +93,10 @@ def _train_and_print(flags: dict[str, Any]) -> None:
         return
     if "json" not in flags:
         off = method.sampling_noise().name_when_off
-        print(seeds_as_text(results) if count else results_as_text(results, off), flush=True)
-    again = "compare " if count else "evaluate --workdir="
-    log.info("\nTo score it again:\n  uqjax %s%s", again, shlex.quote(str(workdir)))
-    if job.data.name == "digits":
-        log.info(_NEXT_STEP.format(method=method.name))
+        as_text = results_as_text if "all_figures" in flags else summary_as_text
+        print(seeds_as_text(results) if count else as_text(results, off), flush=True)
+    steps = (_AFTER_SEEDS if count else _AFTER_RUN) + _OWN_DATA * (job.data.name == "digits")
+    log.info(steps.format(run=shlex.quote(str(workdir))))
 
 
 def _checked_ood(job: Job, flags: dict[str, Any]) -> OodSets:

@@ -10,8 +10,9 @@ import shlex
 from collections.abc import Sequence
 
 from uqjax.cli import flags as flag_tools
-from uqjax.cli.evaluate import add_mirror_flag, add_sampling_flags
+from uqjax.cli.evaluate import add_sampling_flags, add_view_flags
 from uqjax.cli.job_flags import add_job_flags, announced, job_settings
+from uqjax.core.sampling import TRAINING_OPTIONS
 from uqjax.errors import InputError
 from uqjax.evaluation.scoring import Results
 from uqjax.inference.tune import CRITERIA, OPTIONS, tune_sampling, tune_training
@@ -37,7 +38,7 @@ def run(argv: Sequence[str]) -> None:
     text = "false fits no temperature for a candidate's samples before they are averaged"
     add("--scale_samples", help=text, **flag_tools.parsing(bool))
     add_sampling_flags(parser)
-    add_mirror_flag(parser)
+    add_view_flags(parser)
     add_job_flags(parser, argv)
     flags = parser.parse(argv)
     workdir, given = flags.get("workdir"), job_settings(flags)
@@ -56,7 +57,7 @@ def run(argv: Sequence[str]) -> None:
     print(to_json(results) if "json" in flags else _as_text(searched, results))
     words = [f"--workdir={shlex.quote(results['workdir'])}"]
     words += [f"--sampling_rate={results[searched]}"] * on_run
-    shared = ("num_samples", "mirror", "scale_samples")
+    shared = (*TRAINING_OPTIONS, "scale_samples")
     words += [f"--{name}={str(flags[name]).lower()}" for name in shared if name in flags]
     log.info(
         "\nTo calibrate the best, and score it on the test split:\n  uqjax evaluate %s --calibrate",

@@ -10,6 +10,7 @@ from uqjax.comparison import tables
 from uqjax.comparison.entries import check_same_examples, open_entries
 from uqjax.comparison.groups import Groups, group_by_settings
 from uqjax.comparison.page import GENERATOR, as_html
+from uqjax.core.sampling import TRAINING_OPTIONS
 from uqjax.data.sources import DataLike
 from uqjax.errors import InputError
 from uqjax.evaluation.csv_predictions import ScoreFormat
@@ -36,7 +37,7 @@ _FORMS = {
         ),
     ),
 }
-_EVALUATION = ("ood", "ood_split", "num_samples", "mirror", "test_split", "target", "data_dir")
+_EVALUATION = ("ood", "ood_split", *TRAINING_OPTIONS, "test_split", "target", "data_dir")
 
 
 def compare(
@@ -65,8 +66,8 @@ def compare(
         progress: Whether to show progress on stderr.
 
     Keyword Args:
-        ood: As in `evaluate`, and so are `ood_split`, `num_samples`, `mirror`, `test_split`,
-            `target` and `data_dir`.
+        ood: As in `evaluate`, and so are `ood_split`, `num_samples`, `mirror`, `views`,
+            `test_split`, `target` and `data_dir`.
     """
     check_keywords(options, _EVALUATION, ScoreFormat)
     given = {n: v for n, v in (options | {"dataset": data, "key": key}).items() if v is not None}

@@ -17,7 +17,7 @@ from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.csv_predictions import ScoreFormat
 from uqjax.evaluation.predictions import Predictions, read_predictions
-from uqjax.evaluation.scoring import Results, score_samples
+from uqjax.evaluation.scoring import Results, score_samples, views_of
 from uqjax.inference.evaluate import evaluate_model
 from uqjax.runs.config import is_run, read_config
 from uqjax.runs.directory import load
@@ -98,10 +98,10 @@ def ood_sets(entry: Entry) -> list[Results]:
 
 def check_same_examples(entries: Sequence[Entry]) -> None:
     """Refuses to set figures side by side that come from different examples."""
-    if len({entry.results.get("mirror", False) for entry in entries if entry.spec}) > 1:
+    if len({views_of(entry.results) for entry in entries if entry.spec}) > 1:
         warnings.warn(
-            "Only some of the runs were scored with mirror, which gives them a second view of each "
-            "image. To compare like with like, set mirror to true or false here.",
+            "The runs predict from different numbers of views of each image. To compare the "
+            "methods alone, set views here.",
             stacklevel=2,
         )
     # A file has no fingerprint of its inputs, so each entry is held against every other.

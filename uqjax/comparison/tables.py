@@ -49,7 +49,8 @@ def records(groups: Groups) -> list[dict[str, Any]]:
     """Returns each group's mean and standard deviation over seeds, and its cost if it is known."""
     rows = []
     for name, entries in groups.items():
-        every, results = [entry.results for entry in entries], entries[0].results
+        every = [entry.results for entry in entries]
+        results = every[0] | every[0].get("calibrated", {})  # The cost is that of `predict`.
         row = {"name": name, "model": results.get("model"), "seeds": len(entries)}
         row |= _mean_and_std(list(map(scores_of, every)))
         row["calibrated"] = _mean_and_std(list(map(calibrated_scores_of, every)))

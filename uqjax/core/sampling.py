@@ -9,6 +9,7 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from uqjax.core.provenance import seed_of
 from uqjax.core.spec import Spec
 from uqjax.errors import InputError
 from uqjax.machine.stacking import is_key
@@ -76,8 +77,20 @@ class Scheme:
     @property
     def options(self) -> dict[str, Any]:
         """The keywords of `Sampling.changed` that give this scheme."""
-        mirror = self.views > 1
-        return {"num_samples": self.num_samples, "sampling_rate": self.rate, "mirror": mirror}
+        views = {"mirror": self.views > 1, "views": self.views}
+        return {"num_samples": self.num_samples, "sampling_rate": self.rate} | views
+
+    def allows(self, *, views: int, num_samples: int | None) -> bool:
+        """Whether so many samples can be shared equally among so many views."""
+        try:
+            self.of(self.num_members, self.noise, views, num_samples)
+        except InputError:
+            return False
+        return True
+
+    def without_noise(self) -> Self:
+        """Returns one plain pass for each member and view."""
+        return self.of(self.num_members, Noise(), self.views)
 
     def draws_like(self, other: Self) -> bool:
         """Whether both give the same samples, but for repeats."""
@@ -109,14 +122,18 @@ class Sampling(struct.PyTreeNode):
         sampling_rate: float | None = None,
         stratified: bool | None = None,
         mirror: bool | None = None,
+        views: int | None = None,
     ) -> Self:
         """Returns this sampling with a user's options, of which None changes nothing."""
         old = self.scheme
         noise = old.noise if sampling_rate is None else old.noise.at_rate(sampling_rate)
         noise = noise if stratified is None else noise.stratify(stratified)
-        views = old.views if mirror is None else 1 + bool(mirror)
+        if (views := _asked_views(mirror, views)) is None:
+            # The views may be uqjax's own choice, so they give way to the user's number.
+            fits = dataclasses.replace(old, noise=noise).allows
+            views = old.views if fits(views=old.views, num_samples=num_samples) else 1
         if views > old.views:
-            _check_mirror(spec)
+            _check_views(spec, views, is_mirrored=old.views > 1)
         is_chosen = old.num_samples != old._default_count
         if num_samples is None and is_chosen and noise.is_random:
             least = old.num_members * views
@@ -124,13 +141,22 @@ class Sampling(struct.PyTreeNode):
         scheme = Scheme.of(old.num_members, noise, views, num_samples)
         return type(self)(self.key if key is None else as_key(key), scheme)
 
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """A value that is equal for samplings which give the very same samples."""
+        scheme = self.scheme
+        noise = (scheme.noise, seed_of(self.key)) if scheme.noise.is_random else None
+        return noise, scheme.views, scheme.num_samples
+
     def without_noise(self) -> Self:
         """Returns one plain pass for each member and view."""
-        return self.replace(scheme=Scheme.of(self.scheme.num_members, Noise(), self.scheme.views))
+        return self.replace(scheme=self.scheme.without_noise())
 
 
 # The options of `Sampling.changed`, which most commands and functions take.
-SAMPLING_OPTIONS = ("key", "num_samples", "sampling_rate", "stratified", "mirror")
+SAMPLING_OPTIONS = ("key", "num_samples", "sampling_rate", "stratified", "mirror", "views")
+# Those that training takes, for which it calibrates.
+TRAINING_OPTIONS = ("num_samples", "mirror", "views")
 
 
 def as_key(key: Array) -> Array:
@@ -142,17 +168,28 @@ def as_key(key: Array) -> Array:
     return jax.random.wrap_key_data(key)
 
 
-def _check_mirror(spec: Spec) -> None:
-    """Refuses to mirror what is no image, and warns if the model has never seen a mirror image."""
+def _asked_views(mirror: bool | None, views: int | None) -> int | None:
+    if views is None:
+        return None if mirror is None else 1 + bool(mirror)
+    check_range("views", views, 1, whole=True)
+    if mirror is not None and bool(mirror) != (views > 1):
+        raise InputError("The second view is the mirror image, so give views or mirror, not both.")
+    return int(views)
+
+
+def _check_views(spec: Spec, views: int, *, is_mirrored: bool) -> None:
+    """Refuses views that the inputs lack, and warns if the model has never seen a mirror image."""
     if spec.kind.max_views < 2:
         raise InputError(
-            f"mirror is for images, and this model takes inputs of shape {spec.scaling.shape}. "
-            "Leave it out."
+            f"views and mirror are for images, and this model takes inputs of shape "
+            f"{spec.scaling.shape}. Leave them out."
         )
+    check_range("views", views, 1, spec.kind.max_views + 1, whole=True)
     training = spec.training
-    if training.epochs and not (training.flip or training.augment or spec.provenance.init):
+    knows_flips = training.flip or training.augment or spec.provenance.init or not training.epochs
+    if not (knows_flips or is_mirrored):
         warnings.warn(
-            "This model was trained without flips, so mirror may make it worse. Leave it out for "
-            "digits, text and whatever else changes its meaning in a mirror.",
+            "This model was trained without flips, so a mirror image may make it worse. Use one "
+            "view for digits, text and whatever else changes its meaning in a mirror.",
             stacklevel=3,
         )

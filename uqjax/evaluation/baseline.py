@@ -26,12 +26,12 @@ class _Scaled(NamedTuple):
 def against_baseline(
     method: Predictions,
     noise_free: Predictions,
-    results: Results,
+    calibrated: Results,
     scale_samples: bool | None = None,
 ) -> Results:
-    """Returns the entry `baseline`, given the other `results` and every member's plain samples."""
+    """Returns the entry `baseline`, given the entry `calibrated` and each member's plain pass."""
     assert noise_free.validation is not None
-    members, views = results["num_members"], 2 if results["mirror"] else 1
+    members, views = calibrated["num_members"], calibrated["views"]
     first = slice(0, views * members, members)
     validation = take(noise_free.validation[0], first), noise_free.validation[1]
     plain = Predictions(
@@ -41,20 +41,20 @@ def against_baseline(
     ours, theirs = _scaled(method, scale_samples), _scaled(plain, scale_samples)
     gaps = {name: values - theirs.losses[name] for name, values in ours.losses.items()}
     name = "the first member" if members > 1 else "one plain pass"
-    entry = {
-        "name": name + " with its mirror image" * results["mirror"],
+    entry: Results = {
+        "name": name + {1: "", 2: " with its mirror image"}.get(views, f" with {views} views"),
         "num_validation_examples": len(validation[1]),
         "method": _means(ours.losses) | ours.fitted,
         "plain": _means(theirs.losses) | theirs.fitted,
         "difference": _means(gaps),
         "intervals": mean_intervals(gaps),
     }
-    if cost := results.get("cost"):
-        one_pass = cost["trunk_flops"] + cost["head_flops"]
-        entry["flops_ratio"] = cost["prediction_flops"] / (views * one_pass)
+    if cost := calibrated.get("cost"):
+        entry["flops_ratio"] = cost["plain_passes"] / views
     low, high = entry["intervals"]["nll"]
     entry["verdict"] = "better" if high < 0 else "worse" if low > 0 else "no clear difference"
-    return entry | {"summary": _summary(entry, ours.doubt or theirs.doubt)}
+    doubt = ours.doubt or theirs.doubt
+    return entry | {"doubt": doubt, "summary": _summary(entry, doubt)}
 
 
 def _scaled(predictions: Predictions, scale_samples: bool | None) -> _Scaled:

@@ -1,7 +1,7 @@
 """Sampling a whole data set."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -10,14 +10,15 @@ from jax import Array
 from jax.sharding import Mesh
 
 from uqjax.core.members import Members
-from uqjax.core.sampling import Sampling
+from uqjax.core.sampling import Sampling, Scheme
 from uqjax.core.trunk_features import CachedFeatures, is_worth_caching
 from uqjax.data.npz import MAX_BYTES
 from uqjax.errors import InputError
 from uqjax.machine import devices
 from uqjax.machine.batches import map_batches
 from uqjax.machine.side_by_side import default_batch_size
-from uqjax.machine.stacking import length
+from uqjax.machine.stacking import length, take
+from uqjax.models.noise import Noise
 from uqjax.options import check_range
 from uqjax.sampling.sample import sample_checked
 from uqjax.sampling.samplers import SamplerName, drops_only_blocks
@@ -34,6 +35,22 @@ def sample_in_batches(
             f"limit is {MAX_BYTES // 2**30} GiB. Lower num_samples, or score fewer rows."
         )
     return joined(list(sample_batches(ensemble, inputs, title, sampling, **batching)))
+
+
+def drawing_once(ensemble: Members, inputs: Any, **batching: Any) -> Callable[[str, Sampling], Any]:
+    """Returns `sample_in_batches` for these inputs. It computes equal samples only once."""
+    drawn: dict[Any, Any] = {}
+
+    def draw(title: str, sampling: Sampling) -> Any:
+        if sampling.identity not in drawn:
+            samples = sample_in_batches(ensemble, inputs, title, sampling, **batching)
+            drawn[sampling.identity] = samples
+            if not sampling.scheme.noise.is_random:  # Its first samples are of the first view.
+                plain = sampling.replace(scheme=Scheme.of(ensemble.num_members, Noise()))
+                drawn[plain.identity] = take(samples, slice(ensemble.num_members))
+        return drawn[sampling.identity]
+
+    return draw
 
 
 def joined(batches: list[Any]) -> Any:

@@ -7,12 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from uqjax.core.sampling import Sampling
 from uqjax.data.examples import load_test_split
 from uqjax.data.published.cifar_c import EXTRA
 from uqjax.data.reading import Reading
 from uqjax.data.stored import Stored
 from uqjax.ensemble import Ensemble
-from uqjax.evaluation.batches import sample_in_batches
+from uqjax.evaluation.batches import drawing_once
 from uqjax.evaluation.scoring import Results, summarise, summarise_prediction
 
 
@@ -23,7 +24,7 @@ def is_corrupted(stored: Stored, reading: Reading) -> bool:
 
 
 def score_corruptions(
-    ensemble: Ensemble, stored: Stored, reading: Reading, **batching: Any
+    ensemble: Ensemble, raw: Sampling, stored: Stored, reading: Reading, **batching: Any
 ) -> Results:
     """Means over all splits, then over those of each severity, then each split's own figures."""
     table: dict[str, dict[str, Results]] = {}
@@ -33,9 +34,9 @@ def score_corruptions(
         split = dataclasses.replace(reading, test_split=name + (reading.test_split or ""))
         inputs, targets = load_test_split(stored, ensemble.scaling, ensemble.classes, split)
         corruption, _, severity = name.rpartition("_")
-        samples = sample_in_batches(ensemble, inputs, name, calibration.sampling, **batching)
-        prediction = task.predict_in_blocks(samples, calibration.decisions)
-        figures = summarise(task, samples, targets)
+        draw = drawing_once(ensemble, inputs, **batching)
+        prediction = task.predict_in_blocks(draw(name, calibration.sampling), calibration.decisions)
+        figures = summarise(task, draw(name, raw), targets)
         figures["calibrated"] = summarise_prediction(task, prediction, targets)
         table.setdefault(corruption, {})[severity] = figures
         total += len(targets)

@@ -1,5 +1,6 @@
 """Samples a model on labelled data and on inputs unlike it, and scores the samples."""
 
+import dataclasses
 import functools
 import warnings
 from collections.abc import Mapping
@@ -8,13 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from uqjax.core.members import Members
 from uqjax.core.sampling import Sampling, Scheme
 from uqjax.data.arrays import Split
 from uqjax.data.dataset import fingerprint
 from uqjax.ensemble import Ensemble
 from uqjax.evaluation.baseline import against_baseline
-from uqjax.evaluation.batches import sample_in_batches
+from uqjax.evaluation.batches import drawing_once, sample_in_batches
+from uqjax.evaluation.cost import cost
 from uqjax.evaluation.features import distances
 from uqjax.evaluation.predictions import Predictions
 from uqjax.evaluation.scoring import (
@@ -26,53 +27,55 @@ from uqjax.evaluation.scoring import (
     summarise,
 )
 from uqjax.evaluation.validation import Validation
-from uqjax.models.cost import count_flops, count_parameters
-from uqjax.models.network import OUTPUT
 from uqjax.models.noise import BranchNoise
-from uqjax.tasks.base import Samples
 
 
 def report(
     ensemble: Ensemble,
+    raw: Sampling,
     test: Split,
     ood_sets: Mapping[str, Any],
     validation: Validation | None,
     *,
     num_keys: int = 1,
     scale_samples: bool | None = None,
+    samples_validation: bool = False,
     **batching: Any,
 ) -> tuple[Predictions, Results]:
-    """Scores the model's raw samples, and what its decisions make of them.
+    """Scores what `predict` gives, and the samples of the `raw` sampling as papers do.
 
-    With `validation`, a method that has several samples is also held against its baseline.
+    With `validation`, a method that has several samples is also held against its baseline, and
+    with `samples_validation` the predictions have those rows too.
     """
-    task, sampling, (inputs, targets) = ensemble.task, ensemble.calibration.sampling, test
-    scheme, noise = sampling.scheme, sampling.scheme.noise
+    task, own, (inputs, targets) = ensemble.task, ensemble.calibration.sampling, test
+    noise, draw = raw.scheme.noise, drawing_once(ensemble, inputs, **batching)
 
-    def draw(inputs: Any, title: str, sampling: Sampling = sampling) -> Samples:
-        return sample_in_batches(ensemble, inputs, title, sampling, **batching)
+    def predicted(title: str, sampling: Sampling, *, validates: bool) -> Predictions:
+        rows = validation.sampled(sampling, **batching) if validation and validates else None
+        return Predictions(task, draw(title, sampling), targets, validation=rows)
 
-    def validate(sampling: Sampling) -> tuple[Samples, np.ndarray] | None:
-        return validation.sampled(sampling, **batching) if validation else None
-
-    ood_samples = (draw(each, "sampling OOD") for each in ood_sets.values())
-    predictions = Predictions(
-        task,
-        draw(inputs, "sampling"),
-        targets,
-        next(ood_samples, None),
-        validate(sampling),
+    ours = predicted("predicting", own, validates=raw.scheme.varies)
+    scaled, results = score_calibrated(ours, ensemble.calibration.decisions)
+    ood_samples = (
+        sample_in_batches(ensemble, each, "sampling OOD", raw, **batching)
+        for each in ood_sets.values()
     )
-    if scheme.num_samples > 1 and scheme.varies:
+    predictions = dataclasses.replace(
+        predicted("sampling", raw, validates=samples_validation),
+        ood=next(ood_samples, None),
+        calibrated=scaled.calibrated,
+    )
+    if raw.scheme.num_samples > 1 and raw.scheme.varies:
         _warn_if_all_equal(predictions.samples)
-    predictions, calibrated = score_calibrated(predictions, ensemble.calibration.decisions)
-    results = score_samples(predictions, scheme.num_members) | calibrated | about(scheme)
+    results = score_samples(predictions, raw.scheme.num_members) | results
     for entry in results.get("decisions", {}).values():
-        entry["sampling"] = scheme.options
+        entry["sampling"] = own.scheme.options
         results |= {"folds": entry["folds"]} if "folds" in entry else {}
     results["test_sha256"] = fingerprint(test)
-    if ensemble.spec.architecture.traits.has_known_cost:
-        results["cost"] = cost(ensemble, scheme)
+    for entry, sampling in (results, raw), (results["calibrated"], own):
+        entry |= about(sampling.scheme)
+        if ensemble.spec.architecture.traits.has_known_cost:
+            entry["cost"] = cost(ensemble, sampling, batching.get("sampler"))
     if ood_sets:
         scores = [results["ood"], *(score_ood(task, predictions.samples, s) for s in ood_samples)]
         by_features = functools.partial(distances, ensemble, batch_size=batching.get("batch_size"))
@@ -80,18 +83,19 @@ def report(
         for figures, each in zip(scores, ood_sets.values(), strict=True):
             figures |= {"sha256": fingerprint([each])} | ood_aurocs(familiar, by_features(each))
         results["ood_sets"] = dict(zip(ood_sets, scores, strict=True))
-    plain = predictions
+    if validation and raw.scheme.varies:
+        plain = predicted(noise.name_when_off, own.without_noise(), validates=True)
+        results["baseline"] = against_baseline(ours, plain, results["calibrated"], scale_samples)
     if noise.is_random:
-        quiet = sampling.without_noise()
-        samples = draw(inputs, noise.name_when_off, sampling=quiet)
-        plain = Predictions(task, samples, targets, validation=validate(quiet))
+        samples = draw(noise.name_when_off, raw.without_noise())
         results["noise_free"] = summarise(task, samples, targets)
-    if validation and scheme.varies:
-        results["baseline"] = against_baseline(predictions, plain, results, scale_samples)
     if num_keys > 1:
         # From the top of the range, because samples take the keys folded with 0, 1, 2, ...
-        keys = (jax.random.fold_in(sampling.key, 2**32 - i) for i in range(1, num_keys))
-        again = (draw(inputs, "resampling", sampling=sampling.replace(key=key)) for key in keys)
+        keys = (jax.random.fold_in(raw.key, 2**32 - i) for i in range(1, num_keys))
+        again = (
+            sample_in_batches(ensemble, inputs, "resampling", raw.replace(key=key), **batching)
+            for key in keys
+        )
         repeats = [summarise(task, samples, targets) for samples in again]
         results["std_over_keys"] = {
             name: float(np.std([figures[name] for figures in (results, *repeats)], ddof=1))
@@ -106,27 +110,6 @@ def about(scheme: Scheme) -> Results:
     if isinstance(scheme.noise, BranchNoise):
         entries["stratified"] = scheme.noise.stratified
     return {name: value for name, value in entries.items() if value is not None}
-
-
-def cost(ensemble: Members, scheme: Scheme) -> Results:
-    """Counts the parameters, and the FLOPs for one example. Dropped blocks count too."""
-    flops = count_flops(ensemble.network, ensemble.scaling.shape)
-    trunk, head = (sum(flops[name] for name in part) for part in (ensemble.trunk, ensemble.heads))
-    passes, views = scheme.num_distinct, scheme.views
-    total = views * trunk + passes * head
-    if scheme.noise.output_only:  # Further passes repeat only the output layer's weights.
-        weights = count_parameters({OUTPUT: ensemble.heads[OUTPUT]}) // ensemble.num_members
-        total -= (passes - views * ensemble.num_members) * (head - 2 * weights)
-    shared, own = count_parameters(ensemble.trunk), count_parameters(ensemble.heads)
-    return {
-        "trunk_flops": trunk,
-        "head_flops": head,
-        "prediction_flops": total,
-        "speedup_over_deep_ensemble": passes * (trunk + head) / total,
-        "trunk_parameters": shared,
-        "head_parameters": own // ensemble.num_members,
-        "parameters": shared + own,
-    }
 
 
 def _warn_if_all_equal(samples: Any) -> None:

@@ -107,6 +107,12 @@ def is_scaled(results: Results) -> bool:
     return "scaling" in results.get("decisions", {})
 
 
+def views_of(results: Results) -> int:
+    """Returns how many views of an input `predict` averages. Older results have only `mirror`."""
+    how = results | results.get("calibrated", {})
+    return how.get("views", 1 + how.get("mirror", False))
+
+
 def summarise(task: Task, samples: Samples, targets: np.ndarray) -> Results:
     """Computes the task's main scores, then the means of its uncertainties."""
     return _summaries(task, task.tally(samples, targets))[0]

@@ -22,8 +22,38 @@ _OOD_NAMES = {
 }
 
 
+# The rows of the short report, and what each means.
+_MEANINGS = {
+    "error": "the share of wrong answers",
+    "rmse": "the typical size of an error, in the target's units",
+    "nll": "scores the probability that the truth got; lower is better",
+    "ece": "the mean gap between confidence and accuracy",
+    "coverage_95": "how often the truth lies in the predicted interval",
+    "width_95": "the mean width of that interval",
+}
+_MAIN_OOD = ("auroc", "auroc_knn", "auroc_epistemic_variance")
+
+
+def summary_as_text(results: Results, name_when_off: str = "") -> str:
+    """Lays out the few figures of what `predict` gives that matter most."""
+    if "by_corruption" in results or "calibrated" not in results:
+        return results_as_text(results, name_when_off)
+    ours = results["calibrated"]
+    names = [name for name in _MEANINGS if name in ours]
+    rows = [[FIGURE_NAMES[n], _cell(n, ours[n]), _cell(n, ours["intervals"].get(n))] for n in names]
+    header, *lines = table([["", "", "95% interval"], *rows]).splitlines()
+    lines = [f"{line:{len(header)}}   {_MEANINGS[n]}" for line, n in zip(lines, names, strict=True)]
+    sentences = [_how_it_predicts(ours), *map(_verdict, filter(None, [results.get("baseline")]))]
+    parts = ["\n" + _title(results), "\n".join([header, *lines]), "\n".join(sentences)]
+    if "ood" in results:
+        parts.append(_ood_table(results["ood_sets"], _MAIN_OOD))
+    decisions = results.get("decisions", {}).items()
+    parts += [_decision(name, entry) for name, entry in decisions if name != "scaling"]
+    return "\n\n".join(parts)
+
+
 def results_as_text(results: Results, name_when_off: str = "") -> str:
-    """Lays the results out as tables. `name_when_off` heads the column of the noise-free pass."""
+    """Lays all results out as tables. `name_when_off` heads the column of the noise-free pass."""
     parts = ["\n" + _title(results)]
     if "by_corruption" in results:
         parts += [_corruption_table(results, name) for name in ("error", "nll", "ece")]
@@ -40,21 +70,40 @@ def results_as_text(results: Results, name_when_off: str = "") -> str:
             _curve(results["risk_coverage"], "coverage", "thresholds", "risk"),
             results["note"],
         ]
-    if "cost" in results:
-        parts.append(_cost(results["cost"]))
+    ours = results | results.get("calibrated", {})
+    if "num_members" in ours:
+        parts.append(_how_it_predicts(ours))
+    if "cost" in ours:
+        parts[-1] += f"\n{_cost(ours['cost'])}"
     return "\n\n".join(parts)
 
 
 def _title(results: Results) -> str:
     title = [results[name] for name in ("method", "model") if name in results]
     title.append(f"{results['num_examples']:,} test examples of {Path(results['dataset']).name}")
-    if "sampling_rate" in results:
-        title.append(f"sampling rate {results['sampling_rate']:g}")
-    if results.get("mirror"):
-        title.append("every second sample mirrored")
     if "method" in results:
         title.append("calibrated" if is_scaled(results) else "not calibrated")
     return printable(", ".join(title))
+
+
+def _how_it_predicts(entry: Results) -> str:
+    count, views, rate = entry["num_samples"], entry["views"], entry.get("sampling_rate")
+    text = f"A prediction averages {count} samples" if count > 1 else "A prediction is one pass"
+    text += {1: "", 2: " of the image and its mirror image"}.get(views, f" of {views} views")
+    if rate is not None:
+        text += f", at sampling rate {rate:g}" if rate else ", without noise"
+    if count > 1 and "cost" in entry:
+        text += f", for the work of {entry['cost']['plain_passes']:.1f} plain passes"
+    return f"{text}."
+
+
+def _verdict(entry: Results) -> str:
+    outcome = {"better": "this method is better", "worse": "this method is worse"}.get(
+        entry["verdict"], "no clear difference"
+    )
+    outcome = "the validation data is too little to judge" if entry["doubt"] else outcome
+    name, nll = entry["name"].capitalize(), figure("nll", entry["plain"]["nll"])
+    return textwrap.fill(f"{name}, calibrated too, has an NLL of {nll}: {outcome}.", 100)
 
 
 def _main_table(results: Results, name_when_off: str) -> str:
@@ -102,7 +151,7 @@ def _corruption_table(results: Results, name: str) -> str:
     return table(rows)
 
 
-def _ood_table(sets: dict[str, Results]) -> str:
+def _ood_table(sets: dict[str, Results], only: tuple[str, ...] = ()) -> str:
     first, *others = sets.values()
     total = FIGURE_NAMES["entropy" if "entropy" in first else "variance"]
     names = {"auroc": f"AUROC by {total}"} | _OOD_NAMES
@@ -110,7 +159,7 @@ def _ood_table(sets: dict[str, Results]) -> str:
     rows = [
         [label, *(figure(name, ood[name]) for ood in sets.values())]
         for name, label in names.items()
-        if name in first
+        if name in first and name in (only or names)
     ]
     counts = " and ".join(f"{ood['num_examples']:,}" for ood in sets.values())
     header = [["", *sets]] if others else []

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uqjax.core.members import Members
-from uqjax.core.provenance import seed_of
 from uqjax.core.sampling import Sampling
 from uqjax.data.arrays import Split
 from uqjax.evaluation.batches import joined, sample_in_batches
@@ -38,9 +37,20 @@ class Validation:
         count = sum(len(fold.unseen.targets) for fold in self.folds)
         return Source(count, len(self.folds) if len(self.folds) > 1 else 0, self.is_given)
 
+    def thinned(self, most: int) -> "Validation":
+        """Returns evenly spaced rows, if there are more than `most`."""
+        if self.source.num_examples <= most:
+            return self
+
+        def some(split: Split) -> Split:
+            rows = spread_rows(len(split.targets), most // len(self.folds))
+            return Split(*(subset(part, rows) for part in split))
+
+        return Validation(tuple(Fold(model, some(split)) for model, split in self.folds))
+
     def sampled(self, sampling: Sampling, **batching: Any) -> tuple[Samples, np.ndarray]:
         """Returns the samples and the targets of the rows. Each sampling is drawn only once."""
-        if (which := (seed_of(sampling.key), sampling.scheme)) not in self._drawn:
+        if (which := sampling.identity) not in self._drawn:
             per_row = sampling.scheme.num_samples * self.folds[0].model.task.num_outputs
             most = max(_MOST_VALUES // per_row // len(self.folds), 1)
             samples, targets = [], []

@@ -35,6 +35,7 @@ def export(
     num_samples: int | None = None,
     sampling_rate: float | None = None,
     mirror: bool | None = None,
+    views: int | None = None,
     calibrate: bool | None = None,
     decisions: Mapping[str, Any] | None = None,
     overwrite: bool = False,
@@ -52,6 +53,7 @@ def export(
         num_samples: As in `predict`.
         sampling_rate: As in `predict`.
         mirror: As in `predict`.
+        views: As in `predict`.
         calibrate: As in `predict`.
         decisions: As in `predict`.
         overwrite: Whether to replace a file that is no earlier export.
@@ -63,8 +65,8 @@ def export(
     path = as_path(output)
     writer = _writer_of(path)
     check_output(path, writer.is_ours, files_of(ensemble.spec), overwrite)
-    asked = {"key": key, "num_samples": num_samples, "sampling_rate": sampling_rate}
-    asked |= {"mirror": mirror, "calibrate": calibrate, "decisions": decisions}  # type: ignore[dict-item]
+    asked: dict[str, Any] = {"key": key, "num_samples": num_samples, "sampling_rate": sampling_rate}
+    asked |= {"mirror": mirror, "views": views, "calibrate": calibrate, "decisions": decisions}
     ensemble = _in_float32(ready_to_predict(ensemble, asked))
     # An accelerator's default precision would differ from a CPU's by more than the tolerance.
     with jax.default_matmul_precision("highest"):

@@ -7,7 +7,7 @@ from typing import Any
 from jax import Array
 
 from uqjax.core.rows import count_overlap
-from uqjax.core.sampling import SAMPLING_OPTIONS, Scheme
+from uqjax.core.sampling import SAMPLING_OPTIONS, TRAINING_OPTIONS, Scheme
 from uqjax.data.sources import DataLike
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
@@ -48,14 +48,15 @@ def calibrate(
         calibrate: True fits the temperatures again. False begins from no decisions, and fits none.
         scale_samples: False fits no temperature for the samples before they are averaged.
         folds: Fit by cross-validation with so many folds, or with 0 on the validation split.
-        num_samples: As in `sample`. It becomes the model's default, as do the next two.
+        num_samples: As in `sample`. It becomes the model's default, as do the next three.
         sampling_rate: As in `sample`.
         mirror: As in `sample`.
+        views: As in `sample`.
         batch_size: As in `evaluate`.
         progress: Whether to show progress on stderr.
     """
     check_model(ensemble, "calibrate")
-    known = ["num_samples", "sampling_rate", "mirror", "folds", "batch_size", "progress"]
+    known = [*TRAINING_OPTIONS, "sampling_rate", "folds", "batch_size", "progress"]
     check_keywords(options, Goals, known)
     goals = from_settings(Goals, options)
     if goals.calibrate is None and not (goals and ensemble.calibration.decisions.scaling):
@@ -151,7 +152,7 @@ def _with_given_decisions(
 
 def _mismatch(fitted: Scheme, asked: Scheme) -> str:
     old, new = fitted.options, asked.options
-    names = [name for name in ("mirror", "sampling_rate", "num_samples") if old[name] != new[name]]
+    names = [n for n in ("mirror", "views", "sampling_rate", "num_samples") if old[n] != new[n]]
     if not names:
         return "The decisions hold for the model's own masks"
     return f"The decisions hold for {names[0]}={old[names[0]]}, not {new[names[0]]}"

@@ -9,7 +9,7 @@ from jax import Array
 
 from uqjax.core.provenance import UNKNOWN
 from uqjax.core.rows import count_overlap, row_hashes
-from uqjax.core.sampling import SAMPLING_OPTIONS
+from uqjax.core.sampling import SAMPLING_OPTIONS, Sampling
 from uqjax.data.arrays import Split
 from uqjax.data.dataset import Dataset, load_dataset
 from uqjax.data.examples import load_ood_sets, open_for
@@ -50,7 +50,8 @@ def evaluate(
 ) -> Results:
     """Scores every example exactly once, and returns the figures of `uqjax evaluate --json`.
 
-    The entry `calibrated` scores what `predict` gives. The others score the raw samples.
+    The entry `calibrated` scores what `predict` gives. The others score raw samples, which are
+    drawn as `sample` draws them.
 
     Args:
         ensemble: From `fit`, `calibrate` or `load`.
@@ -72,6 +73,7 @@ def evaluate(
         num_samples: As in `predict`.
         sampling_rate: As in `predict`.
         mirror: As in `predict`.
+        views: As in `predict`.
         stratified: As in `sample`.
         sampler: As in `sample`.
         batch_size: How many examples go to the devices at once. It does not change the result.
@@ -123,13 +125,15 @@ def evaluate_model(
         name: options[name] for name in ("sampler", "batch_size") if name in options
     }
     name = spec.provenance.dataset.source if data is None else data
+    raw = Sampling.default(spec, ensemble.calibration.sampling.key)
+    raw = raw.changed(spec, **{name: options.get(name) for name in SAMPLING_OPTIONS})
 
     if isinstance(source, Stored) and is_corrupted(source, reading):
         if goals or "ood" in options or num_keys > 1:
             raise InputError("ood, num_keys and decisions need one split, like test_split=fog_3.")
         model, is_whole = _as_asked(ensemble, goals, rows, options, batching)
-        results = about(model.calibration.scheme)
-        results |= score_corruptions(model, source, reading, **batching)
+        results = about(raw.scheme) | score_corruptions(model, raw, source, reading, **batching)
+        results["calibrated"] |= about(model.calibration.scheme)
         return Evaluation(model, None, labelled(_only(results, is_whole), spec, name))
 
     test = labelled_split(ensemble, source, reading, "the test inputs")
@@ -138,7 +142,7 @@ def evaluate_model(
     batching["pad_to"] = len(test.targets)
     model, is_whole = _as_asked(ensemble, goals, rows, options, batching)
     has_rows = is_own or rows.given is not None or rows.loaded is not None
-    wants_rows = samples_validation or (has_rows and model.calibration.scheme.varies)
+    wants_rows = samples_validation or (has_rows and raw.scheme.varies)
     validation = rows.for_baseline() if wants_rows else None
     known = (with_recovered_rows(spec, rows.loaded) if rows.loaded else spec).provenance.rows
     overlap = count_overlap(known | rows.hashes | {"test": row_hashes(test.inputs)})
@@ -151,11 +155,13 @@ def evaluate_model(
         )
     predictions, results = report(
         model,
+        raw,
         test,
         ood_sets,
         validation,
         num_keys=num_keys,
         scale_samples=goals.scale_samples,
+        samples_validation=samples_validation,
         **batching,
     )
     results = _only(results, is_whole) | {"overlap": overlap}

@@ -27,7 +27,7 @@ HEADER = (
 )
 _OPTIONS = (
     *("split", "data_dir", "feature_scores", "probabilities", "batch_size", "progress"),
-    *("calibrate", "decisions", "num_samples", "sampling_rate", "mirror"),
+    *("calibrate", "decisions", "num_samples", "sampling_rate", "mirror", "views"),
 )
 
 
@@ -44,9 +44,10 @@ def predict(ensemble: Ensemble, inputs: Any, *, key: Array | None = None, **opti
         split: Of a data set; by default all of a folder or table, and otherwise `test`.
         data_dir: Where data sets by name are.
         num_samples: As in `sample`, but by default what the model was calibrated with. For another
-            value, its decisions are fitted again. The same holds for the next two.
+            value, its decisions are fitted again. The same holds for the next three.
         sampling_rate: As in `sample`.
         mirror: As in `sample`.
+        views: As in `sample`.
         calibrate: False leaves out all of the model's decisions.
         decisions: The entry `decisions` of `evaluate`'s results, in place of the model's own.
         probabilities: Whether each class gets a column `p_CLASS`; by default up to 100 classes do.

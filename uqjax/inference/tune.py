@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from jax import Array
 
 from uqjax.core.rows import count_overlap
-from uqjax.core.sampling import Sampling
+from uqjax.core.sampling import TRAINING_OPTIONS, Sampling
 from uqjax.core.spec import Spec
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
@@ -33,7 +33,7 @@ from uqjax.training.defaults import METHOD
 
 CRITERIA = ("scaled_nll", "nll", "error")
 # The options of a search, as opposed to those of the jobs that it trains.
-OPTIONS = ("rates", "search", "criterion", "scale_samples", "num_samples", "mirror")
+OPTIONS = ("rates", "search", "criterion", "scale_samples", *TRAINING_OPTIONS)
 _RESULTS = "tune.json"
 _NO_ROWS = "Tuning needs validation data, so train with validation_fraction above 0."
 # A search stops this far from 0, and at this share of an option's upper limit.
@@ -74,6 +74,7 @@ def tune(
         scale_samples: As in `calibrate`.
         num_samples: As in `sample`.
         mirror: As in `sample`.
+        views: As in `sample`.
     """
     own = {name: options.pop(name) for name in OPTIONS if name in options}
     with showing_progress(progress):
@@ -129,7 +130,7 @@ def tune_training(
         workdir = workdir or (make_workdir and make_workdir(f"tune-{kind.name}"))
         run = workdir and runs.setdefault(value, workdir / f"{name}-{value}")
         with announce(job, run, workdir):
-            model = train(job, run, Saving(), sampling)
+            model = train(job, run, Saving(), {n: options.get(n) for n in TRAINING_OPTIONS})
             return _score(ValidationRows(model, loaded=job.data), sampling, options)
 
     # Earlier trials stay in the search. They come first, so other settings are refused at once.
@@ -202,7 +203,7 @@ def _best(search: _Search, options: Mapping[str, Any], run_of: Callable[[float],
 def _sampling(spec: Spec, options: Mapping[str, Any], usual: Sampling) -> Sampling:
     """Checks the options. All candidates get one key, and so the same random numbers."""
     spec.task.check_settings(Goals(scale_samples=options.get("scale_samples")))
-    return usual.changed(spec, **{n: options.get(n) for n in ("key", "num_samples", "mirror")})
+    return usual.changed(spec, **{n: options.get(n) for n in ("key", *TRAINING_OPTIONS)})
 
 
 def _score(rows: ValidationRows, sampling: Sampling, options: Mapping[str, Any]) -> Results:

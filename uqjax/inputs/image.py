@@ -22,6 +22,11 @@ from uqjax.inputs.scaling import Scaling, finite_span
 
 # The 6n+2 ResNets keep the full resolution for long, which is slow from this side on.
 _LARGE_SIDE = 96
+# How far each view moves an image down and to the right, in 32nds of its sides.
+_VIEW_SHIFTS = (
+    *((0, 0), (0, 0), (1, 1), (-1, -1), (2, -2), (-2, 2), (3, 1), (-3, -1)),
+    *((-1, 1), (1, -1), (-2, -2), (2, 2), (0, -3), (0, 3), (-3, 0), (3, 0)),
+)
 
 
 class ImageScaling(Scaling):
@@ -93,11 +98,11 @@ class ImageScaling(Scaling):
 
 
 class Image(Kind):
-    """Images, from files or arrays. Their second view is mirrored left to right."""
+    """Images, from files or arrays. Every second view is mirrored, and later ones are shifted."""
 
     name, noun, form = "image", "images", "[N, height, width, channels]"
     scaling = ImageScaling
-    max_views = 2
+    max_views = len(_VIEW_SHIFTS)
     suits_warm_heads = True
     caches_features = True
 
@@ -185,7 +190,13 @@ class Image(Kind):
         return augmentation.apply_mixup(key, x)
 
     def view(self, x: Array, number: int) -> Array:
-        return x[:, :, ::-1] if number else x
+        x = x[:, :, ::-1] if number % 2 else x
+        for axis, share in enumerate(_VIEW_SHIFTS[number], start=1):
+            if share:
+                side = x.shape[axis]
+                pixels = np.sign(share) * max(round(abs(share) * side / 32), 1)
+                x = x.take(np.clip(np.arange(side) - pixels, 0, side - 1), axis=axis, mode="clip")
+        return x
 
     def metadata(self, scaling: Scaling) -> dict[str, Any]:
         mode = scaling.crop_mode.removesuffix("_floor")

@@ -74,7 +74,7 @@ def over_blocks(function: Callable[..., Any], samples: Any, targets: Any = None)
             block = jax.tree.map(lambda leaf: leaf[:, padded], block)  # noqa: B023
         truth = None if targets is None else np.asarray(targets)[rows][padded]
         by_row, added = jax.device_get(function(block, truth, np.arange(size) < count))
-        if whole is None:
+        if rows.start == 0:
             whole = jax.tree.map(lambda leaf: _empty(leaf, shape[1]), by_row)
             sums = jax.tree.map(lambda leaf: np.zeros(leaf.shape), added)
         for into, part in zip(jax.tree.leaves(whole), jax.tree.leaves(by_row), strict=True):

@@ -95,6 +95,13 @@ class Method:
         """Returns the noise that draws one sample at prediction."""
         return Noise()
 
+    def lower_sampling_rates(self) -> tuple[float, ...]:
+        """Returns falling values for the `rate` of the sampling noise.
+
+        The calibrated model takes one if that clearly lowers its NLL on the validation rows.
+        """
+        return ()
+
     def penalty(self, variables: Variables) -> Array | float:
         """Returns a term to add to the loss of each training step."""
         return 0.0
@@ -142,7 +149,10 @@ class DropMethod(Method):
         below=1,
     )
     sampling_rate: float | None = option(
-        None, "the drop rate at prediction; by default drop_rate", low=0, below=1
+        None,
+        "the drop rate at prediction; by default drop_rate, or less if validation favours that",
+        low=0,
+        below=1,
     )
 
     def noise(self, rate: float, *, training: bool) -> DropNoise:
@@ -153,11 +163,15 @@ class DropMethod(Method):
 
     def adapt(self, shapes: Variables, num_blocks: int) -> Self:
         rate = self.default_rate(num_blocks) if self.drop_rate is None else self.drop_rate
-        sampling_rate = rate if self.sampling_rate is None else self.sampling_rate
-        return dataclasses.replace(self, drop_rate=rate, sampling_rate=sampling_rate)
+        return dataclasses.replace(self, drop_rate=rate)
 
     def training_noise(self) -> Noise:
         return self.noise(self.drop_rate or 0.0, training=True)
 
     def sampling_noise(self) -> Noise:
-        return self.noise(self.sampling_rate or 0.0, training=False)
+        rate = self.drop_rate if self.sampling_rate is None else self.sampling_rate
+        return self.noise(rate or 0.0, training=False)
+
+    def lower_sampling_rates(self) -> tuple[float, ...]:
+        is_open = self.sampling_rate is None and self.drop_rate
+        return (self.drop_rate / 2, self.drop_rate / 4, 0.0) if is_open else ()  # type: ignore[operator]

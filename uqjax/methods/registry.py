@@ -24,7 +24,7 @@ _COMMAND_WORDS = {
     *("workdir", "seeds", "ood", "ood_split", "num_samples", "json", "help", "tpu", "name"),
     *("search", "rates", "criterion", "checkpoint_seconds", "tensorboard", "distributed"),
     *("coordinator", "num_processes", "process_id", "network", "data", "progress", "overwrite"),
-    *("mirror", "scale_samples"),
+    *("mirror", "views", "scale_samples", "all_figures", "help_all"),
 }
 
 _methods: dict[str, type[Method]] = {}

@@ -48,7 +48,7 @@ def with_stored_calibration(members: Members, workdir: Path) -> Ensemble:
     if not (path := workdir / DECISIONS).exists():
         return ensemble
     try:
-        stored = {"mirror": False} | json.loads(path.read_bytes())
+        stored = {"mirror": False, "views": None} | json.loads(path.read_bytes())
         options = {name: stored.pop(name) for name in ensemble.calibration.scheme.options}
         with warnings.catch_warnings(action="ignore"):  # They were given when it was fitted.
             sampling = Sampling.default(members.spec, key_of(stored.pop("seed")))

@@ -1,12 +1,16 @@
 """What follows training: the features for OOD scores, and the calibration."""
 
 import warnings
+from collections.abc import Mapping
+from typing import Any
 
 from uqjax.core.members import Members
+from uqjax.core.provenance import key_of
 from uqjax.core.sampling import Sampling
 from uqjax.data.dataset import FEW_ROWS
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
+from uqjax.evaluation.choosing import chosen_sampling
 from uqjax.evaluation.decisions import fit_decisions
 from uqjax.evaluation.features import fit_feature_scores
 from uqjax.evaluation.validation import Validation
@@ -14,28 +18,36 @@ from uqjax.runs import unseen_rows
 from uqjax.tasks.decisions import Decisions, Goals
 from uqjax.training.job import Job
 
+# On fewer rows, a fitted scale does about as much harm as good.
+_LEAST_ROWS = 30
 _MORE_ROWS = "Hold out more with validation_fraction, or use folds."
 
 
-def finished(members: Members, job: Job, sampling: Sampling) -> Ensemble:
-    """Returns the trained model, calibrated for this `sampling` unless it cannot be."""
-    training, task = job.spec.training, job.spec.task
-    features = fit_feature_scores(members, job.data.train) if training.feature_scores else None
+def finished(members: Members, job: Job, asked: Mapping[str, Any]) -> Ensemble:
+    """Returns the trained model, calibrated unless it cannot be.
+
+    `asked` has the user's options of sampling. Validation decides what they leave open.
+    """
+    spec, sampling = job.spec, asked_sampling(job, asked)
+    features = fit_feature_scores(members, job.data.train) if spec.training.feature_scores else None
     ensemble, decisions = Ensemble.of(members, features), Decisions()
-    if not training.calibrate:
+    if not spec.training.calibrate:
         return ensemble
     try:
         validation = _validation(members, job)
         # The test split comes next, and padding to its batches costs less than compiling twice.
         pad_to = len(job.data.test.targets) if job.data.test else 0
-        samples, targets = validation.sampled(sampling, pad_to=pad_to)
-        unscaled = task.predict_in_blocks(samples, decisions)
-        if reason := task.obstacle_to_scaling(unscaled, targets):
-            raise InputError(f"{reason[0].upper()}{reason[1:]}. {_MORE_ROWS}")
-        decisions = fit_decisions(task, samples, targets, Goals(calibrate=True), validation.source)
+        sampling = chosen_sampling(spec, validation, sampling, asked, pad_to=pad_to)
+        rows = validation.sampled(sampling, pad_to=pad_to)
+        decisions = fit_decisions(spec.task, *rows, Goals(calibrate=True), validation.source)
     except InputError as error:  # The training must not be lost over this.
         warnings.warn(f"The model is not calibrated. {error}", stacklevel=2)
     return ensemble.with_decisions(decisions, sampling)
+
+
+def asked_sampling(job: Job, asked: Mapping[str, Any]) -> Sampling:
+    """Returns the method's sampling under the job's seed, and refuses bad options."""
+    return Sampling.default(job.spec, key_of(job.spec.provenance.seed)).changed(job.spec, **asked)
 
 
 def _validation(members: Members, job: Job) -> Validation:
@@ -47,9 +59,9 @@ def _validation(members: Members, job: Job) -> Validation:
         return unseen_rows.cross_validated(job, spec.training.folds)
     validation = unseen_rows.held_out(members, data)
     count = validation.source.num_examples if validation else 0
-    if validation is None or count < FEW_ROWS:
+    if validation is None or count < _LEAST_ROWS:
         raise InputError(
-            f"That takes {FEW_ROWS} unseen validation rows, and there are {count}. "
+            f"That takes {_LEAST_ROWS} unseen validation rows, and there are {count}. "
             + (_MORE_ROWS if has_enough else "Use more data.")
         )
     return validation

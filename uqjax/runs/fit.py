@@ -5,14 +5,14 @@ import dataclasses
 import logging
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from jax import Array
 
-from uqjax.core.provenance import IN_MEMORY, OWN_TRUNK, key_of
-from uqjax.core.sampling import Sampling, as_key
+from uqjax.core.provenance import IN_MEMORY, OWN_TRUNK
+from uqjax.core.sampling import as_key
 from uqjax.core.spec import Spec
 from uqjax.data.arrays import TaskName
 from uqjax.data.sources import GIVEN, DataLike
@@ -38,7 +38,7 @@ from uqjax.runs.directory import (
     store_finished,
     with_modules,
 )
-from uqjax.runs.finishing import finished
+from uqjax.runs.finishing import asked_sampling, finished
 from uqjax.runs.journal import Journal, Saving
 from uqjax.runs.rows import with_recovered_rows, with_stored_rows
 from uqjax.storage import buckets
@@ -66,6 +66,7 @@ def fit(
     seeds: int | None = None,
     num_samples: int | None = None,
     mirror: bool | None = None,
+    views: int | None = None,
     progress: bool = True,
     **options: Any,
 ) -> Any:
@@ -97,6 +98,7 @@ def fit(
             a list. Their runs are `seed-0` and so on in `workdir`.
         num_samples: As in `sample`. The model is calibrated for it, and it becomes its default.
         mirror: Likewise.
+        views: Likewise. By default there are two if that clearly helps on the validation rows.
         progress: Whether to show a summary of the job, and then progress, on stderr.
         **options: The options of `method`, and the other flags of `uqjax train` for the data, the
             model, training and saving, such as `epochs`. Their defaults suit the data. With
@@ -111,12 +113,12 @@ def fit(
     path = None if workdir is None else buckets.as_path(workdir)
     with showing_progress(progress):
         first = prepare(given, run_to_resume(path, seeds))
-        sampling = Sampling.default(first.spec, first.key)
-        sampling = sampling.changed(first.spec, num_samples=num_samples, mirror=mirror)
+        asked = {"num_samples": num_samples, "mirror": mirror, "views": views}
+        asked_sampling(first, asked)
         if is_shown():
             tell(describe_job(first))
         models = [
-            train(job, run, from_settings(Saving, saving), sampling)
+            train(job, run, from_settings(Saving, saving), asked)
             for job, run in jobs_by_seed(first, path, seeds)
         ]
     return models[0] if seeds is None else models
@@ -219,17 +221,15 @@ def _resolved(given: dict[str, Any], resumed: Spec | None, own: OwnArchitecture 
 
 
 def train(
-    job: Job, workdir: Path | None, saving: Saving, sampling: Sampling | None = None
+    job: Job, workdir: Path | None, saving: Saving, asked: Mapping[str, Any] = {}
 ) -> Ensemble:
-    """Trains a job, and calibrates it for `sampling` under the job's own key.
+    """Trains a job, and calibrates it for the options of sampling that were `asked` for.
 
     In a `workdir` it goes on from where the same job stopped, or finished. Every process reads
     the directory, and the leader alone writes to it.
     """
-    key = key_of(job.spec.provenance.seed)
-    sampling = (sampling or Sampling.default(job.spec, key)).replace(key=key)
     if workdir is None:
-        return finished(loop.train_to_end(job), job, sampling)
+        return finished(loop.train_to_end(job), job, asked)
     job = dataclasses.replace(job, spec=job.spec.with_provenance(workdir=buckets.absolute(workdir)))
     with contextlib.ExitStack() as held:
         locks = []
@@ -261,7 +261,7 @@ def train(
         state = _first_state(job, workdir, steps)
         journal = Journal(workdir, state, saving, *locks) if locks else None
         state = _train_until_stopped(job, state, journal)
-        ensemble = finished(loop.finish(job, state), job, sampling)
+        ensemble = finished(loop.finish(job, state), job, asked)
 
         def save() -> None:
             locks[0]()

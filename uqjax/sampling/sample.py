@@ -42,7 +42,8 @@ def sample(
     sampler: SamplerName | None = None,
     batch_size: int | None = None,
     chunk_size: int | None = None,
-    mirror: bool = False,
+    mirror: bool | None = None,
+    views: int | None = None,
 ) -> Any:
     """Draws raw predictions, before any decision. It works under `jit`, `vmap` and `grad`.
 
@@ -66,8 +67,10 @@ def sample(
             On CPU and outside `jit`, each of up to 16 cores holds a batch of this size.
         chunk_size: The most samples that `vmap` computes at once, but at least M. The default
             suits the device and the batch.
-        mirror: Whether every second sample of each member sees the images mirrored left to
-            right. S is then a multiple of 2 M. It suits photographs, and not digits or text.
+        mirror: True is the same as `views=2`.
+        views: How many views of each image the samples of a member take in turn, up to 16: the
+            image, its mirror image, and then small shifts of those two. S is then a multiple of
+            `views` times M. It suits photographs, and not digits or text.
 
     Returns:
         Logits `[S, N, C]`, or for regression `Gaussian(mean, variance)`, each `[S, N, D]`.
@@ -78,6 +81,7 @@ def sample(
         sampling_rate=sampling_rate,
         stratified=stratified,
         mirror=mirror,
+        views=views,
     )
     inputs = checked_inputs(ensemble, inputs)
     return sample_checked(

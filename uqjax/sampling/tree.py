@@ -11,6 +11,7 @@ from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from uqjax.machine.stacking import take
@@ -62,6 +63,12 @@ def _walk_jvp(
         return lax.map(lambda gates: network.apply(variables, x, gates=gates)[0], gates)
 
     return jax.jvp(masked, primals, tangents)
+
+
+def count_runs(masks: np.ndarray) -> np.ndarray:
+    """Counts how often `walk` runs each layer, given which ones each pass keeps, `[T, layers]`."""
+    prefixes = (masks[kept, :layer] for layer, kept in enumerate(masks.T))
+    return np.array([len({row.tobytes() for row in rows}) for rows in prefixes])
 
 
 def _sort_passes(gates: Array) -> tuple[Array, Array]:

@@ -193,9 +193,9 @@ class Task(abc.ABC):
             ) from error
         return decisions
 
-    def obstacle_to_scaling(self, prediction: Prediction, targets: np.ndarray) -> str | None:
-        """Says why these rows leave no scale to fit, however many they are."""
-        return None
+    @abc.abstractmethod
+    def tie(self, nll: float) -> float:
+        """Returns the largest gain on this NLL that is too small to matter."""
 
     def doubt_about_scaling(self, prediction: Prediction, targets: np.ndarray) -> str | None:
         """Says why a scale that is fitted on these rows is mostly noise, however many they are."""

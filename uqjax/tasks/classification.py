@@ -30,6 +30,9 @@ SET_SEPARATOR = "|"
 _MOST_COLUMNS = 100
 # At 1 the samples' probabilities are averaged. The last is close to averaging their logits.
 _SAMPLE_TEMPERATURES = (1.0, 2.0, 4.0, 8.0, 16.0)
+# The prior on the log of the two temperatures' product. Without it, a fit on one or two mistakes
+# often makes a calibrated model's NLL 10% worse.
+_PRIOR_STD = 0.5
 # With fewer validation mistakes than these, a fitted temperature is mostly noise.
 _FEW_MISTAKES = 10
 _NUM_DRAWS = 200
@@ -177,8 +180,9 @@ class Classification(Task):
         def fit(first: Fitted) -> tuple[float, Fitted]:
             unscaled = Decisions(Decision.of(first | {"temperature": 1}, Source(0)))
             log_probs = self.predict_in_blocks(samples, unscaled).log_probs
-            temperature, nll = _fit_temperature(log_probs, targets)
-            return nll, first | {"temperature": temperature}
+            softening = first.get("sample_temperature", 1)
+            product, nll = _fit_temperature(log_probs * softening, targets)
+            return nll, first | {"temperature": product / softening}
 
         if goals.scale_samples is False:
             return fit({})[1]
@@ -204,18 +208,16 @@ class Classification(Task):
             found["abstention"] = {"risk": risk, "threshold": threshold}
         return found
 
-    def obstacle_to_scaling(self, prediction: ClassPrediction, targets: np.ndarray) -> str | None:
-        if (prediction.log_probs.argmax(axis=1) != targets).any():
-            return None
-        rows = f"{len(targets):,} validation examples"
-        return f"all {rows} are right, which leaves no temperature to fit"
-
     def doubt_about_scaling(self, prediction: ClassPrediction, targets: np.ndarray) -> str | None:
         mistakes = (prediction.log_probs.argmax(axis=1) != targets).sum()
-        if 0 < mistakes < _FEW_MISTAKES:
-            rows = f"{len(targets):,} validation examples"
-            return f"a temperature rests on only {mistakes} wrong of the {rows}"
-        return self.obstacle_to_scaling(prediction, targets)
+        if mistakes >= _FEW_MISTAKES:
+            return None
+        return (
+            f"a temperature rests on {mistakes} wrong of the {len(targets):,} validation examples"
+        )
+
+    def tie(self, nll: float) -> float:
+        return 0.01 * nll
 
     def score_decisions(
         self, prediction: ClassPrediction, targets: np.ndarray, scores: Mapping[str, float]
@@ -341,7 +343,7 @@ def _entropy(log_probs: Array) -> Array:
 
 
 def _fit_temperature(log_probs: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """Returns the best temperature and its NLL. With no mistake it would be 0, so it stays 1."""
+    """Returns the best temperature and its NLL."""
     possible = log_probs[np.arange(len(labels)), labels] > -np.inf
     if not possible.all():
         warnings.warn(
@@ -349,20 +351,15 @@ def _fit_temperature(log_probs: np.ndarray, labels: np.ndarray) -> tuple[float, 
             f"mends. It is fitted on the other {possible.sum()} rows.",
             stacklevel=2,
         )
-    if (log_probs.argmax(axis=1) == labels)[possible].all():
-        warnings.warn(
-            f"All {possible.sum():,} validation examples are right, which leaves no temperature "
-            "to fit. It stays 1. Use more examples.",
-            stacklevel=2,
-        )
-        return 1.0, 0.0
     temperature, nll = _temperature_and_nll(log_probs, labels, possible)
     return float(temperature), float(nll)
 
 
 @checked
 def _temperature_and_nll(log_probs: Any, labels: Any, where: Any) -> tuple[Array, Array]:
-    temperature = calibration.fit_temperature(log_probs, labels, from_logits=True, where=where)
+    temperature = calibration.fit_temperature(
+        log_probs, labels, from_logits=True, where=where, prior_std=_PRIOR_STD
+    )
     return temperature, metrics.nll(log_probs / temperature, labels, from_logits=True, where=where)
 
 

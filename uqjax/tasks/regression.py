@@ -177,6 +177,10 @@ class Regression(Task):
         radius = calibration.conformal_radius(_gaussian(prediction), targets, alpha=1 - coverage)
         return {"conformal": {"coverage": coverage, "radius": radius}}
 
+    def tie(self, nll: float) -> float:
+        # This NLL depends on the targets' units. A standard deviation 1% lower gains 0.01.
+        return 0.01
+
     def score_decisions(
         self, prediction: ValuePrediction, targets: np.ndarray, scores: Mapping[str, float]
     ) -> dict[str, dict[str, float]]:
