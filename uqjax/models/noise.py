@@ -57,6 +57,9 @@ class Noise:
 
         The noise needs a field `num_networks`. The passes of a prediction go through them in turn,
         and all layers of a pass get the same `index`. In training it is 0.
+
+        If the noise also has a true field `antithetic`, the passes of one turn through the networks
+        share their keys. With two networks, the second can then negate what the first has drawn.
         """
         return variables
 
@@ -95,7 +98,7 @@ class Noise:
     def stratify(self, stratified: bool) -> Self:
         """Returns the same noise, with its passes stratified or independent."""
         if stratified:
-            raise InputError("Only mcsd has stratified masks. Leave out stratified.")
+            raise InputError("Only mcsd and laplace have stratified passes. Leave out stratified.")
         return self
 
 

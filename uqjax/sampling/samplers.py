@@ -42,8 +42,11 @@ def draw_passes(ensemble: Members, sampling: Sampling) -> PassNoise:
     noise, numbers = sampling.scheme.noise, jnp.arange(sampling.scheme.num_distinct)
     keys = jax.vmap(jax.random.fold_in, (None, 0))(sampling.key, numbers)
     keys = keys.reshape(-1, ensemble.num_members)
-    # Each fixed network sees every view.
-    networks = jnp.arange(len(keys)) // sampling.scheme.views % getattr(noise, "num_networks", 1)
+    # Each fixed network sees every view, and each view gets both halves of an antithetic pair.
+    passes, views = jnp.arange(len(keys)), sampling.scheme.views
+    networks = passes // views % getattr(noise, "num_networks", 1)
+    if getattr(noise, "antithetic", False):
+        keys = keys[passes - networks * views]
     gates = draw_gates(ensemble.head_network, noise, keys)
     return PassNoise(keys, gates, jnp.broadcast_to(networks[:, None], keys.shape))
 
