@@ -124,7 +124,8 @@ class Method:
 
         Args:
             variables: The member's variables as training left them.
-            forward: Runs the member on raw inputs, as in `forward(variables, inputs)`.
+            forward: Runs the member on raw inputs, as in `forward(variables, inputs)`. It also
+                holds the validation rows.
             data: The raw training inputs and their targets. Index the inputs to read them.
                 In regression, the outputs `[N, 2 D]` are the means of the standardised targets,
                 then values whose softplus is the variance; these targets are not standardised.

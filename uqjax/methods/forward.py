@@ -1,13 +1,13 @@
 """A member without its noise, as `Method.after_training` may run it."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array, lax
 
 from uqjax.inputs import kind_of
@@ -37,20 +37,37 @@ class SplitModel:
     augmentation: Augmentation = dataclasses.field(compare=False)
 
 
-class Forward(struct.PyTreeNode):
+@functools.partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["_trunk_variables"],
+    meta_fields=["model"],
+    drop_fields=["validation"],  # It may be streamed, or not fit on a device.
+)
+@dataclasses.dataclass(frozen=True)
+class Forward:
     """Runs a member on raw inputs, without noise. It can be an argument of a jitted function.
 
     Only uqjax makes one. Each of its functions takes the variables of the member's head.
     """
 
-    model: SplitModel = struct.field(pytree_node=False)
-    _trunk_variables: Variables = struct.field(default_factory=dict)
+    model: SplitModel
+    _trunk_variables: Variables = dataclasses.field(default_factory=dict)
+    validation: tuple[Any, Any] | None = None
+    """The raw inputs and targets of the validation rows that the weights have not learned.
+
+    It is None if there are none, and inside `jit`.
+    """
 
     def __call__(self, variables: Variables, inputs: Array, train: bool = False) -> Any:
         """Returns the outputs, and the variables with any statistics that `train=True` updated."""
         head, mode = self.model.head, Mode(batch_stats=train, key=jax.random.key(0))
         outputs, updated = head.apply(head.from_flax(variables), self._trunk(inputs), mode)
         return outputs, head.to_flax(updated)
+
+    def nll(self, outputs: Array, targets: Array) -> Array:
+        """Returns the NLL of raw targets: `[N]`, or in regression `[N, D]` up to a constant."""
+        task = self.model.task
+        return task.loss(*task.for_loss(outputs, targets))
 
     def last_layer(self, variables: Variables, inputs: Any) -> Iterator[tuple[Array, Any]]:
         """Yields, for each batch of `inputs`, what the output layer sees and what it predicts.

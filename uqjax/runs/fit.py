@@ -28,7 +28,7 @@ from uqjax.models.architecture import Architecture
 from uqjax.models.own import OwnArchitecture
 from uqjax.models.weights import is_model_folder, open_weights
 from uqjax.options import check_range, from_settings, names_of, values_of
-from uqjax.runs import checkpoints
+from uqjax.runs import checkpoints, unseen_rows
 from uqjax.runs.config import is_run, read_config
 from uqjax.runs.directory import (
     claimed,
@@ -217,7 +217,8 @@ def _resolved(given: dict[str, Any], resumed: Spec | None, own: OwnArchitecture 
     job = resolve(given, resumed, init)
     sources = (each.provenance.in_memory.data for each in (resumed, earlier) if each)
     data = given.get("dataset", next(sources, None)) if job.data.name == GIVEN else None
-    return dataclasses.replace(job, spec=job.spec.remembering(data=data, init=earlier))
+    job = dataclasses.replace(job, spec=job.spec.remembering(data=data, init=earlier))
+    return unseen_rows.for_last_step(job)
 
 
 def train(

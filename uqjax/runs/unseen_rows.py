@@ -1,5 +1,6 @@
 """Finds those of a model's own rows that neither it nor its starting weights have learned."""
 
+import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
@@ -28,6 +29,14 @@ def held_out(model: Members, data: Dataset) -> Validation | None:
         return None
     split = Split(*(subset(part, rows) for part in data.validation))
     return Validation((Fold(model, split),))
+
+
+def for_last_step(job: Job) -> Job:
+    """Tells a job on which validation rows its method's `after_training` may choose."""
+    spec, data = job.spec, job.data
+    has_rows = spec.method.overrides("after_training") and not init_may_have_seen(spec, data)
+    unseen = _unseen(spec, data.validation) if has_rows and data.validation else None
+    return dataclasses.replace(job, unseen=unseen)
 
 
 def can_cross_validate(spec: Spec, data: Dataset) -> bool:

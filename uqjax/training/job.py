@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple, Self
 
 import jax
+import numpy as np
 from jax import Array
 
 from uqjax.core.members import Members
@@ -29,6 +30,7 @@ class Job:
         inherited: The whole networks that the first members start from.
         body: The layers that each other member starts from. Its other layers are new.
         finished: The first members as they are to end, if the method's last step must skip them.
+        unseen: For that step, the numbers of the validation rows that `init` has not learned.
     """
 
     spec: Spec
@@ -37,6 +39,7 @@ class Job:
     inherited: list[Variables]
     body: Variables
     finished: list[Variables]
+    unseen: np.ndarray | None = None
 
     @property
     def phases(self) -> list[Phase]:

@@ -12,8 +12,10 @@ import numpy as np
 from jax import Array
 
 from uqjax.core.members import Members
+from uqjax.data.arrays import Split
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
+from uqjax.inputs.lazy import subset
 from uqjax.machine import devices, hosts
 from uqjax.machine.progress import Progress
 from uqjax.machine.stacking import is_key, take
@@ -94,11 +96,18 @@ def finish(job: Job, state: State) -> Members:
     if jax.process_count() > 1:  # From here on, each host has its own copy.
         ensemble = jax.device_put(jax.device_get(ensemble))
     key = jax.random.fold_in(job.key, _AFTER_TRAINING)
-    return after_training(ensemble, job.data.train, key, job.finished)
+    validation = None
+    if job.data.validation and job.unseen is not None and job.unseen.size:
+        validation = Split(*(subset(part, job.unseen) for part in job.data.validation))
+    return after_training(ensemble, job.data.train, key, job.finished, validation)
 
 
 def after_training(
-    ensemble: Members, data: tuple[Any, Any], key: Array, finished: Sequence[Variables] = ()
+    ensemble: Members,
+    data: tuple[Any, Any],
+    key: Array,
+    finished: Sequence[Variables] = (),
+    validation: tuple[Any, Any] | None = None,
 ) -> Members:
     """Takes each member through the method's last step, apart from the first, `finished` ones."""
     method, head = ensemble.spec.method, ensemble.head_network
@@ -106,7 +115,7 @@ def after_training(
         return ensemble
     spec = ensemble.spec
     model = SplitModel(spec.trunk, head, spec.scaling, spec.task, spec.training.augmentation)
-    forward = Forward(model, ensemble.trunk)
+    forward = Forward(model, ensemble.trunk, validation)
     members = jax.device_get(list(finished))
     for member in map(ensemble.member, range(len(members), ensemble.num_members)):
         final = head.from_flax(method.after_training(head.to_flax(member), forward, data, key))
