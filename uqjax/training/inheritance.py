@@ -122,6 +122,16 @@ def starting_weights(
     return _members(jax.device_get(init), spec), body
 
 
+def augmentation_from(init: Init | None, spec: Spec, chosen: Settings) -> Settings:
+    """Returns how `init` was augmented, for a job that fits statistics to its unchanged weights."""
+    only_fits = spec.method.overrides("after_training") and chosen.get("epochs") == 0
+    if not (isinstance(init, Members) and only_fits) or chosen.get("augment"):
+        return {}
+    training = init.spec.training
+    found = {name: getattr(training, name) for name in ("shift", "flip", "cutout", "mixup")}
+    return found | ({"augment": training.augment} if training.augmentation.own else {})
+
+
 def finished_members(init: Init | None, spec: Spec) -> list[Variables]:
     """Returns the kept members that have been through this method's last step already."""
     if not isinstance(init, Members) or not spec.method.overrides("after_training"):

@@ -66,6 +66,7 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
     # Members that are there are fine-tuned, unless the point is to add more.
     all_trained = len(inherited) == method.num_members
     settings.maps.append(defaults.training_for(data, spec, settings, num_trained=len(inherited)))
+    settings.maps.insert(-1, inheritance.augmentation_from(init, spec, settings))
     settings.update(defaults.usual_strengths(data, settings))
     settings["class_weight"] = class_weights(settings.get("class_weight"), data)
     key = settings["key"] if "key" in settings else key_of(settings.get("seed", 0))
