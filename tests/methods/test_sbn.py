@@ -1,15 +1,27 @@
+import dataclasses
+
 import chex
+import flax.linen as nn
 import jax
 import numpy as np
+import pytest
 
+import uqjax
 from tests import tiny
 from tests.tiny import KEY
 from uqjax import methods
+from uqjax.inputs.augmentation import Augmentation
 from uqjax.machine.stacking import take
 from uqjax.methods import forward
 from uqjax.methods.forward import draw_batches
 from uqjax.methods.sbn import BatchNormNoise
 from uqjax.training.loop import after_training
+
+
+class Normalised(nn.Module):
+    @nn.compact
+    def __call__(self, x, train):
+        return nn.BatchNorm(use_running_average=not train)(x)
 
 
 def test_fitted_moments_match_numpy(monkeypatch):
@@ -42,6 +54,33 @@ def test_fitted_moments_match_numpy(monkeypatch):
         x = (x + y).clip(0)
     for name, layer in ensemble.heads.items():
         chex.assert_trees_all_equal({kind: heads[name][kind] for kind in layer}, layer)
+
+
+@pytest.mark.slow
+def test_statistics_come_from_batches_that_are_augmented_as_those_of_init_were():
+    data, network = tiny.blobs(), [Normalised(), nn.Dense(3)]
+    options = {"key": KEY, "validation_fraction": 0.0, "calibrate": False}
+    plain = uqjax.fit(
+        "deterministic", network, data, epochs=1, augment=lambda key, x: 2 * x + 7, **options
+    )
+    model = uqjax.fit("sbn", None, data, init=plain, **options)
+    (fitted,) = jax.tree.leaves(
+        model.member_variables(0)["stats_loc"], is_leaf=lambda tree: "mean" in tree
+    )
+    seen = np.asarray(plain.scaling(2 * data["x_train"] + 7))
+    np.testing.assert_allclose(fitted["mean"], seen.mean(axis=0), rtol=1e-4)
+    np.testing.assert_allclose(np.exp(fitted["var"]), seen.var(axis=0), rtol=0.1)
+
+
+@pytest.mark.parametrize("used", [Augmentation(), Augmentation(2, True, cutout=3, mixup=0.1)])
+def test_without_training_the_augmentation_is_that_of_init(used):
+    data, flags = tiny.images(channels=3), dataclasses.asdict(used)
+    del flags["own"]
+    spec = tiny.job(methods.Deterministic(), "resnet8", data, **flags).spec
+    init = tiny.ensemble_of(spec, [tiny.random_variables(spec.variable_shapes())]).weights
+    assert tiny.job(methods.SBN(), "resnet8", data, init).spec.training.augmentation == used
+    trained = tiny.job(methods.SBN(), "resnet8", data, init, epochs=1)
+    assert trained.spec.training.augmentation == Augmentation(1, True)
 
 
 def test_draws_follow_the_fitted_normals():

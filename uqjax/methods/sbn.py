@@ -40,9 +40,9 @@ class BatchNormNoise(Noise):
 class SBN(Method):
     """Stochastic BatchNorm, for networks with BatchNorm.
 
-    It trains as usual, then fits normals to each channel's batch mean and log batch variance. A
-    pass draws one mean and variance per channel. It needs no retraining, so with `init` it runs 0
-    epochs unless told otherwise.
+    It trains as usual, then fits normals to each channel's batch mean and log batch variance in
+    augmented batches. A pass draws one mean and variance per channel. It needs no retraining, so
+    with `init` it runs 0 epochs unless told otherwise.
     """
 
     name = "sbn"
@@ -66,8 +66,11 @@ class SBN(Method):
     def after_training(
         self, variables: Variables, forward: Forward, data: tuple[Any, Any], key: Array
     ) -> Variables:
-        batches = self.stats_batch_size, _NUM_BATCHES
-        return variables | _moments(forward.batch_statistics(variables, data[0], key, *batches))
+        # The weights are used to augmented images, and plain ones have other statistics.
+        statistics = forward.batch_statistics(
+            variables, data[0], key, self.stats_batch_size, _NUM_BATCHES, augment=True
+        )
+        return variables | _moments(statistics)
 
 
 @jax.jit
