@@ -1,4 +1,5 @@
 import dataclasses
+import types
 
 import chex
 import flax.linen as nn
@@ -8,16 +9,17 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
-from scipy import optimize
+from scipy import optimize, special, stats
 
 import uqjax
 from tests import tiny
 from tests.tiny import KEY
 from uqjax import InputError, methods
 from uqjax.machine import devices
+from uqjax.methods import laplace
 
-FLAGS = {"key": KEY, "validation_fraction": 0.0}
-DRAWS = 20_000
+FLAGS = {"key": KEY, "validation_fraction": 0.0, "calibrate": False}
+DRAWS = 40_000
 
 
 def with_ones(x):
@@ -55,8 +57,9 @@ def test_regression_is_bayesian_linear_regression(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("hessian", ["full", "kronecker"])
-def test_a_classifier_against_the_hessian_of_jax(hessian):
+def test_a_classifier_against_the_hessian_of_jax(hessian, monkeypatch):
     data, module = tiny.blobs(), nn.Sequential([nn.Dense(4), nn.tanh, nn.Dense(3)])
+    monkeypatch.setattr(laplace, "_prior_by_training", lambda start, nll_of: start)
     model = uqjax.fit("laplace", module, data, hessian=hessian, epochs=5, **FLAGS)
     variables = model.member_variables(0)
     weights = weights_of(variables["params"]["layers_2"])
@@ -86,6 +89,7 @@ def test_a_classifier_against_the_hessian_of_jax(hessian):
         each = tiny.with_noise(model, dataclasses.replace(model.noise, independent=independent))
         samples = uqjax.sample(each, data["x_test"][:2], key=KEY, num_samples=DRAWS)
         assert_has_covariance(samples, expected)
+        np.testing.assert_allclose(samples[6] + samples[7], 2 * x[:2] @ weights, atol=1e-4)
 
 
 @pytest.mark.slow
@@ -130,6 +134,124 @@ def test_an_nnx_module_without_a_bias_under_a_strong_prior():
     lengths = np.linalg.norm(uqjax.features(model, data["x_test"]), axis=1)
     spread = uqjax.sample(model, data["x_test"], key=KEY, num_samples=4000).mean.std(axis=0)
     np.testing.assert_allclose(spread, 1e-3 * np.outer(lengths, data["y_train"].std(0)), rtol=0.06)
+
+
+def prior_of(model):
+    return float(model.member_variables(0)["posterior"]["output"]["linear"]["prior_precision"])
+
+
+@pytest.mark.parametrize(
+    ("nlls", "is_density", "expected"),
+    [
+        ({0.2: 0.9, 20: 0.8}, False, 20),
+        ({0.2: 0.803, 200: 0.8}, False, 0.2),  # A tie, and 0.2 is nearer to 2.
+        ({2: 0.1045, 200: 0.1}, False, 200),
+        ({2: 0.1045, 200: 0.1}, True, 2),
+        ({20: -1.996, 200: -2}, True, 20),
+    ],
+)
+def test_among_priors_that_tie_the_nearest_to_the_start_wins(nlls, is_density, expected):
+    def nll_of(priors):
+        return jnp.array([nlls.get(round(float(prior), 2), 1.0) for prior in priors])
+
+    found = laplace._prior_by_validation(jnp.float32(2), nll_of, is_density=is_density)
+    assert found == pytest.approx(expected)
+
+
+def test_a_prior_stops_short_of_infinity():
+    def nll_of(priors):
+        return 0.1 + 0.2 / priors
+
+    # The spread may cost 0.0005 on validation rows, and 0.0015 on training rows.
+    assert laplace._prior_by_validation(1.0, nll_of, is_density=False) == pytest.approx(1000)
+    assert laplace._prior_by_training(1.0, nll_of) == pytest.approx(10**2.5)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("optimised_networks")
+def test_on_the_digits_it_is_no_worse_than_its_network():
+    options = {"key": KEY, "calibrate": False, "feature_scores": False}
+    plain = uqjax.fit("deterministic", "resnet8", "digits", epochs=15, **options)
+    network = uqjax.evaluate(plain, "digits")
+    for fraction in (0.1, 0.0):
+        model = uqjax.fit(
+            "laplace", None, None, init=plain, validation_fraction=fraction, **options
+        )
+        report = uqjax.evaluate(model, "digits")
+        assert report["error"] == network["error"]
+        assert report["nll"] < 1.01 * network["nll"] + (0 if fraction else 0.001)
+        assert report["ece"] < network["ece"] + 0.005
+        assert report["mutual_information"] > 1e-4
+
+
+@pytest.mark.slow
+def test_the_mutual_information_of_a_large_table_is_that_of_the_joint_posterior():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(20_200, 4)).astype(np.float32)
+    data = tiny.with_test_split(x, (x[:, 0] + random.logistic(size=len(x)) > 0).astype(int), 200)
+    model = uqjax.fit("laplace", "mlp", data, epochs=1, **FLAGS)
+    seen, new = (with_ones(uqjax.features(model, data[name])) for name in ("x_train", "x_test"))
+    # With two classes this is logistic regression on the difference of the two columns.
+    weights = weights_of(model.member_variables(0)["params"]["output"]["linear"]) @ [-1, 1]
+    p, q = special.expit(seen @ weights), special.expit(new @ weights)
+    precision = seen.T * (p * (1 - p)) @ seen + prior_of(model) / 2 * np.eye(len(weights))
+    variance = (new @ np.linalg.inv(precision) * new).sum(axis=1)
+    samples = uqjax.sample(model, data["x_test"], key=KEY, num_samples=2000)
+    found = uqjax.metrics.mutual_information(samples, from_logits=True)
+    assert found.mean() == pytest.approx((q * (1 - q) * variance / 2).mean(), rel=0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("make_data", [tiny.blobs, tiny.lines])
+def test_the_chosen_prior_ties_with_the_best_on_the_validation_rows(make_data, monkeypatch):
+    scored, choose = {}, laplace._prior_by_validation
+
+    def spy(start, nll_of, **options):
+        priors = jnp.array([1.0, 30.0, 1e6])
+        scored.update(zip(priors.tolist(), nll_of(priors).tolist(), strict=True))
+        return choose(start, nll_of, **options)
+
+    monkeypatch.setattr(laplace, "_prior_by_validation", spy)
+    monkeypatch.setattr(laplace, "_NUM_PAIRS", 2000)
+    data, options = make_data(), {"key": KEY, "validation_split": "test", "calibrate": False}
+    model = uqjax.fit("laplace", "mlp", data, epochs=5, **options)
+
+    def nll(model):
+        samples = uqjax.sample(model, data["x_test"], key=KEY, num_samples=4000)
+        if model.classes:
+            probs = special.softmax(samples, axis=-1).mean(axis=0)
+            return -np.log(probs[np.arange(40), data["y_test"]]).mean()
+        each = stats.norm.pdf(data["y_test"], samples.mean, np.sqrt(samples.variance)).mean(axis=0)
+        return -np.log(each * data["y_train"].std(axis=0) * np.sqrt(2 * np.pi)).mean()
+
+    true = {
+        prior: nll(uqjax.fit("laplace", None, data, init=model, prior_precision=prior, **options))
+        for prior in scored
+    }
+    assert scored == pytest.approx(true, rel=0.05, abs=0.01)
+    assert nll(model) < min(true.values()) + 0.01
+
+
+def test_the_scored_rows_are_evenly_spaced_over_all_batches(monkeypatch):
+    monkeypatch.setattr(laplace, "_MOST_ROWS", 7)
+    batches = [(part, None) for part in np.array_split(np.arange(20), 5)]
+    forward = types.SimpleNamespace(last_layer=lambda *_: batches)
+    rows = [some for *_, some in laplace._with_scored_rows(forward, {}, range(20))]
+    assert np.concatenate(rows).tolist() == [0, 3, 6, 9, 12, 15, 18]
+
+
+def test_each_view_gets_both_halves_of_a_pair():
+    data = tiny.images()
+    model = uqjax.fit("laplace", "mlp", data, epochs=1, flip=True, prior_precision=1.0, **FLAGS)
+    x, options = data["x_test"], {"key": KEY, "mirror": True}
+    samples = np.asarray(uqjax.sample(model, x, num_samples=8, **options))
+    plain = uqjax.sample(model, x, num_samples=2, sampling_rate=0.0, **options)
+    pairs = samples.reshape(2, 2, *plain.shape)
+    np.testing.assert_allclose(pairs.mean(axis=1), [plain, plain], atol=1e-4)
+    assert abs(pairs[0] - pairs[1]).mean() > 0.1
+    np.testing.assert_allclose(
+        uqjax.sample(model, x, num_samples=6, **options), samples[:6], atol=1e-4
+    )
 
 
 def test_refusals(monkeypatch):

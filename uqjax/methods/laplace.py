@@ -3,10 +3,12 @@
 import dataclasses
 import functools
 import math
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Sized
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array, lax
 
@@ -20,7 +22,18 @@ from uqjax.options import option
 
 # The time to decompose a full Hessian grows with the cube of the number of weights.
 _MOST_FOR_FULL = 2048
+# A prior is scored on so many rows, with so many antithetic pairs of draws.
+_LEAST_ROWS, _MOST_ROWS, _NUM_PAIRS = 30, 5000, 16
 _LEAST_PRIOR, _GREATEST_PRIOR = 1e-4, 1e8
+# The candidates, as powers of 10 times the prior with the greatest marginal likelihood.
+_POWERS = np.arange(-2, 6.1, 0.5)
+# NLLs tie within this share of the lowest. Without ties, a network that needs no spread would get
+# the strongest prior, and hardly any epistemic uncertainty.
+_TIE = 0.005
+# A training NLL can be all but 0, and then any spread exceeds a share of it.
+_TRAINING_SLACK = 0.001
+
+_NLLOfPriors = Callable[[Array], Array]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,11 +46,24 @@ class OutputWeights(Noise):
 
     rate: float
     independent: bool
+    antithetic: bool
+    num_networks: int = 2
+
+    def stratify(self, stratified: bool) -> Self:
+        return dataclasses.replace(self, antithetic=bool(stratified))
+
+    def on_network(self, index: Array, variables: Variables) -> Variables:
+        """Gives the second pass of a pair the opposite change."""
+        if not self.antithetic:
+            return variables
+        posterior = flatten_dict(variables["posterior"])
+        flipped = {p: (1 - 2 * index) * x for p, x in posterior.items() if p[-1] == "std"}
+        return variables | {"posterior": unflatten_dict(posterior | flipped)}
 
     def on_variables(self, key: Array, variables: Variables) -> Variables:
         posterior, params = flatten_dict(variables["posterior"]), flatten_dict(variables["params"])
         layer, parts = next(iter(posterior))[:-1], {p[-1]: x for p, x in posterior.items()}
-        change = self.rate * self._draw(key, **parts)
+        change = self.rate * _draw(key, self.independent, **parts)
         # In regression, the columns of the means come first.
         kernel, bias, columns = (*layer, "kernel"), (*layer, "bias"), change.shape[1]
         params[kernel] = params[kernel].at[:, :columns].add(change[: len(params[kernel])])
@@ -45,16 +71,19 @@ class OutputWeights(Noise):
             params[bias] = params[bias].at[:columns].add(change[-1])
         return variables | {"params": unflatten_dict(params)}
 
-    def _draw(self, key: Array, std: Array, **parts: Array) -> Array:
-        """Draws a change `[features, outputs]`, as a whole or each column from its marginal."""
-        if "basis" in parts:
-            root = parts["basis"].reshape(*std.shape, -1) * std.ravel()
-            normal = jax.random.normal(key, (std.shape[1] if self.independent else 1, std.size))
-            return jnp.einsum("icp,cp->ic", root, normal)
-        normal, by_output = jax.random.normal(key, std.shape), parts["output_basis"].T
-        if self.independent:
-            return parts["feature_basis"] @ (jnp.sqrt(std**2 @ by_output**2) * normal)
-        return parts["feature_basis"] @ (std * normal) @ by_output
+
+def _draw(key: Array, independent: bool, std: Array, **parts: Array) -> Array:
+    """Draws a change `[features, outputs]`, as a whole or each column from its marginal."""
+    if "basis" in parts:
+        normal = jax.random.normal(key, (std.shape[1] if independent else 1, std.size))
+        basis = parts["basis"].reshape(*std.shape, -1)
+        return jnp.einsum("icp,cp->ic", basis, std.ravel() * normal)
+    normal, by_output = jax.random.normal(key, std.shape), parts["output_basis"].T
+    if independent:
+        # `std` is negative in the second pass of a pair.
+        marginal = jnp.sign(std) * jnp.sqrt(std**2 @ by_output**2)
+        return parts["feature_basis"] @ (marginal * normal)
+    return parts["feature_basis"] @ (std * normal) @ by_output
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -70,7 +99,7 @@ class Laplace(Method):
 
     prior_precision: float | None = option(
         None,
-        "of each output weight; by default the one with the greatest marginal likelihood",
+        "of each output weight; by default it is chosen on the validation rows",
         low=_LEAST_PRIOR,
         candidates=(1, 10, 100),
     )
@@ -78,9 +107,12 @@ class Laplace(Method):
         "auto", "auto is full for one target or up to 2,048 weights, and otherwise kronecker"
     )
     independent_classes: bool = option(
-        True,
-        "draw each class's weights on their own, as the paper's probit approximation assumes; "
-        "false draws from the joint posterior",
+        False,
+        "draw each class's weights on their own, as the paper's probit approximation assumes, "
+        "and not from the joint posterior",
+    )
+    stratified: bool = option(
+        True, "draw in pairs of opposite sign, whose mean is the trained weights"
     )
     posterior_scale: float = option(
         1.0, "a factor on the spread of the drawn weights", low=0, candidates=(0.5, 1)
@@ -106,17 +138,37 @@ class Laplace(Method):
         weights = jnp.vstack([own[name] for name in ("kernel", "bias") if name in own])
 
         sums: Any = None
-        for features, predicted in forward.last_layer(variables, data[0]):
-            if isinstance(predicted, Gaussian):
-                weights = weights[:, : num_outputs // 2]
-            terms = _curvature(features, predicted, "bias" in own, self._is_full(*weights.shape))
+        seen = []
+        for features, predicted, some in _with_scored_rows(forward, variables, data[0]):
+            is_density = isinstance(predicted, Gaussian)
+            covered = weights[:, : num_outputs // 2] if is_density else weights
+            terms = _curvature(features, predicted, "bias" in own, self._is_full(*covered.shape))
             sums = terms if sums is None else jax.tree.map(jnp.add, sums, terms)
-        posterior = _posterior(sums, weights, len(data[0]), self.prior_precision)
+            seen.append(some)
+        values, bases = _decomposed(sums, covered, len(data[0]))
+
+        def nll_on(features: list[Array], targets: Array) -> _NLLOfPriors:
+            rows = jnp.concatenate(features), targets[:: _step_through(targets)]
+            independent = self.independent_classes
+            return functools.partial(_nlls, forward, rows, weights, values, bases, key, independent)
+
+        # The marginal likelihood assumes weights at the posterior's peak. Training seldom ends
+        # there, and then this prior spreads the predictions far too much. So it is only the start.
+        prior = _most_likely_prior(values, covered)
+        if self.prior_precision is not None:
+            prior = jnp.float32(self.prior_precision)
+        elif forward.validation and len(forward.validation[1]) >= _LEAST_ROWS:
+            inputs, targets = forward.validation
+            unseen = [some for *_, some in _with_scored_rows(forward, variables, inputs)]
+            prior = _prior_by_validation(prior, nll_on(unseen, targets), is_density=is_density)
+        elif not is_density:  # Training residuals are too small to judge the spread of a mean.
+            prior = _prior_by_training(prior, nll_on(seen, data[1]))
+        posterior = bases | {"std": lax.rsqrt(values + prior), "prior_precision": prior}
         placed = {(*layer, name): part for name, part in posterior.items()}
         return variables | {"posterior": unflatten_dict(placed)}
 
     def sampling_noise(self) -> Noise:
-        return OutputWeights(self.posterior_scale, self.independent_classes)
+        return OutputWeights(self.posterior_scale, self.independent_classes, self.stratified)
 
     def _is_full(self, rows: int, columns: int) -> bool:
         is_small = rows * columns <= _MOST_FOR_FULL or columns == 1
@@ -177,23 +229,64 @@ def _curvature(x: Array, predicted: Any, has_bias: bool, is_full: bool) -> dict[
 
 
 @jax.jit
-def _posterior(
-    sums: dict[str, Array], weights: Array, num_examples: int, prior: float | None
-) -> dict[str, Array]:
-    """Returns the Hessian's eigenvectors, and the standard deviation along each of them."""
+def _decomposed(
+    sums: dict[str, Array], weights: Array, num_examples: int
+) -> tuple[Array, dict[str, Array]]:
+    """Returns the Hessian's eigenvalues, arranged like `weights`, and its eigenvectors."""
     if "full" in sums:
         values, basis = jnp.linalg.eigh(sums["full"].reshape(weights.size, -1))
-        values, bases = values.clip(0).reshape(weights.shape), {"basis": basis}
-    else:
-        (left, by_feature), (right, by_output) = map(
-            jnp.linalg.eigh, (sums["feature"], sums["output"])
-        )
-        values = jnp.outer(left.clip(0), right.clip(0)) / num_examples
-        bases = {"feature_basis": by_feature, "output_basis": by_output}
-    precision = _most_likely_prior(values, weights) if prior is None else jnp.float32(prior)
-    return bases | {"std": lax.rsqrt(values + precision), "prior_precision": precision}
+        return values.clip(0).reshape(weights.shape), {"basis": basis}
+    (left, by_feature), (right, by_output) = map(jnp.linalg.eigh, (sums["feature"], sums["output"]))
+    values = jnp.outer(left.clip(0), right.clip(0)) / num_examples
+    return values, {"feature_basis": by_feature, "output_basis": by_output}
 
 
+def _step_through(rows: Sized) -> int:
+    """Returns the step between the rows that score a prior."""
+    return -(-len(rows) // _MOST_ROWS)
+
+
+def _with_scored_rows(
+    forward: Forward, variables: Variables, inputs: Any
+) -> Iterator[tuple[Array, Any, Array]]:
+    """Yields what `last_layer` does, and the features of those rows that score a prior."""
+    start, step = 0, _step_through(inputs)
+    for features, predicted in forward.last_layer(variables, inputs):
+        yield features, predicted, features[np.arange(-start % step, len(features), step)]
+        start += len(features)
+
+
+@functools.partial(jax.jit, static_argnums=6)
+@jax.default_matmul_precision("highest")
+def _nlls(
+    forward: Forward,
+    rows: tuple[Array, Array],
+    weights: Array,
+    values: Array,
+    bases: dict[str, Array],
+    key: Array,
+    independent: bool,
+    priors: Array,
+) -> Array:
+    """Estimates the prediction's NLL under each prior. All priors get the same random numbers."""
+    features, targets = rows
+    x = jnp.pad(features, ((0, 0), (0, len(weights) - features.shape[1])), constant_values=1)
+    outputs = x @ weights
+
+    def of_pair(std: Array, key: Array) -> Array:
+        change = x @ _draw(key, independent, std, **bases)
+        change = jnp.zeros_like(outputs).at[:, : change.shape[1]].set(change)
+        return jnp.stack([forward.nll(outputs + sign * change, targets) for sign in (1, -1)])
+
+    def of_prior(prior: Array) -> Array:
+        one = functools.partial(of_pair, lax.rsqrt(values + prior))
+        each = lax.map(one, jax.random.split(key, _NUM_PAIRS))
+        return -jax.nn.logsumexp(-each, axis=(0, 1), b=1 / (2 * _NUM_PAIRS)).mean()
+
+    return lax.map(of_prior, priors)
+
+
+@jax.jit
 def _most_likely_prior(eigenvalues: Array, weights: Array) -> Array:
     """Finds by bisection where the slope of the marginal likelihood is 0. It has one peak."""
 
@@ -203,3 +296,20 @@ def _most_likely_prior(eigenvalues: Array, weights: Array) -> Array:
         return bounds.at[jnp.where(rises, 0, 1)].set(middle)
 
     return lax.fori_loop(0, 30, halve, jnp.array([_LEAST_PRIOR, _GREATEST_PRIOR], jnp.float32))[0]
+
+
+def _prior_by_validation(start: Array, nll_of: _NLLOfPriors, *, is_density: bool) -> Array:
+    """Returns the prior nearest to `start` among those that tie for the lowest validation NLL."""
+    nlls = nll_of(priors := start * 10**_POWERS)
+    # The NLL of a density has no natural zero, so there the share is one of the likelihood.
+    ties = nlls <= nlls.min() + _TIE * (1 if is_density else abs(nlls.min()))
+    return priors[jnp.where(ties, abs(_POWERS), jnp.inf).argmin()]
+
+
+def _prior_by_training(start: Array, nll_of: _NLLOfPriors) -> Array:
+    """Returns the weakest prior from `start` on that keeps a classifier's training NLL.
+
+    What the spread costs on the training rows is about the most that it costs on new ones.
+    """
+    nlls = nll_of(priors := start * 10 ** _POWERS[_POWERS >= 0])
+    return priors[(nlls <= (1 + _TIE) * nlls[-1] + _TRAINING_SLACK).argmax()]

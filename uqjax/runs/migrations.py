@@ -37,6 +37,8 @@ def _from_version_1(stored: Config) -> Config:
 def _from_version_2(stored: Config) -> Config:
     if stored["method"]["name"] == "mcsd":
         _fill(stored, "method", "block_rates")
+    if stored["method"]["name"] == "laplace":
+        _fill(stored, "method", stratified=False)
     _fill(stored, "training", cutout=0, mixup=0.0, ema=0.0, head_dropout=0.0, folds=0)
     _fill(stored, "training", keep_best=False, warm_heads=False, feature_scores=False)
     _fill(stored, "training", calibrate=False)
