@@ -58,7 +58,7 @@ def test_a_small_variance_keeps_its_digits():
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (jnp.sort, "the JAX operation sort"),
+        (lambda x: jax.lax.cummax(x, 1), "the JAX operation cummax"),
         (lambda x: x + jax.random.normal(jax.random.key(0)), "random numbers"),
         (lambda x: x[:, np.array([0, 1]), np.array([1, 0])], "indexing that is no slice"),
     ],
