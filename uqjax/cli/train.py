@@ -9,6 +9,7 @@ from typing import Any
 from uqjax.cli import flags as flag_tools
 from uqjax.cli.cluster import add_cluster_flags, in_cluster
 from uqjax.cli.evaluate import add_all_figures_flag, add_scoring_flags
+from uqjax.cli.first_picture import write_picture
 from uqjax.cli.job_flags import add_job_flags, announced, job_settings
 from uqjax.comparison.seeds import seeds_as_text, summarise_seeds
 from uqjax.core.sampling import TRAINING_OPTIONS
@@ -17,6 +18,7 @@ from uqjax.evaluation.scoring import Results
 from uqjax.evaluation.text import results_as_text, summary_as_text
 from uqjax.inference.evaluate import evaluate_model
 from uqjax.inputs.lazy import check_decodes
+from uqjax.machine import hosts
 from uqjax.options import from_settings
 from uqjax.runs.directory import fresh_workdir
 from uqjax.runs.finishing import asked_sampling
@@ -72,6 +74,8 @@ def _train_and_print(flags: dict[str, Any]) -> None:
     ood, method = _checked_ood(job, flags), job.spec.method
     workdir = workdir or fresh_workdir(f"{method.name}-{Path(job.data.name).stem}")
 
+    pictures = []
+
     def train_and_score(job: Job, run: Any) -> Results:
         with announced(job, run, workdir):
             ensemble = train(job, run, saving, asked)
@@ -80,6 +84,8 @@ def _train_and_print(flags: dict[str, Any]) -> None:
             return labelled({}, job.spec, job.data.name, run)
         _, predictions, results = evaluate_model(ensemble, None, asked | {"ood": ood}, own=job.data)
         store_results(run, predictions, results := results | {"workdir": str(run)})
+        if job.data.name == "digits" and job.data.classes and predictions and hosts.is_leader():
+            pictures.append(write_picture(run, ensemble, job.data, predictions))
         return results
 
     by_seed = {
@@ -95,6 +101,8 @@ def _train_and_print(flags: dict[str, Any]) -> None:
         off = method.sampling_noise().name_when_off
         as_text = results_as_text if "all_figures" in flags else summary_as_text
         print(seeds_as_text(results) if count else as_text(results, off), flush=True)
+    if pictures:
+        log.info("\nSee sure digits, doubtful ones and unfamiliar inputs in %s", pictures[0])
     steps = (_AFTER_SEEDS if count else _AFTER_RUN) + _OWN_DATA * (job.data.name == "digits")
     log.info(steps.format(run=shlex.quote(str(workdir))))
 

@@ -41,10 +41,10 @@ def legend(ax: Axes, entries: dict[str, Any], **options: Any) -> Axes:
     return ax
 
 
-def to_png(*rows: Sequence[Callable[..., Any]]) -> bytes:
+def to_png(*rows: Sequence[Callable[..., Any]], size: tuple[float, float] = _SIZE) -> bytes:
     """Draws a grid of panels as a PNG file, without pyplot, so that no window opens."""
     shape, file = (len(rows), len(rows[0])), io.BytesIO()
-    figure = Figure(figsize=(_SIZE[0] * shape[1], _SIZE[1] * shape[0]), layout="constrained")
+    figure = Figure(figsize=(size[0] * shape[1], size[1] * shape[0]), layout="constrained")
     for row, places in zip(rows, figure.subplots(*shape, squeeze=False), strict=True):
         for draw, ax in zip(row, places, strict=True):
             draw(ax=ax)

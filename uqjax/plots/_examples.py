@@ -1,7 +1,7 @@
 """Figures of single examples and what one model makes of them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -74,3 +74,17 @@ def most_uncertain(
     ax.set(xlim=(-0.1, 1.2 * columns - 0.1), ylim=(1.5 * math.ceil(len(rows) / columns), 0))
     ax.set_axis_off()
     return ax
+
+
+def titled_rows(rows: Mapping[str, tuple[np.ndarray, Sequence[str]]], ax: Axes) -> None:
+    """Draws rows of grey images from 0 to 255, with a title above and a caption below each."""
+    for number, (title, (images, captions)) in enumerate(rows.items()):
+        top = 2.2 * number
+        ax.text(0, top - 0.12, title, weight="bold")
+        for place, (image, text) in enumerate(zip(images, captions, strict=True)):
+            extent = (1.2 * place, 1.2 * place + 1, top + 1, top)
+            ax.imshow(image[..., 0], extent=extent, cmap="gray", vmin=0, vmax=255)
+            caption(ax, 1.2 * place + 0.5, top + 1.08, text)
+    width = 1.2 * max(len(captions) for _, captions in rows.values())
+    ax.set(xlim=(0, width), ylim=(2.2 * len(rows) - 0.7, -0.5))
+    ax.set_axis_off()
