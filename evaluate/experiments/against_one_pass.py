@@ -164,10 +164,10 @@ def _paired(figure: Any, ours: np.ndarray, theirs: np.ndarray) -> list[float]:
 
 
 def _table(rows: list[dict[str, Any]]) -> list[list[str]]:
-    titles = ["Model", "Flags", "Error", "Scaled NLL", "Error less the baseline's"]
+    titles = ["Model", "Views", "Temperatures", "Error", "Scaled NLL", "Error less the baseline's"]
     table = [[*titles, "NLL over the baseline's", "NLL over one pass's"]]
     for row in rows:
-        flags = " ".join(f"`--{name}`" for name in ("mirror", "scale_samples") if row[name])
+        counts = [str(1 + row[name]) for name in ("mirror", "scale_samples")]
         error = "{:+.2%} ({:+.2%} to {:+.2%})".format(*row["error_difference"])
         equal, single = (
             "{:.3f} ({:.3f} to {:.3f})".format(*row[name])
@@ -175,7 +175,7 @@ def _table(rows: list[dict[str, Any]]) -> list[list[str]]:
         )
         compared = ["", "the baseline"] if row["model"] == row["baseline"] else [error, equal]
         figures = [f"{row['error']:.2%}", f"{row['nll']:.4f}", *compared, single * row["mirror"]]
-        table.append([row["model"], flags, *figures])
+        table.append([row["model"], *counts, *figures])
     return table if any(row["mirror"] for row in rows) else [line[:-1] for line in table]
 
 

@@ -80,9 +80,9 @@ def _table(results: list[dict[str, Any]]) -> list[list[str]]:
     rows: dict[tuple[str, str], list[str]] = {}
     for row in results:
         gain = " ({:+.3f} to {:+.3f})".format(*row["gain"][1:]) * (row["score"] != "entropy")
-        place = row["score"], "`--mirror`" * row["mirror"]
+        place = row["score"], str(1 + row["mirror"])
         rows.setdefault(place, list(place)).append(f"{row['auroc']:.3f}{gain}")
-    return [["Score", "Flags", *dict.fromkeys(row["ood"] for row in results)], *rows.values()]
+    return [["Score", "Views", *dict.fromkeys(row["ood"] for row in results)], *rows.values()]
 
 
 if __name__ == "__main__":
