@@ -27,6 +27,7 @@ ATTRIBUTES = {
     "uqjax.methods.Method": (
         *("name", "fine_tunes", "hidden_on_pretrained", "adapt", "output_layer", "wrap_layer"),
         *("training_noise", "sampling_noise", "penalty", "extra_variables", "after_step"),
+        "lower_sampling_rates",
         *("after_training", "may_stop_early", "default_settings", "check_plan", "measure"),
     ),
     "uqjax.methods.Noise": (
