@@ -14,6 +14,7 @@ from jax import Array
 from uqjax.errors import InputError
 from uqjax.inputs import lazy
 from uqjax.inputs.augmentation import CUTOUT_STREAM, Augmentation
+from uqjax.inputs.chirality import mirror_changes_class
 from uqjax.inputs.kind import Kind
 from uqjax.inputs.layout import Layout
 from uqjax.inputs.lazy import EncodedImages, Inputs, LazyImages
@@ -168,6 +169,9 @@ class Image(Kind):
         if not _has_colour(inputs):
             return {}
         return {"epochs": 100, "shift": min(inputs.shape[1:3]) // 8, "flip": True}
+
+    def suits_flips(self, inputs: Inputs, labels: np.ndarray) -> bool:
+        return not mirror_changes_class(inputs, labels)
 
     def usual_cutout(self, layout: Layout) -> int:
         return max(min(layout.shape[:2]) // 2, 1)

@@ -79,6 +79,10 @@ class Kind(abc.ABC):
         """Returns the training settings that suit these training inputs."""
         return {}
 
+    def suits_flips(self, inputs: Inputs, labels: np.ndarray) -> bool:
+        """Whether these training inputs keep their class in a mirror."""
+        return False
+
     def usual_cutout(self, layout: Layout) -> int:
         """Returns the value of `cutout` when it is only switched on."""
         return 1

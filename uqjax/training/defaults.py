@@ -114,6 +114,8 @@ def training_for(data: Dataset, spec: Spec, chosen: Settings, *, num_trained: in
     optimizer = chosen.get("optimizer", defaults.get("optimizer", Training.optimizer))
     defaults |= {} if isinstance(optimizer, str) else {"weight_decay": 0.0}
     defaults |= _NO_AUGMENTATION if chosen.get("augment") else {}
+    if defaults.get("flip") and "flip" not in chosen and data.name not in _BY_DATASET:
+        defaults["flip"] = data.kind.suits_flips(*data.train)
     rate = _ADAM_RATE if optimizer == "adam" else _SGD_RATE
     count = len(devices.all_devices())
     defaults |= {

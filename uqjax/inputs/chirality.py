@@ -1,0 +1,38 @@
+"""Finds out whether a mirror changes what the images of a data set mean, as it does for digits."""
+
+import numpy as np
+from PIL import Image
+
+from uqjax.inputs.lazy import Inputs, spread_rows
+
+_MOST_IMAGES, _SIDE = 1000, 16
+# Chance gives a higher z-score for about 1 data set in 700.
+_CLEAR = 3
+# In photographs, a class may face one way a little more often than the other.
+_LEAST_LOSS = 0.2
+
+
+def mirror_changes_class(images: Inputs, labels: np.ndarray) -> bool:
+    """Whether clearly fewer mirror images than images have a nearest neighbour of their class."""
+    rows = spread_rows(len(images), _MOST_IMAGES)
+    batches = np.array_split(rows, 1 + len(rows) // 64)
+    small = np.concatenate([_edges(images[some]) for some in batches])
+    known = small.reshape(len(rows), -1)
+
+    def is_right(queries: np.ndarray) -> np.ndarray:
+        likeness = queries.reshape(known.shape) @ known.T
+        np.fill_diagonal(likeness, -np.inf)
+        return labels[rows][likeness.argmax(axis=1)] == labels[rows]
+
+    plain, mirrored = is_right(small), is_right(small[:, :, ::-1])
+    lost, gained = (plain & ~mirrored).sum(), (mirrored & ~plain).sum()
+    return bool(lost - gained > max(_CLEAR * np.sqrt(lost + gained), _LEAST_LOSS * plain.sum()))
+
+
+def _edges(images: np.ndarray) -> np.ndarray:
+    """Returns the edges of each image at a small size, alike for light on dark and the reverse."""
+    large = map(Image.fromarray, images.mean(axis=-1, dtype=np.float32))
+    grey = np.stack([image.resize((_SIDE, _SIDE), Image.Resampling.BOX) for image in large])
+    edges = np.stack([abs(np.gradient(grey, axis=axis)) for axis in (1, 2)], axis=-1)
+    edges -= edges.mean(axis=(1, 2), keepdims=True)
+    return edges / np.sqrt(np.square(edges).sum(axis=(1, 2, 3), keepdims=True) + 1e-12)
