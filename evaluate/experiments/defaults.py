@@ -88,7 +88,11 @@ def _cell(folder: Path, method: str, options: dict[str, Any]) -> dict[str, Any]:
         began = time.process_time()
         try:
             # The scores from features change no prediction.
-            how = {"key": jax.random.key(0), "workdir": folder / method, "feature_scores": False}
+            how: Any = {
+                "key": jax.random.key(0),
+                "workdir": folder / method,
+                "feature_scores": False,
+            }
             found = _scored(uqjax.fit(method, None, **how, **options))
         except uqjax.InputError as error:
             found = {"refused": str(error)}

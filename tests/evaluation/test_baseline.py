@@ -74,11 +74,21 @@ def test_only_what_a_temperature_cannot_give_counts_as_better():
     assert overconfident["difference"]["nll"] == pytest.approx(0, abs=1e-5)
 
 
-def test_no_temperature_is_fitted_without_a_mistake():
+def test_a_sure_gain_of_under_one_percent_is_a_tie():
+    random = np.random.default_rng(0)
+    labels = random.integers(0, 2, 1000)
+    plain = np.float32(np.eye(2)[labels] + random.normal(size=(1000, 2)))
+    entry = compared(np.float32(plain + 0.005 * np.eye(2)[labels]), plain, labels)
+    assert entry["intervals"]["nll"][1] < 0
+    assert entry["verdict"] == "no clear difference"
+
+
+def test_without_a_mistake_the_prior_bounds_the_temperature_and_the_verdict_is_rough():
     labels = np.arange(1000) % 2
-    entry = compared(*[np.float32(np.eye(2)[labels])] * 2, labels)
-    assert entry["plain"]["nll"] == pytest.approx(np.log1p(np.exp(-1)))
-    assert "all 500 validation examples are right" in entry["summary"]
+    entry = compared(*[logits := np.float32(np.eye(2)[labels])] * 2, labels)
+    expected = tiny.best_temperature(logits[:500], labels[:500])
+    assert entry["plain"]["temperature"] == pytest.approx(expected, rel=1e-3)
+    assert "rests on 0 wrong of the 500 validation examples" in entry["summary"]
 
 
 def test_regression_scales_the_variance():

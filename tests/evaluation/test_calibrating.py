@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from scipy import optimize, special
+from scipy import special
 
 import uqjax
 from tests import tiny
@@ -35,13 +35,13 @@ def test_both_temperatures_are_the_best_on_validation_rows():
     data |= {"val_logits": logits[:, :600], "val_labels": labels[:600]}
 
     def best(first):
-        return optimize.minimize_scalar(
-            lambda t: nll(calibrated(logits[:, :600], first, t), labels[:600]), bounds=(0.01, 10)
-        )
+        log_probs = first * np.log(calibrated(logits[:, :600], first, 1))
+        return first, tiny.best_temperature(log_probs, labels[:600]) / first
 
-    first = min((1, 2, 4, 8, 16), key=lambda t: best(t).fun)
+    pairs = map(best, (1, 2, 4, 8, 16))
+    pair = min(pairs, key=lambda each: nll(calibrated(logits[:, :600], *each), labels[:600]))
     entry = uqjax.score(data, calibrate=True)["decisions"]["scaling"]
-    expected = {"sample_temperature": first, "temperature": best(first).x}
+    expected = dict(zip(("sample_temperature", "temperature"), pair, strict=True))
     assert entry["fitted"] == pytest.approx(expected, rel=1e-3)
     on_test = nll(calibrated(logits[:, 600:], *expected.values()), labels[600:])
     assert entry["test"]["nll"] == pytest.approx(on_test, rel=1e-3)
@@ -116,13 +116,6 @@ def test_folds_that_cannot_work_are_refused(run, tmp_path):
     assert "init may have" in command("evaluate", "--calibrate", workdir=tmp_path, folds=2).message
     assert "init may have" in command("train", method="det", init=run, folds=2).message
     assert "such as --calibrate" in command("evaluate", workdir=run, folds=2).message
-
-
-def test_without_a_validation_mistake_the_temperature_stays_1():
-    data = {"probs": [[0.9, 0.1]], "labels": [1], "val_probs": [[0.8, 0.2]] * 100}
-    with pytest.warns(UserWarning, match="All 100 validation examples are right"):
-        results = uqjax.score(data | {"val_labels": [0] * 100}, calibrate=True)
-    assert results["decisions"]["scaling"]["test"]["nll"] == pytest.approx(np.log(10))
 
 
 def test_a_run_from_an_unsaved_ensemble_calibrates_on_its_validation_split(tmp_path):

@@ -59,6 +59,7 @@ def _drawn(letter: str, shape: tuple[int, ...]) -> np.ndarray:
     """Draws a character about as large and as thick as the digits are."""
     canvas, font = Image.new("L", (64, 64)), ImageFont.load_default(48)
     ImageDraw.Draw(canvas).text((32, 32), letter, 255, font, "mm", stroke_width=1)
-    inked = np.pad(canvas.crop(canvas.getbbox()).resize((48, 64)), ((0, 0), (8, 8)))
+    inked = np.asarray(canvas.crop(canvas.getbbox()).resize((48, 64)))
+    inked = np.pad(inked, ((0, 0), (8, 8)))
     small = Image.fromarray(inked).resize((shape[1], shape[0]), Image.Resampling.BOX)
     return np.broadcast_to(np.asarray(small)[..., None], shape)

@@ -191,5 +191,5 @@ def _check_views(spec: Spec, views: int, *, is_mirrored: bool) -> None:
         warnings.warn(
             "This model was trained without flips, so a mirror image may make it worse. Use one "
             "view for digits, text and whatever else changes its meaning in a mirror.",
-            stacklevel=3,
+            stacklevel=1,
         )

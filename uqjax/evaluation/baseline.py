@@ -53,6 +53,8 @@ def against_baseline(
         entry["flops_ratio"] = cost["plain_passes"] / views
     low, high = entry["intervals"]["nll"]
     entry["verdict"] = "better" if high < 0 else "worse" if low > 0 else "no clear difference"
+    if abs(entry["difference"]["nll"]) <= method.task.tie(entry["plain"]["nll"]):
+        entry["verdict"] = "no clear difference"
     doubt = ours.doubt or theirs.doubt
     return entry | {"doubt": doubt, "summary": _summary(entry, doubt)}
 

@@ -59,8 +59,8 @@ def sample(
         num_samples: The total S, a multiple of M and at most 100,000. By default it is M without
             noise, one for each network of `batch_ensemble` and `swag`, and otherwise about 50.
         sampling_rate: A drop rate to use in place of the ensemble's own. 0 switches noise off.
-        stratified: Whether MCSD spreads its masks evenly over the passes, or draws each pass
-            independently. By default the ensemble's own setting.
+        stratified: Whether MCSD spreads its masks evenly over the passes, and Laplace draws in
+            opposite pairs. False draws each pass on its own. By default the ensemble's own setting.
         sampler: On CPU, by default `tree` for stochastic depth and otherwise `loop`. On GPU and
             TPU, by default `vmap`.
         batch_size: The most examples to hold activations for. The default suits the device.
