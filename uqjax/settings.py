@@ -66,7 +66,12 @@ class Training:
     new_output: bool = option(
         False,
         "give every member the layers of init and a new output layer; a trunk stays frozen; "
-        "by default if a weights file has another number of classes",
+        "by default if the output layer of init does not predict the data's classes",
+    )
+    linear_probe: bool = option(
+        False,
+        "train a new output layer on the frozen layers of init, before all are fine-tuned; "
+        "by default true where there is one",
     )
     warm_heads: bool = option(
         False, "start new heads from the first member's trained head, and not from random weights"

@@ -19,6 +19,7 @@ from uqjax.errors import InputError
 from uqjax.inputs import Kind, kind_of, lazy, recognise
 from uqjax.inputs.layout import Layout
 from uqjax.inputs.lazy import EncodedImages, LazyImages, subset
+from uqjax.storage.text import folded
 
 # What is fitted on fewer validation rows than this is mostly noise.
 FEW_ROWS = 100
@@ -36,6 +37,7 @@ class Dataset:
         test_held_out: Whether `test` was taken from data without splits.
         decoded: Whether the inputs have to be decoded from files or resized.
         sorted_classes: Whether the order of `classes` is ours, because the data has only names.
+        new_columns: The columns of a table that the model which it was read for has never met.
     """
 
     name: str
@@ -50,6 +52,7 @@ class Dataset:
     test_held_out: bool = False
     decoded: bool = False
     sorted_classes: bool = False
+    new_columns: tuple[str, ...] = ()
 
     @property
     def kind(self) -> Kind:
@@ -179,6 +182,7 @@ def load_dataset(
         test_held_out=unsplit,
         decoded=isinstance(train.inputs, LazyImages),
         sorted_classes=we_sort_classes,
+        new_columns=_new_columns(stored, reading, like),
     )
 
 
@@ -206,6 +210,13 @@ def _choose_layout(
     if reading.image_size is None:
         return layout
     return kind_of(layout).resized(layout, reading.image_size, stored.name)
+
+
+def _new_columns(stored: Stored, reading: Reading, like: Layout | None) -> tuple[str, ...]:
+    if not (like and like.columns and stored.table) or reading.header is False:
+        return ()
+    known = {*map(folded, (*like.columns, *(reading.ignore or ()), reading.target or "", ""))}
+    return tuple(name for name in stored.table.columns or () if folded(name) not in known)
 
 
 def _check_table_options(stored: Stored, reading: Reading) -> None:

@@ -69,7 +69,10 @@ def open_frames(
         return read(split, like, task)[0]
 
     others = {split: in_one_piece(functools.partial(read_part, split)) for split in input_keys}
-    return Stored(name, others | splits, by_position.classes, like)
+    layout = like
+    if first not in splits and is_table(frame := given[input_keys[first]], like):
+        layout = dataclasses.replace(like, columns=tuple(map(str, frame.columns)))
+    return Stored(name, others | splits, by_position.classes, layout)
 
 
 def is_table(inputs: object, like: Layout | None) -> bool:

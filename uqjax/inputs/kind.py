@@ -28,6 +28,8 @@ class Kind(abc.ABC):
     """The axes of a batch, for messages."""
     scaling: ClassVar[type[Scaling]]
     """The class that checks raw batches, and turns them into what a network sees."""
+    default_method: ClassVar[str] = "mcsd"
+    """The name of the method that trains from scratch on such inputs, unless another is given."""
     max_views: ClassVar[int] = 1
     """How many views of one input a prediction can average over."""
     least_steps: ClassVar[int] = 0
