@@ -8,13 +8,11 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
-from safetensors.numpy import save_file
 from scipy.special import softmax
 from scipy.stats import entropy
 
 import uqjax
 from tests import tiny
-from tests.models.test_pretrained import state_dict
 from tests.tiny import KEY, ROOT, command
 from uqjax import InputError
 from uqjax.data.dataset import load_dataset
@@ -62,17 +60,6 @@ def test_training_takes_a_list_of_pictures():
     pair = DATA["x_train"], DATA["y_train"]
     from_pictures = load_dataset((list(map(Image.fromarray, pair[0])), pair[1]))
     np.testing.assert_array_equal(from_pictures.train.inputs[:], pair[0])
-
-
-def test_the_order_of_a_kept_output_layer_is_asked_for(tmp_path):
-    folder_of(tmp_path / "data", DATA["x_train"], np.arange(71) % 12)
-    output = {"linear.weight": np.ones((12, 64), "f"), "linear.bias": np.ones(12, "f")}
-    save_file(state_dict(blocks=1) | output, weights := tmp_path / "net.safetensors")
-    options = {"init": weights, "key": KEY, "epochs": 0, "input_mean": 0.5, "input_std": 0.2}
-    with pytest.raises(InputError, match=r"--class_order=text \(0, 1, 10, 11"):
-        uqjax.fit("det", None, tmp_path / "data", **options)
-    ensemble = uqjax.fit("det", None, tmp_path / "data", class_order="text", **options)
-    assert ensemble.classes == tuple(sorted(map(str, range(12))))
 
 
 @pytest.mark.slow

@@ -31,7 +31,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
         ("train --dataset=toy --model=resnet20", "needs images"),
         ("train --dataset=toy --method=mcsd", "resmlp"),
         ("train --dataset=missing.npz", "no file, folder or data set 'missing.npz'"),
-        ("train --init=missing.safetensors", "no file or run missing.safetensors"),
+        ("train --init=missing.safetensors", "no such folder or file"),
         ("train --model=resmlp --batch_size=1", "BatchNorm"),
         ("train --ood=toy", "shape of the ood split of toy"),
         ("train --num_members=3 --num_samples=50", "Use 51"),

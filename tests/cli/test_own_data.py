@@ -136,7 +136,7 @@ def test_moved_data_keeps_its_split_and_changed_data_is_refused(home, tmp_path, 
 
 
 def test_weights_by_their_name_on_the_hub(home, monkeypatch):
-    def download(name, file):
+    def download(name, file, revision):
         if name != "timm/tiny":
             raise ConnectionError
         return home / "hub" / file

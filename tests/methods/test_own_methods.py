@@ -123,8 +123,7 @@ def test_wrapped_layers_and_a_new_output_layer_train_and_load(tmp_path):
             return nn.Dense(num_outputs, use_bias=False, name="last")
 
     source = fit("det", "mlp", epochs=1)
-    with pytest.warns(UserWarning, match="another output layer"):
-        fit("scaled", None, init=source, epochs=2, learning_rate=0.01, workdir=tmp_path)
+    fit("scaled", None, init=source, epochs=2, learning_rate=0.01, workdir=tmp_path)
     ensemble = uqjax.load(tmp_path)
     params, x = ensemble.member_variables(0)["params"], ensemble.scaling(DATA["x_test"])
     for name in ("dense1", "dense2", "dense3"):

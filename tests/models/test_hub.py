@@ -1,5 +1,6 @@
 """What config files say about images, what is refused, and what goes wrong on the Hub."""
 
+import json
 import re
 
 import numpy as np
@@ -8,6 +9,8 @@ from huggingface_hub import errors
 from PIL import Image
 from safetensors.numpy import save_file
 
+import uqjax
+from tests import tiny
 from tests.models.vit_files import random_tensors, save_as_timm, save_as_transformers
 from tests.tiny import command
 from uqjax import InputError
@@ -103,6 +106,56 @@ def test_the_names_of_a_state_dict_of_transformers_5(tmp_path):
     np.testing.assert_equal(_in_our_pieces(live), _in_our_pieces(saved))
 
 
+def test_a_model_in_several_files(tmp_path):
+    whole = open_weights(save_as_timm(tmp_path, VIT)).tensors
+    (tmp_path / "model.safetensors").unlink()
+    files = {name: f"model-0000{1 + i % 2}-of-00002.safetensors" for i, name in enumerate(VIT)}
+    for file in set(files.values()):
+        save_file({name: VIT[name] for name in VIT if files[name] == file}, tmp_path / file)
+    (index := tmp_path / "model.safetensors.index.json").write_text(
+        json.dumps({"weight_map": files})
+    )
+    np.testing.assert_equal(open_weights(tmp_path).tensors, whole)
+
+    (tmp_path / file).unlink()
+    with pytest.raises(InputError, match=f"has no {file}"):
+        open_weights(tmp_path)
+    index.write_text(json.dumps({"weight_map": {"cls_token": "../other.safetensors"}}))
+    with pytest.raises(InputError, match="another folder"):
+        open_weights(tmp_path)
+
+
+def test_a_run_stays_with_its_revision(tmp_path, monkeypatch):
+    save_as_timm(tmp_path / "abc", VIT)
+    save_as_timm(tmp_path / "def", VIT | {"head.bias": np.ones(3, np.float32)})
+    branches = {None: "abc"}
+    monkeypatch.setattr(
+        "huggingface_hub.hf_hub_download",
+        lambda name, file, revision: tmp_path / branches.get(revision, revision) / file,
+    )
+
+    def origin(init, run):
+        options = {"epochs": 0, "new_output": False, "calibrate": False, "feature_scores": False}
+        options |= {"init": init, "workdir": tmp_path / run, "key": tiny.KEY}
+        return uqjax.fit("det", None, tiny.images(side=12), **options).spec.provenance.init
+
+    first = origin("someone/model", "run")
+    assert first.source == "someone/model@abc"
+    branches[None] = "def"
+    assert origin("someone/model", "run") == origin(None, "run") == first
+    assert origin("someone/model@abc", "pinned") == first
+    assert origin("someone/model", "new").sha256 != first.sha256
+
+
+@pytest.mark.parametrize("path", ["runs/det", "mine/det"])
+def test_a_missing_run_goes_to_no_server(tmp_path, monkeypatch, path):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine").mkdir()
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: pytest.fail("asked"))
+    with pytest.raises(InputError, match="no such folder"):
+        open_weights(path)
+
+
 def hub_error(kind):
     """Their constructors differ between versions of the library."""
     return kind.__new__(kind)
@@ -113,14 +166,15 @@ def hub_error(kind):
     [
         ("config.json", errors.GatedRepoError, "is gated.*HF_TOKEN"),
         ("config.json", errors.RepositoryNotFoundError, "no model of that name"),
+        ("config.json", errors.RevisionNotFoundError, "has no revision"),
         ("config.json", errors.LocalEntryNotFoundError, "Check the name and the network"),
         ("preprocessor_config.json", errors.LocalEntryNotFoundError, "and the network"),
         ("model.safetensors", errors.EntryNotFoundError, "has no model.safetensors"),
     ],
 )
 def test_the_hubs_refusals(tmp_path, monkeypatch, file, kind, message):
-    def download(name, asked):
-        if asked == file:
+    def download(name, asked, revision):
+        if asked.startswith(file):
             raise hub_error(kind)
         return tmp_path / asked
 

@@ -95,6 +95,28 @@ def test_files_as_pytorch_users_save_them(tmp_path, dtype):
 
 
 @pytest.mark.parametrize(
+    ("body", "output"),
+    [
+        ("model.", "model.fc."),
+        ("model._orig_mod.", "model._orig_mod.fc.1."),
+        ("", "fc.1."),
+        ("net.module.backbone.", "net.module.head."),
+    ],
+)
+def test_a_network_inside_a_wrapper(tmp_path, body, output):
+    tensors = state_dict()
+    names = {n: n.replace("linear.", output) if "linear" in n else body + n for n in tensors}
+    save_file({names[name]: tensor for name, tensor in tensors.items()}, tmp_path / "w")
+    np.testing.assert_equal(open_weights(tmp_path / "w").tensors, tensors)
+
+
+def test_a_classifier_of_several_layers_is_no_output_layer(tmp_path):
+    tensors = {name.replace("linear", "fc.2"): tensor for name, tensor in state_dict().items()}
+    save_file(tensors | {"fc.0.weight": np.ones((64, 64))}, tmp_path / "w")
+    assert open_weights(tmp_path / "w").num_outputs is None
+
+
+@pytest.mark.parametrize(
     ("tensors", "classes", "message"),
     [
         (state_dict(), 3, r"linear.bias .* shape \(10,\), but this model needs \(3,\)"),

@@ -26,7 +26,9 @@ X = (DATA["x_test"] / 255 - PIXELS["image_mean"]) / PIXELS["image_std"]
 
 
 def untrained(folder, **given):
-    job = resolve({"dataset": DATA} | given, init=open_weights(folder))
+    weights = open_weights(folder)
+    given |= {"new_output": not weights.num_outputs, "linear_probe": False}
+    job = resolve({"dataset": DATA} | given, init=weights)
     return loop.initial_state(job).ensemble
 
 

@@ -26,7 +26,9 @@ log = logging.getLogger(__name__)
 def add_job_flags(parser: flag_tools.Parser, argv: Sequence[str] = ()) -> None:
     """Adds the flags. Where methods give an option different types, that of `argv` decides."""
     add, methods = parser.add_argument, all_methods()
-    add("--method", metavar="NAME", help=f"{', '.join(methods)}; by default {METHOD}")
+    add(
+        "--method", metavar="NAME", help=f"{', '.join(methods)}; by default one that suits the data"
+    )
     chosen = method_named(flag_tools.peek("method", argv) or METHOD)
     text = (
         f"{', '.join([*BUILTIN, *NAMES])}, a TFDS name, a folder, or an .npz, CSV or Parquet file"
@@ -39,7 +41,7 @@ def add_job_flags(parser: flag_tools.Parser, argv: Sequence[str] = ()) -> None:
     add("--recipe", choices=list(PRESETS), help=text)
     add("--task", choices=get_args(TaskName), help="where the targets do not tell")
     add("--seed", type=flag_tools.seed, metavar="N", help="by default 0")
-    text = "a finished run, a safetensors file, or a Hub name like facebook/dinov2-small"
+    text = "a finished run, a safetensors file, or a Hub name[@revision] like facebook/dinov2-small"
     add("--init", type=flag_tools.path, metavar="PATH", help=text)
     for name in ("mean", "std"):
         text = f"of pixels / 255, for each channel; by default the training data's {name}"

@@ -53,6 +53,8 @@ class Provenance:
             runs behind it. It is empty where they are not known.
         workdir: The run directory, if there is one. It is not stored, because a run may move.
         measured: The settings whose values were measured on `init`, and not chosen.
+        init_outputs: For each class, the output of a weights file that it got. None if the file's
+            output layer was replaced, or taken as it is.
         in_memory: What came from Python, and is needed to fit decisions again.
     """
 
@@ -66,6 +68,7 @@ class Provenance:
     rows: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     workdir: str | None = None
     measured: tuple[str, ...] = ()
+    init_outputs: tuple[int, ...] | None = None
     in_memory: InMemory = InMemory()
 
 

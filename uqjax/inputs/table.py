@@ -46,6 +46,8 @@ class Table(Kind):
 
     name, noun, form = "table", "a table", "[N, features]"
     scaling = TableScaling
+    # Its networks are small, so several cost little.
+    default_method = "deep_ensemble"
     least_steps = 3000
     # Fresh heads are quick to train, and their wider spread gives a lower NLL.
     suits_warm_heads = False

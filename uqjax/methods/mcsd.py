@@ -65,8 +65,6 @@ class MCSD(DropMethod):
         measured: dict[str, Any] = {"block_rates": in_trunk + shares}
         if start.settings.get("drop_rate") is None:
             measured["drop_rate"] = min(rate, self.default_rate(start.num_blocks))
-            if start.settings.get("sampling_rate") is None:
-                measured["sampling_rate"] = measured["drop_rate"]
         return measured
 
     def _measures_by_default(self, start: Start) -> bool:

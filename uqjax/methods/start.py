@@ -14,7 +14,8 @@ class Start:
     Args:
         settings: The settings that the user, a resumed run or `init` have chosen so far.
         resumed_method: The method of the run that is resumed. For a new run, it is None.
-        num_trained: How many members start from a whole trained network of `init`.
+        num_trained: How many members start from a whole trained network of `init`. With
+            `linear_probe` all do, because their new output layer is trained first.
         num_blocks: The residual blocks of the whole network, L.
         has_even_depths: Whether block l has the depth l / L, as it has in built-in models.
         block_damage: Returns, for each block of the first trained member's head, the mean KL

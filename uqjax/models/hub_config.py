@@ -59,6 +59,7 @@ class Config:
     scaling: Scaling | None = None
     heads: int | None = None
     norm_epsilon: float | None = None
+    classes: tuple[str, ...] | None = None
 
 
 def read_config(find: Callable[[str], Path | None], name: str) -> Config:
@@ -66,10 +67,10 @@ def read_config(find: Callable[[str], Path | None], name: str) -> Config:
     if (path := find(CONFIG)) is None:
         return Config()
     with _parsed(path) as config:
-        if "architecture" in config:
-            return _of_timm(config, name)
-        found = _of_transformers(config, name)
-    if (path := find(PREPROCESSOR)) is None:
+        is_timms = "architecture" in config
+        found = (_of_timm if is_timms else _of_transformers)(config, name)
+        found = dataclasses.replace(found, classes=_class_names(config))
+    if is_timms or (path := find(PREPROCESSOR)) is None:
         return found
     with _parsed(path) as settings:
         scaling = _transformers_scaling(settings, config.get("num_channels", 3), name)
@@ -86,6 +87,17 @@ def _parsed(path: Path) -> Iterator[dict[str, Any]]:
         raise InputError(
             f"{path} is damaged, or is not from timm or transformers ({error!r})."
         ) from error
+
+
+def _class_names(config: Mapping[str, Any]) -> tuple[str, ...] | None:
+    """Returns the outputs' names. transformers makes up LABEL_0 and so on where it has none."""
+    timms = config.get("pretrained_cfg") or {}
+    names = config.get("id2label") or config.get("label_names") or timms.get("label_names") or ()
+    if isinstance(names, Mapping):
+        by_number = {int(number): name for number, name in names.items()}
+        names = [by_number.get(number, "") for number in range(len(by_number))]
+    is_made_up = all(name == f"LABEL_{number}" for number, name in enumerate(names))
+    return None if is_made_up else tuple(map(str, names))
 
 
 def _lacking(name: str, what: str) -> InputError:

@@ -56,6 +56,12 @@ def describe(tensors: Mapping[str, np.ndarray], path: str) -> dict[str, Any]:
     }
 
 
+def has_imagenet_stem(tensors: Mapping[str, np.ndarray]) -> bool:
+    """Whether the first convolution is 7 x 7, on three colours."""
+    stem = renamed(tensors, _RENAMINGS).get("conv1.weight")
+    return stem is not None and stem.shape[1:] == (3, 7, 7)
+
+
 def as_variables(
     tensors: Mapping[str, np.ndarray], path: str, network: Network, shapes: Variables
 ) -> Variables:

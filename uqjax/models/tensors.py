@@ -21,26 +21,54 @@ LEAF_NAMES = {
     "mean": "running_mean",
     "var": "running_var",
 }
-_COMMON: Renamings = (
-    (r"^(module\.|_orig_mod\.)+", ""),  # Left by DataParallel and torch.compile.
-    (r"^(fc|head|classifier(\.1)?)\.", "linear."),
+# DataParallel and torch.compile leave these in the names, at any depth.
+_WRAPPERS = r"(?<![^.])(module|_orig_mod)\."
+# What stands before a network's first tensor is the attribute under which a wrapper held it.
+_FIRST_TENSOR = (
+    r"((?:\w+\.)*?)(conv1\.weight|(resnet\.)?embedder\.embedder\.convolution\.weight"
+    r"|((vit\.|dinov2\.)?embeddings\.)?cls_token)"
 )
+_CLASSIFIER = r"(fc|heads?|classifier|linear)\."
 _REMEDY = "Check that model, shortcut, width and the data's classes and channels match the file."
 
 
-def read_tensors(path: Path) -> dict[str, np.ndarray]:
-    """Reads a file. Its output layer gets the name `linear`, whatever it had."""
+def read_tensors(paths: Sequence[Path]) -> dict[str, np.ndarray]:
+    """Reads the files of one network. Its output layer gets the name `linear`, whatever it had."""
     from safetensors import SafetensorError
     from safetensors.numpy import load_file
 
-    try:
-        stored = load_file(path)
-    except (SafetensorError, OSError, TypeError) as error:
-        raise InputError(
-            f"{path} is damaged or is not a safetensors file ({error}). A .pt or .pth file is "
-            "a pickle and is never opened: convert it with safetensors.torch.save_file."
-        ) from error
-    return renamed({n: t for n, t in stored.items() if not n.endswith("batches_tracked")}, _COMMON)
+    stored: dict[str, np.ndarray] = {}
+    for path in paths:
+        try:
+            stored |= load_file(path)
+        except (SafetensorError, OSError, TypeError) as error:
+            raise InputError(
+                f"{path} is damaged or is not a safetensors file ({error}). A .pt or .pth file is "
+                "a pickle and is never opened: convert it with safetensors.torch.save_file."
+            ) from error
+    stored = {name: x for name, x in stored.items() if not name.endswith("batches_tracked")}
+    return _unwrapped(renamed(stored, [(_WRAPPERS, "")]))
+
+
+def _unwrapped(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Takes a network out of any wrappers, in one of which its classifier may sit."""
+    found = (re.fullmatch(_FIRST_TENSOR, name) for name in tensors)
+    wrappers = min((match[1] for match in found if match), key=len, default="").split(".")[:-1]
+    network, classifier = {}, {}
+    for name, tensor in tensors.items():
+        inner = name
+        for wrapper in wrappers:
+            inner = inner.removeprefix(f"{wrapper}.")
+        if re.match(_CLASSIFIER, inner):
+            classifier[name] = tensor
+        else:
+            network[name if inner in network else inner] = tensor
+    # Dropout has no tensors. A classifier of several layers keeps their names, and can only go.
+    is_linear = len({name.rpartition(".")[0] for name in classifier}) == 1
+    return network | {
+        f"linear.{name.rpartition('.')[2] if is_linear else name}": tensor
+        for name, tensor in classifier.items()
+    }
 
 
 def renamed(tensors: Mapping[str, np.ndarray], renamings: Renamings) -> dict[str, np.ndarray]:

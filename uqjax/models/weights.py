@@ -1,32 +1,36 @@
 """Finds pretrained weights, on disk or on the Hugging Face Hub, and what they say of themselves."""
 
-import contextlib
 import dataclasses
 import functools
+import json
 import os
-import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from uqjax.errors import InputError
 from uqjax.inputs.scaling import Scaling
-from uqjax.machine.progress import is_shown
 from uqjax.models import resnet_weights, vit_weights
 from uqjax.models.architecture import Architecture
-from uqjax.models.hub_config import CONFIG, PREPROCESSOR, Config, read_config
+from uqjax.models.hub import HubModel, is_hub_name
+from uqjax.models.hub_config import Config, read_config
 from uqjax.models.tensors import read_tensors
 from uqjax.storage.buckets import is_remote
 
-WEIGHTS_FILE = "model.safetensors"
-_FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
+WEIGHTS_FILE, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 
 
 @dataclasses.dataclass(frozen=True)
 class Weights:
-    """A network's tensors under PyTorch's names, with what its config files say."""
+    """A network's tensors under PyTorch's names, with what its config files say.
+
+    `name` is for messages. `source` opens the same weights again: a path, or `NAME@COMMIT`.
+    """
 
     name: str
+    source: str
     tensors: dict[str, np.ndarray]
     config: Config
 
@@ -37,6 +41,22 @@ class Weights:
     @property
     def num_outputs(self) -> int | None:
         return len(self.tensors["linear.weight"]) if "linear.weight" in self.tensors else None
+
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        """The names of the outputs, if the config has one for each."""
+        names = self.config.classes
+        return names if names and len(names) == self.num_outputs else None
+
+    @property
+    def has_imagenet_stem(self) -> bool:
+        """Whether it is a ResNet that begins as those for ImageNet do."""
+        return resnet_weights.has_imagenet_stem(self.tensors)
+
+    def with_outputs(self, order: Sequence[int]) -> Self:
+        """Returns these weights with the given outputs alone, in that order."""
+        layer = {n: t[list(order)] for n, t in self.tensors.items() if n.startswith("linear.")}
+        return dataclasses.replace(self, tensors=self.tensors | layer)
 
     @functools.cached_property
     def architecture(self) -> Architecture:
@@ -52,78 +72,54 @@ def is_model_folder(path: Path) -> bool:
     return any(any(path.glob(pattern)) for pattern in patterns)
 
 
-def open_weights(source: str | os.PathLike[str]) -> Weights:
-    """Opens a safetensors file, a folder as the Hub has it, or a model's name there."""
+def open_weights(source: str | os.PathLike[str], earlier: str = "") -> Weights:
+    """Opens a safetensors file, a folder as the Hub has it, or a model's name there.
+
+    `earlier` is the source that a resumed run has stored. Its revision holds for the same name.
+    """
     if is_remote(source):
         raise InputError(f"{source} is no run. Copy a weights file from a bucket to this machine.")
     path = Path(source).expanduser()
-    if path.is_dir() and not (path := path / WEIGHTS_FILE).exists():
-        raise InputError(
-            f"{path.parent} has no {WEIGHTS_FILE}. uqjax opens no pickle and no shards, so save "
-            "the model as one safetensors file."
-        )
+    if path.is_file() and path.name not in (WEIGHTS_FILE, SHARD_INDEX):
+        name = str(path.resolve())  # Its neighbours could be anything, so none is its config.
+        return Weights(name, name, read_tensors([path]), Config())
     if path.exists():
-        name = str(path.resolve())
-        config = read_config(functools.partial(_beside, path), name)
-    elif _is_hub_name(name := path.as_posix()):
-        # The config comes first, so that another kind of model is refused before its weights.
-        config = read_config(functools.partial(_download_config, name), name)
-        path = _download(name, WEIGHTS_FILE)
-    else:
-        raise InputError(f"There is no file or run {path}. Check the path of init.")
-    return Weights(name, read_tensors(path), config)
+        # The files in the Hub's cache are links, which lead away from their neighbours.
+        folder = (path if path.is_dir() else path.parent).resolve()
+        name = str(folder / WEIGHTS_FILE if (folder / WEIGHTS_FILE).exists() else folder)
+        return _of_model(functools.partial(_file_in, folder), name, name)
+    if not is_hub_name(name := path.as_posix()):
+        raise InputError(f"There is no such folder or file: {path.absolute()}. Check init.")
+    model = HubModel(earlier if earlier.startswith(f"{name}@") else name)
+    return _of_model(model.find, model.name, model.source)
 
 
-def _beside(weights: Path, file: str) -> Path | None:
-    """Finds a config file in the Hub's layout. Another file's neighbour could be anything."""
-    path = weights.with_name(file)
-    return path if weights.name == WEIGHTS_FILE and path.is_file() else None
+def _file_in(folder: Path, file: str) -> Path | None:
+    return folder / file if (folder / file).is_file() else None
 
 
-def _is_hub_name(name: str) -> bool:
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or name.endswith(_FILE_SUFFIXES):
-        return False
-    return not Path(name).parent.exists()  # A mistyped runs/NAME goes to no server.
+def _of_model(find: Callable[[str], Path | None], name: str, source: str) -> Weights:
+    # The config comes first, so that another kind of model is refused before its weights.
+    config = read_config(find, name)
+    files = [whole] if (whole := find(WEIGHTS_FILE)) else _shards(find, name)
+    return Weights(name, source, read_tensors(files), config)
 
 
-class _NotInModelError(InputError):
-    """The Hub has the model, but it lacks a file."""
-
-
-def _download_config(name: str, file: str) -> Path | None:
-    with contextlib.suppress(*[_NotInModelError] * (file == PREPROCESSOR)):
-        return _download(name, file)
-    return None
-
-
-def _download(name: str, file: str) -> Path:
-    from huggingface_hub import errors, hf_hub_download, utils
-
+def _shards(find: Callable[[str], Path | None], name: str) -> list[Path]:
+    if (index := find(SHARD_INDEX)) is None:
+        raise InputError(
+            f"{name} has no {WEIGHTS_FILE}, and no {SHARD_INDEX} that lists several files. uqjax "
+            "opens no pickle, so save the model as safetensors."
+        )
     try:
-        with contextlib.ExitStack() as restore:
-            if not (is_shown() or utils.are_progress_bars_disabled()):
-                utils.disable_progress_bars()
-                restore.callback(utils.enable_progress_bars)
-            return Path(hf_hub_download(name, file))
-    except errors.GatedRepoError as error:
-        raise InputError(
-            f"{name} is gated. Accept its terms at https://huggingface.co/{name}, and then set "
-            "HF_TOKEN to your access token."
-        ) from error
-    except errors.RepositoryNotFoundError as error:
-        raise InputError(
-            f"There is no path {name}, and the Hugging Face Hub has no model of that name. Check "
-            "its spelling. If it is private, set HF_TOKEN to your access token."
-        ) from error
-    except Exception as error:  # The kinds vary with the version and its HTTP client.
-        is_local = isinstance(error, errors.LocalEntryNotFoundError)
-        if isinstance(error, errors.EntryNotFoundError) and not is_local:
-            raise _NotInModelError(
-                f"{name} on the Hugging Face Hub has no {file}. uqjax reads models of timm and "
-                f"transformers from their {CONFIG} and {WEIGHTS_FILE}, and never from a pickle."
-            ) from error
-        raise InputError(
-            f"There is no path {name}, and the Hugging Face Hub gave no {file} for that name "
-            f"({type(error.__cause__ or error).__name__}). Check the name and the network. "
-            f"Offline, give a folder with the model's {WEIGHTS_FILE} and its .json files."
-        ) from error
+        files = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+        if not all(Path(file).name == file for file in files):
+            raise ValueError("it names a file in another folder")
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"{index} is damaged ({error!r}).") from error
+    paths = []
+    for file in files:
+        if (path := find(file)) is None:
+            raise InputError(f"{name} has no {file}, which its {SHARD_INDEX} lists.")
+        paths.append(path)
+    return paths

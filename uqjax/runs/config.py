@@ -44,6 +44,7 @@ def write_config(workdir: Path, spec: Spec) -> None:
         "dataset": values_of(provenance.dataset),
         "reading": values_of(provenance.reading),
         "init": provenance.init and values_of(provenance.init),
+        "init_outputs": provenance.init_outputs,
         "earlier_classes": provenance.earlier_classes,
         "preset": provenance.preset,
         "measured": provenance.measured,
@@ -83,18 +84,13 @@ def leave_version_1(workdir: Path) -> None:
         write_json(workdir / CONFIG, migrated(stored))
 
 
-def _with_kind(stored: dict[str, Any]) -> dict[str, Any]:
-    """Names the kind of input of an older run, which was either images or a table."""
-    stored["inputs"].setdefault("kind", "image" if len(stored["inputs"]["shape"]) == 3 else "table")
-    return stored
-
-
 def _parse(stored: dict[str, Any], workdir: Path) -> Spec:
     method, task, network = stored["method"], stored["task"], stored["architecture"]
     provenance = Provenance(
         seed=stored["seed"],
         dataset=Origin(**stored["dataset"]),
         init=stored["init"] and Origin(**stored["init"]),
+        init_outputs=stored["init_outputs"],
         reading=Reading(**stored["reading"]),
         earlier_classes=stored["earlier_classes"],
         preset=stored["preset"],

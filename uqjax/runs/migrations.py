@@ -41,11 +41,11 @@ def _from_version_2(stored: Config) -> Config:
         _fill(stored, "method", stratified=False)
     _fill(stored, "training", cutout=0, mixup=0.0, ema=0.0, head_dropout=0.0, folds=0)
     _fill(stored, "training", keep_best=False, warm_heads=False, feature_scores=False)
-    _fill(stored, "training", calibrate=False)
+    _fill(stored, "training", calibrate=False, linear_probe=False)
     _fill(stored, "architecture", "norm_epsilon")
     kind = "image" if len(stored["inputs"]["shape"]) == 3 else "table"
     _fill(stored, "inputs", "border", crop_mode="center", kind=kind)
-    return {"measured": ()} | stored
+    return {"measured": (), "init_outputs": None} | stored
 
 
 def _fill(stored: Config, part: str, *nones: str, **values: Any) -> None:

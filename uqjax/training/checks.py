@@ -27,8 +27,33 @@ _OWN_LAYERS = ("output_layer", "wrap_layer")
 _REPLACED = {"optimizer": ("learning_rate", "schedule", "momentum"), "schedule": ("learning_rate",)}
 
 
-def check_request(given: Mapping[str, Any], method: type[Method], resumed: Spec | None) -> None:
-    """Refuses settings that are unknown, or that would have no effect."""
+def check_request(
+    given: Mapping[str, Any], method: type[Method] | None, resumed: Spec | None
+) -> None:
+    """Refuses settings that are unknown, or that would have no effect.
+
+    The method is None while it is still to be chosen.
+    """
+    if method is None:
+        check_keywords(given, GENERAL_SETTINGS, method_options())
+    else:
+        check_method(given, method)
+    if "recipe" in given and given["recipe"] not in PRESETS:
+        raise InputError(f"recipe must be one of {', '.join(PRESETS)}, not {given['recipe']!r}.")
+    replaced = _REPLACED | {"model": tuple(names_of(Architecture)[1:])}
+    for name, others in replaced.items():
+        if not isinstance(given.get(name, ""), str) and (extra := given.keys() & others):
+            raise InputError(f"{min(extra)} has no effect on your own {name}, so leave it out.")
+    if (
+        resumed and method
+    ):  # The run's other settings would make no sense for another method or model.
+        model = given.get("model", resumed.architecture.model)
+        here = {"method": method.name, "model": getattr(model, "model", model)}
+        _refuse(resumed, _differences(resumed.settings, here))
+
+
+def check_method(given: Mapping[str, Any], method: type[Method]) -> None:
+    """Refuses a method that is badly defined, or that lacks a given option."""
     if not hasattr(method, "name"):
         raise InputError(f"{method.__name__} needs a name, such as name = 'my_method'.")
     if any(isinstance(value, dataclasses.Field) for value in vars(method).values()):
@@ -39,16 +64,6 @@ def check_request(given: Mapping[str, Any], method: type[Method], resumed: Spec 
         if owners := ", ".join(owner.name for owner in method_options().get(name, ())):
             raise InputError(f"{name} is an option of {owners}. Leave it out for {method.name}.")
     check_keywords(given, GENERAL_SETTINGS, method)
-    if "recipe" in given and given["recipe"] not in PRESETS:
-        raise InputError(f"recipe must be one of {', '.join(PRESETS)}, not {given['recipe']!r}.")
-    replaced = _REPLACED | {"model": tuple(names_of(Architecture)[1:])}
-    for name, others in replaced.items():
-        if not isinstance(given.get(name, ""), str) and (extra := given.keys() & others):
-            raise InputError(f"{min(extra)} has no effect on your own {name}, so leave it out.")
-    if resumed:  # The run's other settings would make no sense for another method or model.
-        model = given.get("model", resumed.architecture.model)
-        here = {"method": method.name, "model": getattr(model, "model", model)}
-        _refuse(resumed, _differences(resumed.settings, here))
 
 
 def check_network(spec: Spec) -> None:
@@ -90,19 +105,16 @@ def _check_outputs(spec: Spec) -> None:
         )
 
 
-def check_class_order(data: Dataset, weights: str) -> None:
-    """Refuses to guess how the classes of a kept output layer were sorted, where that matters."""
-    ours = data.classes or ()
-    if data.sorted_classes and data.reading.class_order is None and ours != tuple(sorted(ours)):
+def check_no_new_columns(data: Dataset) -> None:
+    """Refuses a table with a column that `init` has no weights for."""
+    if data.new_columns:
         raise InputError(
-            f"The output layer of {weights} is kept, and its classes could be in two orders. If it "
-            f"was trained with torchvision, set --class_order=text ({', '.join(sorted(ours)[:4])}, "
-            f"...). Otherwise set --class_order=natural ({', '.join(ours[:4])}, ...), "
-            "or new_output."
+            f"init has no weights for {', '.join(map(repr, data.new_columns))} in {data.name}. "
+            "Train without init to use new columns, or name them in ignore."
         )
 
 
-def check_training(spec: Spec, data: Dataset, *, all_trained: bool) -> None:
+def check_training(spec: Spec, data: Dataset, *, all_trained: bool, can_probe: bool) -> None:
     training = spec.training
     size, available, count = training.batch_size, len(data.train.inputs), len(devices.all_devices())
     spec.kind.check_augmentation(training.augmentation, data.layout)
@@ -115,6 +127,11 @@ def check_training(spec: Spec, data: Dataset, *, all_trained: bool) -> None:
         raise InputError("folds must be at least 2, or 0 to use the validation split.")
     if training.keep_best and data.validation is None:
         raise InputError("keep_best needs validation data, so set validation_fraction above 0.")
+    if training.linear_probe and not can_probe:
+        raise InputError(
+            "linear_probe is for a new output layer on the layers of init, where all are then "
+            "fine-tuned. Leave it out."
+        )
     _check_heads(spec, all_trained=all_trained)
     if training.epochs == 0 and not all_trained:
         raise InputError(

@@ -18,13 +18,19 @@ from uqjax.settings import Training
 
 Settings = Mapping[str, Any]
 
-METHOD, DATASET = "mcsd", "digits"
+# The method where the data's own lacks a given option, and the one that `tune` searches.
+METHOD = "mcsd"
+DATASET = "digits"
 _FACES = {"test_fraction": 0.0, "validation_fraction": 0.0, "batch_size": 32, "flip": True}
+# As in the MCSD paper, all layers are fine-tuned from the first step.
+_FACES_METHOD = {"method": "mcsd", "linear_probe": False}
 _PAPER_RESNET = {"model": "resnet152", "shortcut": "type_a", "image_size": (224,)}
 # The values of `--recipe`.
 PRESETS: dict[str, dict[str, Any]] = {
-    "faces": _FACES | {"optimizer": "adam", "learning_rate": 1e-3, "epochs": 20, "shift": 8},
-    "paper_faces": _FACES | _PAPER_RESNET | {"epochs": 30, "learning_rate": 0.025},
+    "faces": _FACES
+    | _FACES_METHOD
+    | {"optimizer": "adam", "learning_rate": 1e-3, "epochs": 20, "shift": 8},
+    "paper_faces": _FACES | _FACES_METHOD | _PAPER_RESNET | {"epochs": 30, "learning_rate": 0.025},
     "strong_cifar": {"epochs": 200, "weight_decay": 5e-4, "shift": 4, "flip": True}
     | {"cutout": True, "ema": True},
 }
@@ -41,6 +47,7 @@ _BY_DATASET: dict[str, dict[str, Any]] = {
 _NO_AUGMENTATION = {"shift": 0, "flip": False}
 # Without augmentation, the trunk's features are computed once.
 _ON_FROZEN_TRUNK = {"epochs": 30, "optimizer": "adam", "batch_size": 64} | _NO_AUGMENTATION
+_ROWS_FOR_FULL_RATE = 45_000
 _HEAD_DROPOUT = 0.3
 _FOLDS = 5
 _LEAST_BATCHES = 8
@@ -52,27 +59,24 @@ _ON_SMALL_SET = {"keep_best": True, "weight_decay": 1e-3, "learning_rate": 5e-3}
 _TO_THE_END = {"keep_best": False, "weight_decay": 1e-2, "learning_rate": 2e-2}
 
 
-def model_for(
-    data: Dataset, method: Method, init: Members | Weights | None, chosen: Settings
-) -> Settings:
+def model_for(data: Dataset, init: Members | Weights | None, chosen: Settings) -> Settings:
     """Returns the model of `init` or one that suits the data, given what is `chosen` so far."""
     found: dict[str, Any] = {
-        "model": "mlp" if data.name == "toy" else data.kind.default_model(data.layout),
-        "new_output": False,
+        "model": "mlp" if data.name == "toy" else data.kind.default_model(data.layout)
     }
     if init is not None:
         source = init.architecture if isinstance(init, Weights) else init.spec.architecture
         found |= source.as_request()
-    if isinstance(init, Weights):
-        fits = data.classes and init.num_outputs == len(data.classes)
-        found["new_output"] = bool(chosen.get("hidden")) or not fits
-    if chosen.get("new_output", found["new_output"]):
-        found["hidden"] = 0 if method.head_depth in (0, OUTPUT) else method.hidden_on_pretrained
     model = chosen.get("model", found["model"])
     # Another number of heads would fit the same tensors, and compute something else.
     if isinstance(init, Weights) and init.architecture.norm_epsilon and model != found["model"]:
         raise InputError(f"{init.name} is a {found['model']}, so leave out model.")
     return {"shortcut": default_shortcut(model) if isinstance(model, str) else None} | found
+
+
+def before_new_output(method: Method) -> Settings:
+    """Returns what comes between trained layers and a new output layer."""
+    return {"hidden": 0 if method.head_depth in (0, OUTPUT) else method.hidden_on_pretrained}
 
 
 def of_method(method: Method, init: Members | Weights | None, chosen: Settings) -> Settings:
@@ -83,10 +87,13 @@ def of_method(method: Method, init: Members | Weights | None, chosen: Settings) 
     return found
 
 
-def training_for(data: Dataset, spec: Spec, chosen: Settings, *, num_trained: int) -> Settings:
+def training_for(
+    data: Dataset, spec: Spec, chosen: Settings, *, num_trained: int, changes_output: bool = False
+) -> Settings:
     """Returns the training defaults that go with the settings `chosen` so far.
 
-    `num_trained` counts the members that start from a trained one.
+    `num_trained` counts the members that start from a trained one. With `changes_output`, the
+    method gives them another kind of output layer.
     """
     all_trained = num_trained == spec.method.num_members
     new_output = chosen.get("new_output")
@@ -107,6 +114,9 @@ def training_for(data: Dataset, spec: Spec, chosen: Settings, *, num_trained: in
             defaults["head_dropout"] = _HEAD_DROPOUT
     elif fine_tunes:
         defaults |= {"epochs": 10} | ({"batch_size": 32} if new_output else {})
+        defaults["linear_probe"] = (
+            bool(new_output or changes_output) and len(spec.network.stages) > 1
+        )
     if all_trained and not spec.method.fine_tunes:
         defaults["epochs"] = 0
 
@@ -117,9 +127,11 @@ def training_for(data: Dataset, spec: Spec, chosen: Settings, *, num_trained: in
     if defaults.get("flip") and "flip" not in chosen and data.name not in _BY_DATASET:
         defaults["flip"] = data.kind.suits_flips(*data.train)
     rate = _ADAM_RATE if optimizer == "adam" else _SGD_RATE
+    if fine_tunes:
+        rate *= traits.fine_tuning_factor * (_gentler_on_few(data) if optimizer == "sgd" else 1)
     count = len(devices.all_devices())
     defaults |= {
-        "learning_rate": round(rate * (traits.fine_tuning_factor if fine_tunes else 1), 9),
+        "learning_rate": float(f"{rate:.2g}"),
         "batch_size": max(min(defaults["batch_size"], len(data.train.inputs)) // count, 1) * count,
         "heads_together": _is_faster_together(spec),
     }
@@ -142,6 +154,11 @@ def usual_strengths(data: Dataset, chosen: Settings) -> Settings:
     """Returns the usual values of the options that were only switched on, or off."""
     usual = {"cutout": data.kind.usual_cutout(data.layout), "mixup": 0.2, "ema": 0.999}
     return {n: chosen[n] * value for n, value in usual.items() if isinstance(chosen.get(n), bool)}
+
+
+def _gentler_on_few(data: Dataset) -> float:
+    """Returns a factor on the rate of fine-tuning. Few rows cannot teach again what it undoes."""
+    return math.sqrt(min(len(data.train.inputs) / _ROWS_FOR_FULL_RATE, 1))
 
 
 def _for_small_set(data: Dataset, method: Method, settings: Settings) -> Settings:

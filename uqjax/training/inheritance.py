@@ -24,10 +24,13 @@ from uqjax.training.run_data import data_source, is_own_data
 
 Init = Members | Weights
 
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_IMAGENET_CLASSES = 1000
 
-def settings_from(source: Spec, method: type, chosen: Settings) -> Settings:
-    """Returns the defaults that a trained ensemble supplies, given the settings `chosen` so far."""
-    reading, training = source.provenance.reading, source.training
+
+def data_settings_from(source: Spec, chosen: Settings) -> Settings:
+    """Returns the data, and the way to read it, that a trained ensemble supplies by default."""
+    reading = source.provenance.reading
     found: dict[str, Any] = {
         "dataset": chosen["dataset"] if "dataset" in chosen else data_source(source)
     }
@@ -35,10 +38,18 @@ def settings_from(source: Spec, method: type, chosen: Settings) -> Settings:
         found |= values_of(reading)
     if chosen.get("new_output"):
         return found
-    found |= {"task": source.task.name, "validation_fraction": training.validation_fraction}
+    found["task"] = source.task.name
+    found["validation_fraction"] = source.training.validation_fraction
     for name in ("target", "header", "decimal", "merge_classes", "class_order"):
         found[name] = getattr(reading, name)
-    if method is type(source.method):
+    return found
+
+
+def method_settings_from(source: Spec, method: type, chosen: Settings) -> Settings:
+    """Returns the options that a trained ensemble of the same method supplies by default."""
+    found: dict[str, Any] = {}
+    training = source.training
+    if method is type(source.method) and not chosen["new_output"]:
         found |= values_of(source.method) | (
             {"sampling_rate": None} if "drop_rate" in chosen else {}
         )
@@ -46,6 +57,7 @@ def settings_from(source: Spec, method: type, chosen: Settings) -> Settings:
             not_repeated = (
                 "heads_together",
                 "new_output",
+                "linear_probe",
                 "calibrate",
                 "folds",
                 "feature_scores",
@@ -67,21 +79,30 @@ def scaling_from(init: Init | None, data: Dataset, chosen: Settings) -> Scaling:
         return dataclasses.replace(
             init.scaling, shape=data.layout.shape, bit_depth=data.layout.bit_depth
         )
-    own = scaling_of(inputs := data.typical_inputs(), data.layout)
-    if init is None or init.scaling is None:
-        if init and not {"input_mean", "input_std"} <= chosen.keys():
-            warnings.warn(
-                f"{init.name} does not say how its inputs were normalised, so the data's own mean "
-                "and std are used. If it expects others, set input_mean and input_std.",
-                stacklevel=2,
+    own = scaling_of(data.typical_inputs(), data.layout)
+    return _normalised_for(init, own, data.name, chosen) if init else own
+
+
+def _normalised_for(weights: Weights, own: Scaling, name: str, chosen: Settings) -> Scaling:
+    low, high = own.span or (0, 1)
+    are_pixels = own.divisor != 1 or 0 <= low <= high <= 1
+    if weights.scaling:
+        if not are_pixels:
+            raise InputError(
+                f"{weights.name} normalises its inputs itself, but those of {name} are no plain "
+                "pixels. Give them from 0 to 255 or from 0 to 1."
             )
-        return own
-    if own.divisor == 1 and not 0 <= inputs.min() <= inputs.max() <= 1:
-        raise InputError(
-            f"{init.name} normalises its inputs itself, but those of {data.name} are no plain "
-            "pixels. Give them from 0 to 255 or from 0 to 1."
+        return dataclasses.replace(own, mean=weights.scaling.mean, std=weights.scaling.std)
+    as_imagenet = weights.has_imagenet_stem and are_pixels and own.shape[-1] == 3
+    is_certain = as_imagenet and weights.num_outputs == _IMAGENET_CLASSES
+    if not (is_certain or {"input_mean", "input_std"} <= chosen.keys()):
+        whose = "ImageNet's" if as_imagenet else "the data's own"
+        warnings.warn(
+            f"{weights.name} does not say how its inputs were normalised, so {whose} mean and std "
+            "are used. If it expects others, set input_mean and input_std.",
+            stacklevel=1,
         )
-    return dataclasses.replace(own, mean=init.scaling.mean, std=init.scaling.std)
+    return own.with_moments(_IMAGENET_MEAN, _IMAGENET_STD) if as_imagenet else own
 
 
 def starting_weights(
@@ -96,13 +117,7 @@ def starting_weights(
     if new_output:
         _check_new_output(spec)
         shapes = {name: layer for name, layer in shapes.items() if name not in (HIDDEN, OUTPUT)}
-    had = isinstance(init, Members) and init.spec.method.overrides("output_layer")
     is_same_method = isinstance(init, Members) and type(init.spec.method) is type(spec.method)
-    if (had or spec.method.overrides("output_layer")) and not (is_same_method or new_output):
-        warnings.warn(
-            f"{spec.method.name} has another output layer than init, so it starts untrained.",
-            stacklevel=2,
-        )
     if (
         isinstance(init, Members)
         and init.spec.method.overrides("wrap_layer")
@@ -114,7 +129,7 @@ def starting_weights(
             stacklevel=2,
         )
     if isinstance(init, Weights):
-        weights = _imported(init, spec, shapes)
+        weights = imported(init, spec, shapes)
         return ([], weights) if new_output else ([weights], {})
     _check_compatible(init.spec, spec, data, new_output=new_output)
     if new_output:
@@ -132,6 +147,15 @@ def augmentation_from(init: Init | None, spec: Spec, chosen: Settings) -> Settin
     return found | ({"augment": training.augment} if training.augmentation.own else {})
 
 
+def changes_output_layer(init: Init | None, spec: Spec) -> bool:
+    """Whether the method has another kind of output layer than `init`, which starts untrained."""
+    if not isinstance(init, Members):
+        return init is not None and spec.method.overrides("output_layer")
+    methods = init.spec.method, spec.method
+    is_other = type(methods[0]) is not type(methods[1])
+    return is_other and any(method.overrides("output_layer") for method in methods)
+
+
 def finished_members(init: Init | None, spec: Spec) -> list[Variables]:
     """Returns the kept members that have been through this method's last step already."""
     if not isinstance(init, Members) or not spec.method.overrides("after_training"):
@@ -147,7 +171,7 @@ def origin_of(init: Init | None, weights: Any) -> Origin | None:
     if init is None:
         arrays = jax.tree.leaves(weights)
         return Origin(OWN_TRUNK, fingerprint(arrays)) if arrays else None
-    source = init.name if isinstance(init, Weights) else init.spec.provenance.workdir
+    source = init.source if isinstance(init, Weights) else init.spec.provenance.workdir
     return Origin(source or IN_MEMORY, fingerprint(jax.tree.leaves(weights)))
 
 
@@ -188,7 +212,7 @@ def _check_compatible(source: Spec, spec: Spec, data: Dataset, *, new_output: bo
     if not (new_output or source.task.fits(data.classes, data.train.targets)):
         raise InputError(
             f"init predicts other classes or targets than those of {data.name}. "
-            "Use the dataset that it was trained on, or set new_output."
+            "Use the dataset that it was trained on, or leave out new_output."
         )
     if not source.provenance.rows and (data.held_out or data.test_held_out):
         warnings.warn(
@@ -239,7 +263,8 @@ def _cut_to(shapes: Any, variables: Any) -> Any:
     return {name: _cut_to(shapes[name], variables[name]) for name in shapes if name in variables}
 
 
-def _imported(weights: Weights, spec: Spec, shapes: Variables) -> Variables:
+def imported(weights: Weights, spec: Spec, shapes: Variables) -> Variables:
+    """Returns the variables of the layers that have `shapes`, from PyTorch's tensors."""
     if not (convert := spec.architecture.traits.import_weights):
         raise InputError(
             f"Weights files are for plain ResNets and transformers, not {spec.architecture}."

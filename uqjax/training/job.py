@@ -31,6 +31,7 @@ class Job:
         body: The layers that each other member starts from. Its other layers are new.
         finished: The first members as they are to end, if the method's last step must skip them.
         unseen: For that step, the numbers of the validation rows that `init` has not learned.
+        reasons: Why uqjax chose the `method` or a `new_output`, where it did.
     """
 
     spec: Spec
@@ -40,6 +41,7 @@ class Job:
     body: Variables
     finished: list[Variables]
     unseen: np.ndarray | None = None
+    reasons: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def phases(self) -> list[Phase]:

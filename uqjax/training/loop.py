@@ -24,6 +24,7 @@ from uqjax.models.noise import Variables
 from uqjax.training.feeds import Feed, can_cache, make_feeds
 from uqjax.training.job import Job, Phase
 from uqjax.training.objective import Learners
+from uqjax.training.probe import probe_job
 from uqjax.training.steps import Trainer
 
 Row = dict[str, Any]
@@ -51,10 +52,23 @@ class State:
 
 
 def initial_state(job: Job) -> State:
+    if job.spec.training.linear_probe:
+        inherited = [probed(job, member) for member in job.inherited]
+        body = job.body if inherited else probed(job, job.body)
+        job = dataclasses.replace(job, inherited=inherited, body=body)
     return State(0, job.initial_ensemble(jax.random.fold_in(job.key, _INIT)))
 
 
-def train(job: Job, state: State) -> Iterator[State]:
+def probed(job: Job, start: Variables) -> Variables:
+    """Returns the trained layers `start`, with a new output layer that was trained on them."""
+    probe = probe_job(job, start)
+    state = initial_state(probe)
+    for state in train(probe, state, "output layer"):  # noqa: B007, B020
+        pass
+    return start | jax.device_get(take(state.ensemble.heads, 0))
+
+
+def train(job: Job, state: State, title: str = "training") -> Iterator[State]:
     """Trains on from `state`, yielding every few seconds and at the end of each epoch."""
     if state.step == job.num_steps:
         return
@@ -69,7 +83,7 @@ def train(job: Job, state: State) -> Iterator[State]:
         "data that does not fit, set stream."
     )
     with (
-        Progress("training", job.num_steps, done=state.step) as bar,
+        Progress(title, job.num_steps, done=state.step) as bar,
         devices.if_out_of_memory(remedy),
     ):
         for phase in job.phases[state.step // job.steps_per_phase :]:

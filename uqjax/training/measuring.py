@@ -8,45 +8,44 @@ from typing import Any
 import numpy as np
 
 from uqjax.core.spec import Spec
-from uqjax.data.dataset import Dataset
 from uqjax.errors import InputError
 from uqjax.inputs.lazy import spread_rows
 from uqjax.machine import hosts
 from uqjax.methods.start import Start
-from uqjax.models.noise import Variables
 from uqjax.options import check_keywords
 from uqjax.sampling.damage import block_damage
+from uqjax.training import loop
+from uqjax.training.job import Job
 
 log = logging.getLogger(__name__)
 
 _EXAMPLES = 512
 
 
-def with_measured_options(
-    spec: Spec,
-    inherited: list[Variables],
-    data: Dataset,
-    chosen: Mapping[str, Any],
-    resumed: Spec | None,
-) -> Spec:
+def with_measured_options(job: Job, chosen: Mapping[str, Any], resumed: Spec | None) -> Spec:
     """Gives the method the options that its hook `measure` returns, and records their names."""
+    spec, data = job.spec, job.data
+    is_probed = spec.training.linear_probe
 
     def damage() -> np.ndarray:
-        if not inherited:
+        if not (job.inherited or is_probed):
             raise InputError(
-                "The damage of dropping a block is measured on a trained network. Give one with "
-                "these classes as init."
+                "The damage of dropping a block is measured on a trained network. Give one as "
+                "init, and leave none of its layers frozen if it gets a new output layer."
             )
+        member = job.inherited[0] if job.inherited else job.body
+        if is_probed:
+            member = loop.probed(job, member)
         inputs = (data.validation or data.train).inputs
         some = np.asarray(inputs[spread_rows(len(inputs), _EXAMPLES)])
         log.info("Measuring the damage of dropping each block, on %d examples.", len(some))
         # The leader measures for all, because hosts might round differently.
-        return np.array(hosts.from_leader(lambda: block_damage(spec, inherited[0], some).tolist()))
+        return np.array(hosts.from_leader(lambda: block_damage(spec, member, some).tolist()))
 
     start = Start(
         settings=dict(chosen),
         resumed_method=resumed and resumed.method,
-        num_trained=len(inherited),
+        num_trained=spec.method.num_members if is_probed else len(job.inherited),
         num_blocks=spec.network.num_blocks,
         has_even_depths=spec.architecture.traits.has_even_depths,
         block_damage=damage,
@@ -54,4 +53,6 @@ def with_measured_options(
     measured = spec.method.measure(start)
     check_keywords(measured, type(spec.method))
     spec = dataclasses.replace(spec, method=dataclasses.replace(spec.method, **measured))
-    return spec.with_provenance(measured=tuple(measured))
+    return spec.with_provenance(
+        measured=resumed.provenance.measured if resumed else tuple(measured)
+    )

@@ -23,10 +23,12 @@ from uqjax.settings import Training
 from uqjax.tasks import task_of
 from uqjax.tasks.class_weights import class_weights
 from uqjax.training import checks, defaults, inheritance
+from uqjax.training.default_method import choose_method
 from uqjax.training.defaults import Settings
 from uqjax.training.inheritance import Init
 from uqjax.training.job import Job
 from uqjax.training.measuring import with_measured_options
+from uqjax.training.output_layer import Match, OutputLayer
 from uqjax.training.run_data import data_source
 
 
@@ -36,7 +38,8 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
     Each setting comes from the first of these that has it: `given`, the run that is `resumed`,
     a preset, `init`, the method, the data, the model. `given` has the names of the flags.
     """
-    kind = given.get("method", type(resumed.method) if resumed else defaults.METHOD)
+    preset = defaults.PRESETS.get(given.get("recipe", ""), {})
+    kind = given.get("method", type(resumed.method) if resumed else preset.get("method"))
     kind = method_named(kind) if isinstance(kind, str) else kind
     checks.check_request(given, kind, resumed)
     if resumed:  # An option that the method fills in by itself keeps the value that it got then.
@@ -45,27 +48,42 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
         }
         given = {n: v for n, v in given.items() if v is not None or n not in filled_in}
     stored = _stored_settings(resumed, given) if resumed else {}
-    settings: Any = ChainMap(dict(given), stored, defaults.PRESETS.get(given.get("recipe", ""), {}))
+    settings: Any = ChainMap(dict(given), stored, preset)
     if isinstance(init, Members):
-        settings.maps.append(inheritance.settings_from(init.spec, kind, settings))
-    method = from_settings(kind, settings)
-
+        settings.maps.append(inheritance.data_settings_from(init.spec, settings))
     data = _load_data(settings, resumed, init)
-    settings.maps.append(defaults.model_for(data, method, init, settings))
+    settings.maps.append(defaults.model_for(data, init, settings))
+
+    layer = OutputLayer(init, data, settings) if init else None
+    match = _match(layer, init, settings, given, resumed)
+    settings.maps.append({"new_output": bool(match.obstacle)})
+    reasons = {"new_output": f"init {match.obstacle}"} if match.obstacle else {}
+    if kind is None:
+        name, reasons["method"] = choose_method(data, init, layer, settings)
+        checks.check_method(given, kind := method_named(name))
+    if isinstance(init, Members):
+        settings.maps.append(inheritance.method_settings_from(init.spec, kind, settings))
+    if isinstance(init, Weights) and match.order:
+        init = init.with_outputs(match.order)
+
+    method = from_settings(kind, settings)
+    if settings["new_output"]:  # This comes before the hidden layer of init.
+        settings.maps.insert(2, defaults.before_new_output(method))
     settings.maps.append(own := defaults.of_method(method, init, settings))
     unset = {name for name, value in values_of(method).items() if value is None}
     method = dataclasses.replace(method, **{name: own[name] for name in unset & own.keys()})
-    if isinstance(init, Weights) and not (settings["new_output"] or resumed):
-        checks.check_class_order(data, init.name)
     spec = _spec_for_prediction(settings, method, data, resumed, init)
     if spec.architecture.traits.standardises_inputs:
         data = data.map_inputs(spec.scaling.accept)
     inherited, body = inheritance.starting_weights(init, spec, data, settings["new_output"])
-    spec = with_measured_options(spec, inherited, data, settings, resumed)
 
     # Members that are there are fine-tuned, unless the point is to add more.
     all_trained = len(inherited) == method.num_members
-    settings.maps.append(defaults.training_for(data, spec, settings, num_trained=len(inherited)))
+    changes_output = inheritance.changes_output_layer(init, spec)
+    usual = defaults.training_for(
+        data, spec, settings, num_trained=len(inherited), changes_output=changes_output
+    )
+    settings.maps.append(usual)
     settings.maps.insert(-1, inheritance.augmentation_from(init, spec, settings))
     settings.update(defaults.usual_strengths(data, settings))
     settings["class_weight"] = class_weights(settings.get("class_weight"), data)
@@ -74,21 +92,51 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
         seed=seed_of(key),
         dataset=Origin(data.name, data.sha256),
         init=inheritance.origin_of(init, (inherited, body)),
+        init_outputs=match.order,
         reading=data.reading,
         earlier_classes=inheritance.earlier_classes(init, data),
         preset=settings.get("recipe", "none"),
-        measured=(resumed or spec).provenance.measured,
     )
     training, kept = from_settings(Training, settings), 0 if all_trained else len(inherited)
     spec = dataclasses.replace(spec, training=training, kept_members=kept, provenance=provenance)
-    checks.check_training(spec, data, all_trained=all_trained)
+    can_probe = usual.get("linear_probe", False)
+    checks.check_training(spec, data, all_trained=all_trained, can_probe=can_probe)
+    job = Job(spec, data, key, inherited, body, finished=[], reasons=reasons)
+    spec = with_measured_options(job, settings, resumed)
     checks.check_plan(spec, data, init.spec.method if isinstance(init, Members) else None)
     rows = (resumed and resumed.provenance.rows) or inheritance.known_rows(data, spec, init)
     count_overlap(rows)
-    finished = inheritance.finished_members(init, spec)
-    return Job(
-        spec.with_provenance(rows=rows), data.decoded_for_training(), key, inherited, body, finished
+    return dataclasses.replace(
+        job,
+        spec=spec.with_provenance(rows=rows),
+        data=data.decoded_for_training(),
+        finished=inheritance.finished_members(init, spec),
     )
+
+
+def _match(
+    layer: OutputLayer | None,
+    init: Init | None,
+    chosen: Settings,
+    given: Settings,
+    run: Spec | None,
+) -> Match:
+    """Decides what becomes of the output layer of `init`, as far as that is still open."""
+    if run:
+        return Match(order=run.provenance.init_outputs)
+    if layer is None or chosen.get("new_output"):
+        return Match()
+    if "new_output" in chosen:  # The user keeps the layer, whatever it predicts.
+        return Match(order=layer.match.order if isinstance(init, Weights) else None)
+    if isinstance(init, Weights) and given.get("hidden"):
+        return Match("has no hidden layer")
+    if (obstacle := layer.match.obstacle) and chosen.get("epochs") == 0:
+        raise InputError(
+            f"init {obstacle}, so it needs a new output layer, which 0 epochs would leave "
+            "untrained. Leave out epochs. To keep a layer of the right size anyway, set "
+            "new_output to false."
+        )
+    return Match(obstacle) if obstacle else layer.match
 
 
 def _stored_settings(run: Spec, given: Settings) -> dict[str, Any]:
@@ -114,6 +162,8 @@ def _load_data(settings: Settings, resumed: Spec | None, init: Init | None) -> D
         raise
     if resumed:
         checks.check_same_data(resumed, data)
+    else:
+        checks.check_no_new_columns(data)
     return data.hold_out(fraction)
 
 

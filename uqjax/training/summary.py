@@ -41,12 +41,14 @@ def describe_job(job: Job) -> str:
         "class weights" * bool(training.class_weight),
         *(f"your own {name}" for name in training.custom),
         "a new output layer" * training.new_output,
+        "the output layer trained first" * training.linear_probe,
         "on a frozen trunk" * bool(training.new_output and spec.trunk.stages),
         f"{spec.kept_members} of the members kept from init" * bool(spec.kept_members),
     ]
     guessed = spec.kind.summary(spec.scaling, data.reading.target or spec.scaling.target)
     lines = {
-        "method": f"{spec.method.name} ({', '.join(options)})",
+        "method": f"{spec.method.name} ({', '.join(options)})"
+        + (f", {job.reasons['method']}" if "method" in job.reasons else ""),
         "model": f"{spec.architecture.model} on {jax.device_count()} {jax.default_backend()}"
         + f" in {jax.process_count()} processes" * (jax.process_count() > 1),
         "data": f"{data.name}: {', '.join(sizes)}"
@@ -56,6 +58,9 @@ def describe_job(job: Job) -> str:
         **{title: _listed(names) for title, names in guessed.items()},
         "task": f"{spec.task.name} of {' x '.join(map(str, spec.scaling.shape))} inputs"
         + (f" into {len(data.classes):,} classes: {_listed(data.classes)}" if data.classes else ""),
+        "output": f"new, because {job.reasons['new_output']}"
+        if "new_output" in job.reasons
+        else "",
         "training": ", ".join(filter(None, how)) if training.epochs else "none",
     }
     return "\n".join(printable(f"{name:10}{text}") for name, text in lines.items() if text)
