@@ -76,7 +76,7 @@ def fit(
 
     Args:
         method: One of `uqjax.methods` or your own, or its name, such as `"sub_ensemble"`. None
-            gives the default method.
+            gives the method that suits the data and `init`.
         network: An `Architecture`, a model's name, or None for that of `init` or one that suits
             the data. Or your own, ending in the outputs: a Linen module, an NNX class or function
             that is called with `rngs=`, or a list of such modules as stages.
@@ -208,7 +208,8 @@ def _resolved(given: dict[str, Any], resumed: Spec | None, own: OwnArchitecture 
     if isinstance(init, str | os.PathLike) or buckets.is_remote(init):
         path = buckets.as_path(init)
         is_stored_run = path.is_dir() and not is_model_folder(path)
-        init = load_with(path, own) if is_stored_run else open_weights(path)
+        began = resumed.provenance.init.source if resumed and resumed.provenance.init else ""
+        init = load_with(path, own) if is_stored_run else open_weights(path, began)
     elif not isinstance(init, Ensemble | None):
         raise InputError(f"init must be an ensemble, a path or a name, not {type(init).__name__}.")
     earlier = None
