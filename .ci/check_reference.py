@@ -29,6 +29,7 @@ ATTRIBUTES = {
         *("training_noise", "sampling_noise", "penalty", "extra_variables", "after_step"),
         "lower_sampling_rates",
         *("after_training", "may_stop_early", "default_settings", "check_plan", "measure"),
+        "needs_batch_statistics",
     ),
     "uqjax.methods.Noise": (
         *("decay_factor", "gate", "on_activation", "on_variables", "on_network"),

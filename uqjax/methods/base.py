@@ -43,6 +43,8 @@ class Method:
     """The default width of a hidden layer between pretrained weights and a new output layer."""
     may_stop_early: ClassVar[bool] = False
     """Whether `keep_best` may be a default although the method has an `after_step`."""
+    needs_batch_statistics: ClassVar[bool] = False
+    """Whether BatchNorm must learn new statistics even under a new output layer."""
 
     num_members: int = num_members_option(1)
     head_depth: int | str | None = head_depth_option(None)

@@ -47,6 +47,7 @@ class SBN(Method):
 
     name = "sbn"
     fine_tunes = False
+    needs_batch_statistics = True
 
     stats_batch_size: int = option(
         32, "the size of the batches whose statistics are fitted; smaller is noisier", low=2
