@@ -69,6 +69,7 @@ def _difference(name: str, photos: list[str], side: int | None) -> tuple[str, fl
         "classes": range(count),
     }
     settings: dict[str, Any] = {"epochs": 0} if has_logits else {"epochs": 1, "head_depth": 0}
+    settings["new_output"] = not has_logits  # These two made-up rows could not vouch for a layer.
     settings |= {"init": name, "image_size": side and (side,), "validation_fraction": 0}
     model = uqjax.fit(
         "deterministic", None, data, key=jax.random.key(0), progress=False, **settings

@@ -27,7 +27,6 @@ from uqjax.options import values_of
 from uqjax.storage.files import replacing
 
 # The drop rate is fixed, so that the two models differ in their data and not in their noise.
-# Without --new_output, 1,000 people would take over the output layer of ImageNet's 1,000 classes.
 _TRAINING = "--recipe=faces --drop_rate=0.2 --new_output=true"
 SIZES: dict[str, dict[str, Any]] = {
     "reduced": {"training": "--init=timm/resnet18.a1_in1k --epochs=10", "side": 96}

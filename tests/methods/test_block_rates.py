@@ -83,9 +83,7 @@ def test_rates_are_measured_by_default_and_stay_with_the_run(trained, tmp_path):
     validation = tiny.job(methods.MCSD(), "resmlp", DATA).data.validation.inputs
     shares, rate = rates_for(block_damage(steep.spec, steep.member(0), validation))
     assert len(set(shares)) > 1
-    assert method == methods.MCSD(
-        block_rates=shares, drop_rate=(r := min(rate, 0.1)), sampling_rate=r
-    )
+    assert method == methods.MCSD(block_rates=shares, drop_rate=min(rate, 0.1))
     assert uqjax.load(tmp_path).noise.shares == shares
     assert uqjax.fit("mcsd", None, DATA, block_rates="measured", **options).spec.method == method
 
@@ -95,7 +93,7 @@ def test_a_given_rate_keeps_the_linear_rule_unless_asked(trained):
     assert tiny.job(given, "resmlp", DATA, trained).spec.method.block_rates is None
     asked = dataclasses.replace(given, block_rates="measured")
     method = tiny.job(asked, "resmlp", DATA, trained).spec.method
-    assert (method.drop_rate, method.sampling_rate, max(method.block_rates)) == (0.3, 0.3, 1)
+    assert (method.drop_rate, method.sampling_rate, max(method.block_rates)) == (0.3, None, 1)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +112,12 @@ def test_seeds_with_rates_of_their_own_share_a_row(tmp_path):
     runs = [tmp_path / f"mcsd{seed}" for seed in (0, 1)]
     for seed, run in enumerate(runs):
         tiny.command(
-            "train", init=tmp_path / f"plain/seed-{seed}", seed=seed, epochs=0, workdir=run
+            "train",
+            method="mcsd",
+            init=tmp_path / f"plain/seed-{seed}",
+            seed=seed,
+            epochs=0,
+            workdir=run,
         )
     assert len({uqjax.load(run).noise.shares for run in runs}) == 2
     text = tiny.command("compare", *map(str, runs)).stdout

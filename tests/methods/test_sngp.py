@@ -107,12 +107,12 @@ def test_the_cost_counts_the_random_features_once():
 def test_refusals():
     data = tiny.blobs()
     init = tiny.random_ensemble(methods.Deterministic(), "mlp", data)
-    with pytest.raises(InputError, match="must train with these options"), pytest.warns():
+    with pytest.raises(InputError, match="must train with these options"):
         tiny.job(methods.SNGP(), "mlp", data, init, epochs=0)
     init = tiny.random_ensemble(methods.SNGP(random_features=8), "mlp", data)
     with pytest.raises(InputError, match="must train with these options"):
         tiny.job(methods.SNGP(random_features=8, length_scale=2.0), "mlp", data, init, epochs=0)
-    with pytest.raises(InputError, match="do not carry over to laplace"), pytest.warns():
+    with pytest.raises(InputError, match="do not carry over to laplace"):
         tiny.job(methods.Laplace(), "mlp", data, init)
     with pytest.raises(InputError, match="Lower random_features"):
         tiny.job(methods.SNGP(random_features=10**6), "mlp", data)

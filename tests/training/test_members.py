@@ -115,7 +115,10 @@ def test_sbn_is_fitted_onto_a_run_without_retraining():
     [
         ({"network": "mlp"}, "Leave out model"),
         ({"num_members": 4, "input_mean": 5}, "their own normalisation"),
-        ({"data": tiny.lines(), "task": "regression"}, "other classes or targets"),
+        (
+            {"data": tiny.lines(), "task": "regression", "new_output": False},
+            "other classes or targets",
+        ),
     ],
 )
 def test_init_must_fit(three, options, message):

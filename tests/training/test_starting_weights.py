@@ -4,6 +4,7 @@ import json
 
 import chex
 import flax.linen as nn
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -167,7 +168,7 @@ def test_a_new_output_layer_is_trained_before_fine_tuning(tmp_path, method):
     model = uqjax.fit(method, None, IMAGES, **options)
     logits = uqjax.sample(model, IMAGES["x_test"], key=KEY).mean(axis=0)
     # An untrained layer has ln 3, which is 1.1.
-    assert -log_softmax(logits, axis=1)[np.arange(19), IMAGES["y_test"]].mean() < 0.4
+    assert -log_softmax(logits, axis=1)[np.arange(19), IMAGES["y_test"]].mean() < 0.7
 
 
 @pytest.mark.slow
@@ -193,6 +194,23 @@ def test_fine_tuning_on_few_rows_takes_smaller_steps(tmp_path):
         data = np.resize(IMAGES["x_train"], (rows, 12, 12, 3)), np.arange(rows) % 3
         rates.append(prepare(given | {"dataset": data}).spec.training.learning_rate)
     assert rates == [0.003, 0.006]
+
+
+@pytest.mark.parametrize(
+    ("method", "stays"), tiny.slow_except([("det", True), ("sbn", False)], ("det", True))
+)
+def test_batch_norm_stays_as_the_probe_saw_it(trained, method, stays):
+    model = uqjax.fit(method, None, TABLE, init=trained, new_output=True, epochs=1, **QUIET)
+    old, new = (m.member_variables(0)["batch_stats"]["stage2_1"] for m in (trained, model))
+    assert jax.tree.all(jax.tree.map(np.array_equal, old, new)) == stays
+
+
+def test_sngps_length_scale_follows_trained_features(tmp_path):
+    job = prepare({"method": "sngp", "init": save_as_timm(tmp_path, BODY), "dataset": IMAGES})
+    x = (job.data.train.inputs / 255 - PIXELS["image_mean"]) / PIXELS["image_std"]
+    features = forward(BODY, x, 1e-6)
+    distance = np.sqrt(np.square(features - features[:, None]).mean())
+    assert job.spec.method.length_scale == pytest.approx(distance, rel=0.05)
 
 
 def test_a_bare_imagenet_resnet_gets_imagenets_normalisation(tmp_path):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
@@ -14,6 +14,7 @@ from uqjax.errors import InputError
 from uqjax.methods.base import Method
 from uqjax.methods.forward import Forward
 from uqjax.methods.plan import Plan
+from uqjax.methods.start import Start
 from uqjax.metrics import Gaussian
 from uqjax.models.noise import Noise, Variables
 from uqjax.options import option
@@ -90,20 +91,31 @@ class SNGP(Method):
 
     name = "sngp"
     may_stop_early = True
+    needs_batch_statistics = True  # The bound rescales kernels, which BatchNorm must follow.
 
     spectral_bound: float = option(
         6.0, "the greatest norm of each hidden layer", low=1e-3, candidates=(1.5, 3, 6)
     )
     random_features: int = option(1024, "the size of the Gaussian process", low=1)
-    length_scale: float = option(
-        1.0,
-        "of the process's kernel, as a root mean square over the last hidden layer",
+    length_scale: float | None = option(
+        None,
+        "of the process's kernel, as a root mean square over the last hidden layer; by default 1, "
+        "or the distance between the features of init",
         low=1e-3,
         candidates=(0.5, 1, 2),
     )
     posterior_scale: float = option(
         1.0, "a factor on the spread of the drawn weights", low=0, candidates=(0.5, 1)
     )
+
+    def adapt(self, shapes: Variables, num_blocks: int) -> Self:
+        return dataclasses.replace(self, length_scale=self.length_scale or 1.0)
+
+    def measure(self, start: Start) -> dict[str, Any]:
+        # A network that trains from scratch suits its features to the kernel. Trained ones cannot.
+        if start.settings.get("length_scale") or not start.feature_distance:
+            return {}
+        return {"length_scale": max(float(f"{start.feature_distance():.2g}"), 1e-3)}
 
     def check_plan(self, plan: Plan) -> None:
         is_trained = plan.is_same_as_init("spectral_bound", "random_features", "length_scale")
@@ -114,7 +126,7 @@ class SNGP(Method):
         plan.require_memory(4 * targets * self.random_features**2, "Lower random_features.")
 
     def output_layer(self, num_outputs: int) -> nn.Module:
-        return GaussianProcess(num_outputs, self.random_features, self.length_scale)
+        return GaussianProcess(num_outputs, self.random_features, self.length_scale or 1.0)
 
     def extra_variables(self, variables: Variables) -> Variables:
         return {"directions": _first_directions(variables["params"])}
@@ -133,7 +145,8 @@ class SNGP(Method):
     ) -> Variables:
         (fixed,) = variables["fixed"]["output"].values()
         batches = forward.last_layer(variables, data[0])
-        precision = sum(_precision(x / self.length_scale, y, fixed["waves"]) for x, y in batches)
+        scale = self.length_scale or 1.0
+        precision = sum(_precision(x / scale, y, fixed["waves"]) for x, y in batches)
         return variables | {"posterior": {"output": {"roots": _covariance_roots(precision)}}}
 
     def sampling_noise(self) -> Noise:

@@ -21,6 +21,9 @@ class Start:
         block_damage: Returns, for each block of the first trained member's head, the mean KL
             divergence in nats from its prediction to the one without that block. It uses up to
             512 validation examples, or training examples if there are none.
+        feature_distance: Returns the root mean square difference, in one feature, between what the
+            output layer sees of two training examples. It is None unless a new output layer
+            starts on trained features.
     """
 
     settings: Mapping[str, Any]
@@ -29,3 +32,4 @@ class Start:
     num_blocks: int
     has_even_depths: bool
     block_damage: Callable[[], np.ndarray]
+    feature_distance: Callable[[], float] | None

@@ -119,6 +119,8 @@ def training_for(
         )
     if all_trained and not spec.method.fine_tunes:
         defaults["epochs"] = 0
+    if chosen.get("epochs", defaults.get("epochs")) == 0:
+        defaults["linear_probe"] = False
 
     # The user's own optimiser and augmentation replace ours, and are not added to them.
     optimizer = chosen.get("optimizer", defaults.get("optimizer", Training.optimizer))
@@ -128,7 +130,11 @@ def training_for(
         defaults["flip"] = data.kind.suits_flips(*data.train)
     rate = _ADAM_RATE if optimizer == "adam" else _SGD_RATE
     if fine_tunes:
-        rate *= traits.fine_tuning_factor * (_gentler_on_few(data) if optimizer == "sgd" else 1)
+        rate *= traits.fine_tuning_factor
+        is_deep = optimizer == "sgd" or traits.import_weights
+        # New statistics change the features, and then the network has to learn them again.
+        if is_deep and not (new_output and spec.method.needs_batch_statistics):
+            rate *= _gentler_on_few(data)
     count = len(devices.all_devices())
     defaults |= {
         "learning_rate": float(f"{rate:.2g}"),

@@ -16,6 +16,8 @@ from uqjax.options import check_keywords
 from uqjax.sampling.damage import block_damage
 from uqjax.training import loop
 from uqjax.training.job import Job
+from uqjax.training.probe import has_new_hidden
+from uqjax.training.trial import run_once, some_rows
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +44,16 @@ def with_measured_options(job: Job, chosen: Mapping[str, Any], resumed: Spec | N
         # The leader measures for all, because hosts might round differently.
         return np.array(hosts.from_leader(lambda: block_damage(spec, member, some).tolist()))
 
+    def distance() -> float:
+        member = job.inherited[0] if job.inherited else job.body
+        network = dataclasses.replace(spec.plain_network.split(0)[0], pools=True)
+
+        def measure() -> float:
+            features = run_once(network, spec.scaling, member, some_rows(data).inputs)
+            return float(np.sqrt(2 * features.var(axis=0, dtype=float).mean()))
+
+        return hosts.from_leader(measure)
+
     start = Start(
         settings=dict(chosen),
         resumed_method=resumed and resumed.method,
@@ -49,6 +61,7 @@ def with_measured_options(job: Job, chosen: Mapping[str, Any], resumed: Spec | N
         num_blocks=spec.network.num_blocks,
         has_even_depths=spec.architecture.traits.has_even_depths,
         block_damage=damage,
+        feature_distance=distance if is_probed and not has_new_hidden(spec) else None,
     )
     measured = spec.method.measure(start)
     check_keywords(measured, type(spec.method))

@@ -80,6 +80,16 @@ class Objective:
 
         return optax.GradientTransformationExtraArgs(lambda p: optimizer.init(plain(p)), update)
 
+    @property
+    def _keeps_statistics(self) -> bool:
+        """Whether BatchNorm stays as `init` had it. New statistics would undo the probe.
+
+        A user's module has one switch for its BatchNorm and its dropout, so it is left on.
+        """
+        spec = self.spec
+        is_needed = spec.method.needs_batch_statistics or spec.architecture.traits.needs_code
+        return self.training.linear_probe and self.training.new_output and not is_needed
+
     def step(
         self,
         learner: Learners,
@@ -93,7 +103,12 @@ class Objective:
         step_key = jax.random.fold_in(jax.random.split(key)[1], index)
         augment_key, noise_key = jax.random.split(step_key)
         batch = self._augmented(augment_key, *batch)
-        mode = Mode(True, key=noise_key, cpu_gradient=cpu_gradient, unroll=_most_unrolled())
+        mode = Mode(
+            not self._keeps_statistics,
+            key=noise_key,
+            cpu_gradient=cpu_gradient,
+            unroll=_most_unrolled(),
+        )
 
         def objective(params: Variables) -> tuple[Array, tuple[Array, Variables]]:
             return self._objective(_with_params(learner.variables, params), trunk, batch, mode)

@@ -9,25 +9,22 @@ from collections.abc import Sequence
 
 import jax
 import numpy as np
-from jax import Array
 
 from uqjax.core.members import Members
+from uqjax.core.provenance import UNKNOWN
 from uqjax.core.spec import Spec
 from uqjax.data.dataset import Dataset
 from uqjax.data.labels import numbered_classes
-from uqjax.inputs.lazy import spread_rows
-from uqjax.machine import devices, hosts
-from uqjax.machine.stacking import map_chunks
+from uqjax.machine import hosts
 from uqjax.methods.deterministic import Deterministic
-from uqjax.models.noise import Variables
 from uqjax.models.weights import Weights
-from uqjax.tasks import task_of
+from uqjax.tasks import Classification
 from uqjax.training import inheritance
 from uqjax.training.defaults import Settings
+from uqjax.training.trial import run_once, some_rows
 
 log = logging.getLogger(__name__)
 
-_EXAMPLES = 256
 # A layer is far better than chance if it gains this much on it, or half of what there is to gain.
 _CLEAR_GAIN = 0.3
 
@@ -73,9 +70,11 @@ class OutputLayer:
         data = self._data
         if not run.task.fits(data.classes, data.train.targets):
             return Match("predicts other classes or targets")
-        is_same_data = run.provenance.dataset.sha256 == data.sha256
+        is_own = run.provenance is UNKNOWN or run.provenance.dataset.sha256 == data.sha256
+        # The name of a table's target says what its numbers stand for.
+        is_named = _are_names(self._classes) or run.scaling.target is not None
         is_other_size = run.scaling.shape != data.layout.shape  # That is refused later, by name.
-        if is_same_data or is_other_size or _are_names(self._classes) or not self._classes:
+        if is_own or is_named or is_other_size or not self._classes:
             return Match()
         return self._best_of([None])
 
@@ -108,27 +107,14 @@ class OutputLayer:
             with warnings.catch_warnings(action="ignore"):  # The job itself warns of any guess.
                 scaling = inheritance.scaling_from(init, data, self._chosen)
             scaling = scaling.with_moments(*map(self._chosen.get, ("input_mean", "input_std")))
-            task = dataclasses.replace(
-                task_of(data), classes=numbered_classes(init.num_outputs or 0)
-            )
+            task = Classification(numbered_classes(init.num_outputs or 0))
             spec = Spec(Deterministic(), init.architecture, task, scaling)
             variables = inheritance.imported(init, spec, spec.variable_shapes())
-        rows = spread_rows(len(data.train.inputs), _EXAMPLES)
-        inputs = np.asarray(data.train.inputs[rows])
+        inputs, labels = some_rows(data)
         if spec.architecture.traits.standardises_inputs:
-            inputs = np.asarray(spec.scaling.accept(inputs, f"the train split of {data.name}"))
-        log.info("Trying the output layer of init on %d training rows.", len(rows))
-        program = jax.jit(
-            functools.partial(_outputs, spec), compiler_options=devices.compiler_options()
-        )
-        return np.asarray(program(variables, inputs)), np.asarray(data.train.targets[rows])
-
-
-def _outputs(spec: Spec, variables: Variables, inputs: Array) -> Array:
-    def of_chunk(x: Array) -> Array:
-        return spec.network.apply(variables, spec.scaling(x))[0]
-
-    return map_chunks(of_chunk, inputs, devices.examples_per_chunk(spec.scaling.shape))
+            inputs = spec.scaling.accept(inputs, f"the train split of {data.name}")
+        log.info("Trying the output layer of init on %d training rows.", len(labels))
+        return run_once(spec.network, spec.scaling, variables, inputs), labels
 
 
 def _are_names(classes: tuple[str, ...]) -> bool:

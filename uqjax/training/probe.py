@@ -7,6 +7,7 @@ would disturb the trained ones.
 import dataclasses
 import math
 
+from uqjax.core.spec import Spec
 from uqjax.methods.base import Method
 from uqjax.methods.deterministic import Deterministic
 from uqjax.models.network import HIDDEN, OUTPUT
@@ -20,12 +21,16 @@ _LEARNING_RATE = 3e-3
 _PRIOR_PRECISION = 2.0
 
 
+def has_new_hidden(spec: Spec) -> bool:
+    """Whether a new hidden layer comes with the new output layer."""
+    return spec.training.new_output and any(stage.name == HIDDEN for stage in spec.network.stages)
+
+
 def probe_job(job: Job, start: Variables) -> Job:
     """Returns the job that gives the trained layers `start` the layers that they lack."""
     spec, own = job.spec, job.spec.training
-    has_new_hidden = own.new_output and any(stage.name == HIDDEN for stage in spec.network.stages)
     method: Method = spec.method if spec.method.overrides("output_layer") else Deterministic()
-    method = dataclasses.replace(method, num_members=1, head_depth=int(has_new_hidden))
+    method = dataclasses.replace(method, num_members=1, head_depth=int(has_new_hidden(spec)))
     training = Training(
         epochs=min(max(math.ceil(_STEPS / job.steps_per_epoch), _LEAST_EPOCHS), _MOST_EPOCHS),
         batch_size=own.batch_size,

@@ -141,7 +141,8 @@ def _match(
 
 def _stored_settings(run: Spec, given: Settings) -> dict[str, Any]:
     settings = run.settings
-    if "drop_rate" in given and settings.get("sampling_rate") == settings.get("drop_rate"):
+    rate = settings.get("drop_rate")
+    if given.get("drop_rate", rate) != rate and settings.get("sampling_rate") == rate:
         settings.pop("sampling_rate", None)  # It followed the drop rate, and so it does again.
     return settings if "dataset" in given else settings | {"dataset": data_source(run)}
 
