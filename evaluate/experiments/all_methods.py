@@ -50,6 +50,9 @@ def _entries(
     if init and not any(flag.startswith("--epochs") for flag in training):
         training = [*training, "--epochs=10"]  # New heads get the budget of the fine-tuning.
     first = [*training, f"--init={init}"] if init else training
+    # The published figures were measured with these.
+    factors = ["--factor_std=0.1"] * bool(init)
+    process = ["--length_scale=1", "--linear_probe=false"] * bool(init)
     # New heads start from scratch, so they do not take the lower rate of fine-tuning.
     heads = [
         "--head_depth=1",
@@ -68,11 +71,13 @@ def _entries(
         "SBN": Entry("sbn", num_samples=samples, base="deterministic"),
         "sub-ensemble": Entry("sub_ensemble", heads, members, base="deterministic"),
         "MCSD heads": Entry("mcsd", heads, members, samples, "MCSD", sampling_factors=_FACTORS),
-        "BatchEnsemble": Entry("batch_ensemble", [*first, f"--ensemble_size={max(members, 2)}"]),
+        "BatchEnsemble": Entry(
+            "batch_ensemble", [*factors, *first, f"--ensemble_size={max(members, 2)}"]
+        ),
         "SWAG": Entry("swag", [*first, f"--num_draws={samples}"]),
         # Their samples cost almost nothing, so they take the default number.
         "Laplace": Entry("laplace", base="deterministic"),
-        "SNGP": Entry("sngp", first),
+        "SNGP": Entry("sngp", [*process, *first]),
     }
     if not init:  # Members that start from the same weights are no deep ensemble.
         entries["deep ensemble"] = Entry("deep_ensemble", training, members, base="deterministic")
