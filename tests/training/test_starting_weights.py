@@ -213,6 +213,11 @@ def test_sngps_length_scale_follows_trained_features(tmp_path):
     assert job.spec.method.length_scale == pytest.approx(distance, rel=0.05)
 
 
+def test_heads_on_few_rows_get_enough_steps(tmp_path):
+    job = prepare({"init": save_as_timm(tmp_path, BODY), "dataset": IMAGES})
+    assert (job.spec.method.name, job.steps_per_phase) == ("sub_ensemble", 200)
+
+
 def test_a_bare_imagenet_resnet_gets_imagenets_normalisation(tmp_path):
     tensors = {"fc.weight": np.zeros((1000, 512)), "fc.bias": np.zeros(1000)}
     layers = [("conv1", "bn1", 64, 3, 7)]

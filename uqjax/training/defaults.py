@@ -48,6 +48,7 @@ _NO_AUGMENTATION = {"shift": 0, "flip": False}
 # Without augmentation, the trunk's features are computed once.
 _ON_FROZEN_TRUNK = {"epochs": 30, "optimizer": "adam", "batch_size": 64} | _NO_AUGMENTATION
 _ROWS_FOR_FULL_RATE = 45_000
+_LEAST_HEAD_STEPS = 200
 _HEAD_DROPOUT = 0.3
 _FOLDS = 5
 _LEAST_BATCHES = 8
@@ -148,7 +149,13 @@ def training_for(
     is_open = optimizer == "adam" and "epochs" not in chosen
     if traits.trains_long_on_little and from_scratch and is_open:
         defaults |= _for_small_set(data, spec.method, {**defaults, **chosen})
-    is_quick = "keep_best" in defaults or (frozen and spec.head.stages[0].name in (HIDDEN, OUTPUT))
+    has_dense_heads = frozen and spec.head.stages[0].name in (HIDDEN, OUTPUT)
+    if has_dense_heads:
+        batch_size = chosen.get("batch_size", defaults["batch_size"])
+        defaults["epochs"] = max(
+            defaults["epochs"], _epochs_for(_LEAST_HEAD_STEPS, data, batch_size)
+        )
+    is_quick = "keep_best" in defaults or has_dense_heads
     gave_code = any(callable(value) for name, value in chosen.items() if name in names_of(Training))
     has_code = traits.needs_code or gave_code or not isinstance(optimizer, str)
     if is_quick and not (num_trained or has_code) and _needs_folds(data, {**defaults, **chosen}):
@@ -167,13 +174,16 @@ def _gentler_on_few(data: Dataset) -> float:
     return math.sqrt(min(len(data.train.inputs) / _ROWS_FOR_FULL_RATE, 1))
 
 
+def _epochs_for(steps: int, data: Dataset, batch_size: int) -> int:
+    check_range("batch_size", batch_size, 1, whole=True)
+    return math.ceil(steps / max(len(data.train.inputs) // batch_size, 1))
+
+
 def _for_small_set(data: Dataset, method: Method, settings: Settings) -> Settings:
     """Returns longer training for data whose usual epochs would be too few steps."""
     if not data.validation or data.name in _BY_DATASET:
         return {}
-    check_range("batch_size", settings["batch_size"], 1, whole=True)
-    steps_per_epoch = max(len(data.train.inputs) // settings["batch_size"], 1)
-    epochs = math.ceil(data.kind.least_steps / steps_per_epoch)
+    epochs = _epochs_for(data.kind.least_steps, data, settings["batch_size"])
     if epochs <= Training.epochs:
         return {}
     # Going back to the best epoch would undo what a method gathers in its later steps.
