@@ -32,7 +32,7 @@ def mirror_changes_class(images: Inputs, labels: np.ndarray) -> bool:
 def _edges(images: np.ndarray) -> np.ndarray:
     """Returns the edges of each image at a small size, alike for light on dark and the reverse."""
     large = map(Image.fromarray, images.mean(axis=-1, dtype=np.float32))
-    grey = np.stack([image.resize((_SIDE, _SIDE), Image.Resampling.BOX) for image in large])
+    grey = np.array([image.resize((_SIDE, _SIDE), Image.Resampling.BOX) for image in large])
     edges = np.stack([abs(np.gradient(grey, axis=axis)) for axis in (1, 2)], axis=-1)
     edges -= edges.mean(axis=(1, 2), keepdims=True)
     return edges / np.sqrt(np.square(edges).sum(axis=(1, 2, 3), keepdims=True) + 1e-12)

@@ -49,6 +49,8 @@ _NO_AUGMENTATION = {"shift": 0, "flip": False}
 _ON_FROZEN_TRUNK = {"epochs": 30, "optimizer": "adam", "batch_size": 64} | _NO_AUGMENTATION
 _ROWS_FOR_FULL_RATE = 45_000
 _LEAST_HEAD_STEPS = 200
+# From scratch, a small set learns far more from many small batches, for the same work.
+_STEPS_PER_EPOCH, _LEAST_BATCH = 32, 32
 _HEAD_DROPOUT = 0.3
 _FOLDS = 5
 _LEAST_BATCHES = 8
@@ -118,6 +120,10 @@ def training_for(
         defaults["linear_probe"] = (
             bool(new_output or changes_output) and len(spec.network.stages) > 1
         )
+    elif traits.optimizer == "sgd" and traits.adds_output_layer:
+        most = max(len(data.train.inputs) // _STEPS_PER_EPOCH // _LEAST_BATCH, 1) * _LEAST_BATCH
+        is_settled = "batch_size" in _BY_DATASET.get(data.name, {})
+        defaults["batch_size"] = min(defaults["batch_size"], math.inf if is_settled else most)
     if all_trained and not spec.method.fine_tunes:
         defaults["epochs"] = 0
     if chosen.get("epochs", defaults.get("epochs")) == 0:
