@@ -150,8 +150,8 @@ def test_predict_applies_a_runs_decisions_as_the_command_does(tmp_path):
             columns["confidence"], np.float64(np.array(rows)[:, 2]), atol=1e-4
         )
     assert "set" not in uqjax.predict(ensemble, run / "inputs.csv", key=KEY, decisions={})
-    with pytest.warns(UserWarning, match="holds for num_samples"):
-        assert "set" not in uqjax.predict(ensemble, run / "inputs.csv", key=KEY, num_samples=3)
+    with pytest.raises(InputError, match="hold for num_samples=4, not 3"):
+        uqjax.predict(ensemble, run / "inputs.csv", key=KEY, num_samples=3)
 
 
 def test_the_sample_axis_of_an_ood_score_is_the_one_given():

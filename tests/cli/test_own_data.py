@@ -122,7 +122,7 @@ def test_a_failed_prediction_loses_nothing(home, tmp_path):
 def test_decisions_hold_under_another_seed(home, tmp_path):
     flags = {"workdir": home / "run", "inputs": home / "images/grey/0.png"}
     outcome = command("predict", "--json", output=tmp_path / "out.csv", seed=5, **flags)
-    assert outcome.json["decisions"] == ["conformal", "abstention"]
+    assert outcome.json["decisions"] == ["scaling", "conformal", "abstention"]
     assert {"set", "abstain"} < rows_of(tmp_path / "out.csv")[0].keys()
 
 

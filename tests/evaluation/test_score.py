@@ -110,7 +110,7 @@ def test_decisions_come_from_validation_and_are_stored(tmp_path):
     best = tiny.best_temperature(log_mean, saved["val_labels"])
     stored = json.loads((flags["workdir"] / "decisions.json").read_text())
     assert stored["scaling"]["fitted"]["temperature"] == pytest.approx(best, rel=1e-3)
-    assert stored["abstention"] == results["decisions"]["abstention"]
+    assert stored["abstention"].items() < results["decisions"]["abstention"].items()
     assert 0 < results["std_over_keys"]["nll"] < 0.2
 
     rescored = command("score", str(flags["save_samples"]), "--json", **goals).json

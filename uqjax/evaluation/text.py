@@ -101,9 +101,10 @@ def _verdict(entry: Results) -> str:
     outcome = {"better": "this method is better", "worse": "this method is worse"}.get(
         entry["verdict"], "no clear difference"
     )
-    outcome = "the validation data is too little to judge" if entry["doubt"] else outcome
-    name, nll = entry["name"].capitalize(), figure("nll", entry["plain"]["nll"])
-    return textwrap.fill(f"{name}, calibrated too, has an NLL of {nll}: {outcome}.", 100)
+    outcome = "there is too little validation data to judge" if entry["doubt"] else outcome
+    ours, theirs = (figure("nll", entry[side]["nll"]) for side in ("method", "plain"))
+    text = f"With each side calibrated, the NLL is {ours}, and {theirs} for {entry['name']}"
+    return textwrap.fill(f"{text}: {outcome}.", 100)
 
 
 def _main_table(results: Results, name_when_off: str) -> str:

@@ -33,3 +33,7 @@ class MCDropConnect(DropMethod):
 
     def noise(self, rate: float, *, training: bool) -> DropConnectNoise:
         return DropConnectNoise(rate)
+
+    def default_rate(self, num_blocks: int) -> float:
+        # Every layer has the full rate, and at 0.1 a network underfits.
+        return 0.025
