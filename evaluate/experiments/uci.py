@@ -102,6 +102,7 @@ def _all_splits(table: Table, method: str, flags: argparse.Namespace) -> Splits:
     name = f"{table.name}-{content}-{method}-epochs-{epochs or 'default'}"
     given = {"method": method, "task": "regression", "calibrate": False}
     given |= {"epochs": epochs} if epochs else {}
+    given |= {"drop_rate": 0.1} if method == "mc_dropconnect" else {}  # That of dropout.
     # Every split is standardised here, so the first one's job and programs serve for all.
     job, records = prepare(given | {"dataset": _standardised(x, y, test_rows[0])[0]}), []
     for number, rows in enumerate(test_rows[: flags.splits]):

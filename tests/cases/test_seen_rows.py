@@ -117,7 +117,7 @@ def test_decisions_on_12_rows_say_what_they_can_hold():
 
 def test_a_copy_counts_once_and_any_other_difference_is_a_row(first, tmp_path):
     copy = shutil.copytree(first, tmp_path / "copy")
-    flags = {"model": "mlp", "dataset": first.parent / "a.npz", "seed": 1}
+    flags = {"model": "mlp", "dataset": first.parent / "a.npz", "seed": 1, "calibrate": False}
     train(**flags, workdir=tmp_path / "seed")
     train(**flags, heads_together=True, workdir=tmp_path / "together")
     train(**flags, input_mean=1, workdir=tmp_path / "mean")

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import uqjax
+from tests import tiny
 from tests.release.test_stored_runs import STORED
 from tests.tiny import KEY, command
 from uqjax import InputError
@@ -260,7 +261,8 @@ def test_a_temperature_is_fitted_around_exact_zeros():
     every = {"probs": [*rest["probs"], [1.0, 0.0]], "labels": [*rest["labels"], 1]}
     with pytest.warns(UserWarning, match="1 validation labels .* other 5 rows"):
         scaling = uqjax.score(rest, validation=every, calibrate=True)["decisions"]["scaling"]
-    assert scaling["fitted"]["temperature"] == pytest.approx(np.log(9) / np.log(4), 1e-4)
+    best = tiny.best_temperature(np.log(rest["probs"]), rest["labels"])
+    assert scaling["fitted"]["temperature"] == pytest.approx(best, 1e-4)
 
 
 @pytest.mark.parametrize(("cell", "column"), [("4O", "n"), ("unknown", "y"), (".", "y")])

@@ -54,6 +54,7 @@ def home(tmp_path_factory):
     (home / "hub/config.json").write_text(json.dumps(CONFIG))
     flags = {"dataset": home / "images", "init": home / "hub", "validation_fraction": 0.4}
     flags |= {"method": "sub_ensemble", "num_members": 2, "batch_size": 8, "epochs": 10}
+    flags |= {"calibrate": False}
     trained = command("train", "--json", workdir=home / "run", **flags).json
     decided = command(
         "evaluate", "--json", workdir=home / "run", coverage=0.8, target_risk=0.01
@@ -122,7 +123,7 @@ def test_a_failed_prediction_loses_nothing(home, tmp_path):
 def test_decisions_hold_under_another_seed(home, tmp_path):
     flags = {"workdir": home / "run", "inputs": home / "images/grey/0.png"}
     outcome = command("predict", "--json", output=tmp_path / "out.csv", seed=5, **flags)
-    assert outcome.json["decisions"] == ["scaling", "conformal", "abstention"]
+    assert outcome.json["decisions"] == ["conformal", "abstention"]
     assert {"set", "abstain"} < rows_of(tmp_path / "out.csv")[0].keys()
 
 

@@ -112,7 +112,7 @@ def test_regression_scales_the_variance():
 def test_the_commands_report_it_unasked_unless_the_model_is_the_baseline(tmp_path):
     flags = {"dataset": tiny.saved(tmp_path / "blobs.npz", tiny.blobs()), "epochs": 1}
     trained = tiny.command("train", "--json", method="mcsd", workdir=tmp_path / "a", **flags).json
-    again = tiny.command("evaluate", workdir=tmp_path / "a").stdout
+    again = tiny.command("evaluate", "--all_figures", workdir=tmp_path / "a").stdout
     assert trained["baseline"]["summary"] in " ".join(again.split())
     plain = tiny.command("train", "--json", method="deterministic", workdir=tmp_path / "b", **flags)
     assert "baseline" not in plain.json
