@@ -133,6 +133,38 @@ def test_nothing_is_fitted_on_rows_that_init_has_learned():
     assert not np.isin(row_hashes(fold.unseen.inputs), init.spec.provenance.rows["training"]).any()
 
 
+def test_learned_rows_stay_out_along_a_chain_of_runs_and_after_a_move(tmp_path):
+    data = tiny.saved(tmp_path / "d.npz", {n: x for n, x in DATA.items() if "val" not in n})
+    (runs := tmp_path / "runs").mkdir()
+    options = {"key": KEY, "progress": False, "folds": 0}
+    uqjax.fit("deterministic", "mlp", data, workdir=runs / "a", epochs=1, **options)
+    options |= {"epochs": 0, "validation_fraction": 0.5}
+    for name, init in ("b", "a"), ("c", "b"):
+        model = uqjax.fit("det", None, None, init=runs / init, workdir=runs / name, **options)
+        assert model.calibration.decisions.scaling.source.num_examples == 40
+    moved = uqjax.calibrate(uqjax.load(runs.rename(tmp_path / "moved") / "c"), coverage=0.9)
+    assert moved.calibration.decisions.conformal.source.num_examples == 40
+
+
+def test_a_refit_uses_the_rows_as_the_first_fit_did():
+    model = uqjax.fit("mc_dropout", "mlp", DATA, key=KEY, num_samples=4, **QUICK)
+    for calibrate, count in (None, 240), (True, 120):
+        first = uqjax.calibrate(model, coverage=0.9, calibrate=calibrate)
+        again = uqjax.calibrate(first, num_samples=8).calibration.decisions
+        assert [each.source.num_examples for each in again[:2]] == [count, count]
+
+
+def test_a_resumed_run_keeps_the_sampling_that_it_was_asked_for(tmp_path, monkeypatch):
+    options = QUICK | {"key": KEY, "workdir": tmp_path}
+    with monkeypatch.context() as patch:
+        tiny.interrupt_after(patch, 1)
+        with pytest.raises(KeyboardInterrupt):
+            uqjax.fit("mc_dropout", "mlp", DATA, num_samples=4, sampling_rate=0.1, **options)
+    assert uqjax.fit(None, None, DATA, **options).calibration.scheme.num_samples == 4
+    with pytest.raises(uqjax.InputError, match="has finished, with other num_samples"):
+        uqjax.fit(None, None, DATA, num_samples=8, **options)
+
+
 def test_seeds_and_tune_from_python_are_those_of_the_commands(tmp_path):
     dataset = tiny.saved(tmp_path / "data.npz", DATA)
     options = {"epochs": 4, "num_samples": 8}

@@ -19,7 +19,7 @@ def test_an_image_has_a_mirrored_view_for_any_batch_size():
     mirror = jax.export.export(jax.jit(lambda x: IMAGE.view(x, 1)))(batch)
     assert mirror.call(x)[0, ..., 0].tolist() == [[2, 1, 0], [5, 4, 3]]
     assert IMAGE.view(x, 0) is x
-    assert IMAGE.max_views == 2
+    assert IMAGE.max_views == 16
 
 
 def test_a_row_is_its_only_view():

@@ -48,7 +48,7 @@ def test_mcsd_masks_and_rates():
 )
 def test_mcsd_default_rate_suits_the_depth(model, rate):
     method = tiny.job(methods.MCSD(), model, tiny.images()).spec.method
-    assert (method.drop_rate, method.sampling_rate) == (rate, rate)
+    assert (method.drop_rate, method.sampling_noise().rate) == (rate, rate)
 
 
 @pytest.mark.parametrize(

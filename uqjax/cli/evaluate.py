@@ -111,7 +111,8 @@ def _evaluate(flags: dict[str, Any]) -> None:
         ensemble, flags.get("dataset"), with_key(flags), samples_validation=bool(samples_file)
     )
     results["workdir"] = str(workdir)
-    if from_settings(Goals, flags) and hosts.is_leader():
+    is_asked = from_settings(Goals, flags) or ("scale_samples" in flags and "decisions" in results)
+    if is_asked and hosts.is_leader():
         write_decisions(workdir, model, results["decisions"])
     as_text = results_as_text if is_full else summary_as_text
     print(

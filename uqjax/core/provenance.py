@@ -50,11 +50,13 @@ class Provenance:
         preset: The value of `--recipe`, or "none". It is None for a run that did not record it.
         history: One row for each member's finished epoch. It is stored in a file of its own.
         rows: The hashes of its `validation` rows, and of the `training` rows of it and of the
-            runs behind it. It is empty where they are not known.
+            runs behind it. `before` has those that the runs behind it learned. It is empty
+            where they are not known.
         workdir: The run directory, if there is one. It is not stored, because a run may move.
         measured: The settings whose values were measured on `init`, and not chosen.
         init_outputs: For each class, the output of a weights file that it got. None if the file's
             output layer was replaced, or taken as it is.
+        sampling: The options of sampling that the user gave to training, such as `views`.
         in_memory: What came from Python, and is needed to fit decisions again.
     """
 
@@ -69,6 +71,7 @@ class Provenance:
     workdir: str | None = None
     measured: tuple[str, ...] = ()
     init_outputs: tuple[int, ...] | None = None
+    sampling: dict[str, Any] = dataclasses.field(default_factory=dict)
     in_memory: InMemory = InMemory()
 
 

@@ -22,10 +22,12 @@ def fit_decisions(
     goals: Goals,
     source: Source = Source(0),
     kept: Decisions = Decisions(),
+    *,
+    may_halve: bool = True,
 ) -> Decisions:
     """Fits what `goals` asks for, and keeps the other decisions of `kept`. Scaling comes first."""
     for_scaling = for_thresholds = samples, targets
-    if goals.fits_scaling and goals.coverage is not None:
+    if may_halve and goals.fits_scaling and goals.coverage is not None:
         # Rows that fitted the scale are not exchangeable with test rows, so each gets half.
         halves = np.array_split(np.random.RandomState(0).permutation(len(targets)), 2)
         for_scaling, for_thresholds = (_rows(samples, targets, np.sort(half)) for half in halves)

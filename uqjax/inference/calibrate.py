@@ -89,6 +89,7 @@ def decided(
     sampling = old.changed(ensemble.spec, **{n: options.get(n) for n in SAMPLING_OPTIONS})
     is_stale = bool(kept) and not sampling.scheme.draws_like(old.scheme)
     is_unasked = is_stale and not goals.fits_scaling
+    asks_for_both, earlier = goals.fits_scaling and goals.coverage is not None, kept
     if (
         is_stale
         or goals.fits_scaling
@@ -108,7 +109,11 @@ def decided(
             "uqjax.calibrate with validation."
         ) from error
     samples, targets = validation.sampled(sampling, **batching)
-    decisions = fit_decisions(ensemble.task, samples, targets, goals, validation.source, kept)
+    # Half of the rows could be too few for a coverage that all of them gave.
+    may_halve = asks_for_both or _were_halved(earlier, len(targets))
+    decisions = fit_decisions(
+        ensemble.task, samples, targets, goals, validation.source, kept, may_halve=may_halve
+    )
     if validation.is_given:
         ensemble = ensemble.replace(spec=ensemble.spec.remembering(validation=rows.given))
     return ensemble.with_decisions(decisions, sampling)
@@ -130,6 +135,13 @@ def check_model(ensemble: object, function: str) -> None:
         raise InputError(
             f"{function} takes an ensemble from fit or load, not {type(ensemble).__name__}."
         )
+
+
+def _were_halved(decisions: Decisions, total: int) -> bool:
+    scaling, conformal = decisions.scaling, decisions.conformal
+    if not (scaling and conformal):
+        return False
+    return scaling.source.num_examples + conformal.source.num_examples <= total
 
 
 def _with_given_decisions(

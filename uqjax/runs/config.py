@@ -48,6 +48,7 @@ def write_config(workdir: Path, spec: Spec) -> None:
         "earlier_classes": provenance.earlier_classes,
         "preset": provenance.preset,
         "measured": provenance.measured,
+        "sampling": provenance.sampling,
         "versions": {package: _version(package) for package in _PACKAGES},
     }
     write_json(workdir / CONFIG, config)
@@ -95,6 +96,7 @@ def _parse(stored: dict[str, Any], workdir: Path) -> Spec:
         earlier_classes=stored["earlier_classes"],
         preset=stored["preset"],
         measured=stored["measured"],
+        sampling=stored["sampling"],
         workdir=absolute(workdir),
     )
     return Spec(

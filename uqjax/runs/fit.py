@@ -121,7 +121,19 @@ def fit(
             train(job, run, from_settings(Saving, saving), asked)
             for job, run in jobs_by_seed(first, path, seeds)
         ]
+    for model in models if first.spec.training.calibrate else ():
+        _check_sampling(model, asked)
     return models[0] if seeds is None else models
+
+
+def _check_sampling(model: Ensemble, asked: Mapping[str, Any]) -> None:
+    """Refuses to return a finished run that is calibrated for another sampling."""
+    sampling = model.calibration.sampling
+    if sampling.changed(model.spec, **asked).scheme != sampling.scheme:
+        raise InputError(
+            f"{model.spec.provenance.workdir} has finished, with other num_samples or views. "
+            "Load it, and give them to uqjax.calibrate."
+        )
 
 
 def request(
@@ -218,8 +230,13 @@ def _resolved(given: dict[str, Any], resumed: Spec | None, own: OwnArchitecture 
     job = resolve(given, resumed, init)
     sources = (each.provenance.in_memory.data for each in (resumed, earlier) if each)
     data = given.get("dataset", next(sources, None)) if job.data.name == GIVEN else None
-    job = dataclasses.replace(job, spec=job.spec.remembering(data=data, init=earlier))
-    return unseen_rows.for_last_step(job)
+    spec = job.spec.remembering(data=data, init=earlier)
+    if earlier:
+        rows = spec.provenance.rows | {"before": unseen_rows.learned_before(spec)}
+        spec = spec.with_provenance(rows=rows)
+    if resumed:
+        spec = spec.with_provenance(sampling=resumed.provenance.sampling)
+    return unseen_rows.for_last_step(dataclasses.replace(job, spec=spec))
 
 
 def train(
@@ -230,6 +247,8 @@ def train(
     In a `workdir` it goes on from where the same job stopped, or finished. Every process reads
     the directory, and the leader alone writes to it.
     """
+    asked = {n: x for n, x in asked.items() if x is not None} or job.spec.provenance.sampling
+    job = dataclasses.replace(job, spec=job.spec.with_provenance(sampling=asked))
     if workdir is None:
         return finished(loop.train_to_end(job), job, asked)
     job = dataclasses.replace(job, spec=job.spec.with_provenance(workdir=buckets.absolute(workdir)))

@@ -45,7 +45,7 @@ def _from_version_2(stored: Config) -> Config:
     _fill(stored, "architecture", "norm_epsilon")
     kind = "image" if len(stored["inputs"]["shape"]) == 3 else "table"
     _fill(stored, "inputs", "border", crop_mode="center", kind=kind)
-    return {"measured": (), "init_outputs": None} | stored
+    return {"measured": (), "init_outputs": None, "sampling": {}} | stored
 
 
 def _fill(stored: Config, part: str, *nones: str, **values: Any) -> None:

@@ -17,6 +17,7 @@ from uqjax.storage.files import replacing
 from uqjax.training.run_data import dataset_of
 
 _ROWS = "rows.npz"
+_SETS = ("training", "validation", "before")
 
 
 def write_rows(workdir: Path, spec: Spec) -> None:
@@ -29,7 +30,7 @@ def with_stored_rows(spec: Spec, workdir: Path) -> Spec:
     if not (workdir / _ROWS).exists():
         return spec
     try:
-        return spec.with_provenance(rows=read_npz(workdir / _ROWS, ("training", "validation")))
+        return spec.with_provenance(rows=read_npz(workdir / _ROWS, _SETS))
     except InputError:
         warnings.warn(f"{workdir / _ROWS} is damaged, so it is passed over.", stacklevel=2)
         return spec

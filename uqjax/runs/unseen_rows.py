@@ -1,6 +1,7 @@
 """Finds those of a model's own rows that neither it nor its starting weights have learned."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -66,14 +67,25 @@ def init_may_have_seen(spec: Spec, data: Dataset) -> bool:
     return bool(data.held_out and predicts)
 
 
+def learned_before(spec: Spec) -> np.ndarray:
+    """Returns the hashes of the rows that the runs behind `spec` have learned.
+
+    A run stores them, because those runs may move.
+    """
+    none = np.zeros(0, np.uint64)
+    found = [spec.provenance.rows.get("before", none)]
+    for earlier in itertools.islice(_chain(spec), 1, None):
+        known = with_recovered_rows(earlier).provenance.rows
+        # Where a run held a row out too, an equal training row is a twin that new data can have.
+        own = np.setdiff1d(known.get("training", none), known.get("validation", none))
+        found += [own, known.get("before", none)]
+    return np.unique(np.concatenate(found))
+
+
 def _unseen(spec: Spec, split: Split) -> np.ndarray:
-    """Returns the numbers of the rows that the run which `spec` began from has not learned."""
-    _, *earlier = _chain(spec)
-    known = with_recovered_rows(earlier[0]).provenance.rows if earlier else {}
-    if "training" not in known:
+    """Returns the numbers of the rows that no run behind `spec` has learned."""
+    if not (learned := learned_before(spec)).size:
         return np.arange(len(split.targets))
-    # Where that run held a row out too, an equal training row is a twin that new data can have.
-    learned = np.setdiff1d(known["training"], known.get("validation", known["training"][:0]))
     return np.flatnonzero(~np.isin(row_hashes(split.inputs), learned))
 
 

@@ -50,9 +50,9 @@ def method_settings_from(source: Spec, method: type, chosen: Settings) -> Settin
     found: dict[str, Any] = {}
     training = source.training
     if method is type(source.method) and not chosen["new_output"]:
-        found |= values_of(source.method) | (
-            {"sampling_rate": None} if "drop_rate" in chosen else {}
-        )
+        found |= values_of(source.method)
+        if "drop_rate" in chosen or found.get("sampling_rate", 0) == found.get("drop_rate"):
+            found["sampling_rate"] = None  # It only followed the drop rate.
         if chosen.get("num_members", 0) > source.method.num_members and training.epochs:
             not_repeated = (
                 "heads_together",

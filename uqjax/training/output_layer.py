@@ -21,7 +21,7 @@ from uqjax.models.weights import Weights
 from uqjax.tasks import Classification
 from uqjax.training import inheritance
 from uqjax.training.defaults import Settings
-from uqjax.training.trial import run_once, some_rows
+from uqjax.training.trial import rows_of_each_class, run_once
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +110,7 @@ class OutputLayer:
             task = Classification(numbered_classes(init.num_outputs or 0))
             spec = Spec(Deterministic(), init.architecture, task, scaling)
             variables = inheritance.imported(init, spec, spec.variable_shapes())
-        inputs, labels = some_rows(data)
+        inputs, labels = rows_of_each_class(data)
         if spec.architecture.traits.standardises_inputs:
             inputs = spec.scaling.accept(inputs, f"the train split of {data.name}")
         log.info("Trying the output layer of init on %d training rows.", len(labels))

@@ -24,6 +24,15 @@ def some_rows(data: Dataset) -> Split:
     return Split(*(np.asarray(part[rows]) for part in data.train))
 
 
+def rows_of_each_class(data: Dataset) -> Split:
+    """Returns about as many rows, with the same number from each class, however rare."""
+    labels = data.train.targets
+    members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    count = -(-_EXAMPLES // len(members))
+    rows = np.sort(np.concatenate([each[spread_rows(len(each), count)] for each in members]))
+    return Split(*(np.asarray(part[rows]) for part in data.train))
+
+
 def run_once(
     network: Network, scaling: Scaling, variables: Variables, inputs: Inputs
 ) -> np.ndarray:
