@@ -63,8 +63,7 @@ def test_every_format_has_its_runs():
 def test_a_stored_run_gives_its_stored_figures(workdir):
     then = json.loads((workdir / "results.json").read_text())
     moved = {"dataset": data} if (data := workdir / "data.csv").exists() else {}
-    # The results are from the end of training, and decisions may have changed the sampling since.
-    sampling = {"num_samples": then["num_samples"], "calibrate": False}
+    sampling = {"num_samples": then["num_samples"]}
     now = command("evaluate", "--json", workdir=workdir, **moved, **sampling).json
     noise_free = then.get("noise_free", {})
     assert now.get("noise_free", {}) == pytest.approx(noise_free, rel=1e-4, abs=1e-5)

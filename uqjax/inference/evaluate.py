@@ -9,7 +9,7 @@ from jax import Array
 
 from uqjax.core.provenance import UNKNOWN
 from uqjax.core.rows import count_overlap, row_hashes
-from uqjax.core.sampling import SAMPLING_OPTIONS, Sampling
+from uqjax.core.sampling import SAMPLING_OPTIONS
 from uqjax.data.arrays import Split
 from uqjax.data.dataset import Dataset, load_dataset
 from uqjax.data.examples import load_ood_sets, open_for
@@ -125,7 +125,7 @@ def evaluate_model(
         name: options[name] for name in ("sampler", "batch_size") if name in options
     }
     name = spec.provenance.dataset.source if data is None else data
-    raw = Sampling.default(spec, ensemble.calibration.sampling.key)
+    raw = ensemble.uncalibrated().calibration.sampling
     raw = raw.changed(spec, **{name: options.get(name) for name in SAMPLING_OPTIONS})
 
     if isinstance(source, Stored) and is_corrupted(source, reading):
