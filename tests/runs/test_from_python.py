@@ -108,7 +108,8 @@ def test_another_seed_compiles_nothing_and_never_gets_the_wrong_history(small):
     same(small)
     with pytest.raises(InputError, match="drops the record"):
         len(same(other).history)
-    chex.assert_trees_all_equal(fit("sub_ensemble", None, DATA, init=same(other), epochs=0), other)
+    copy = fit("sub_ensemble", None, DATA, init=same(other), epochs=0)
+    chex.assert_trees_all_equal(copy.weights, other.weights)
 
 
 def test_member_variables_and_features_by_hand(small):

@@ -54,7 +54,7 @@ def assert_same_run(workdir, other):
 
 def test_what_a_run_holds(finished):
     config = json.loads((finished / "config.json").read_text())
-    assert (config["format_version"], config["method"]["name"]) == (2, "deep_ensemble")
+    assert (config["format_version"], config["method"]["name"]) == (3, "deep_ensemble")
     history = [json.loads(line) for line in (finished / "history.jsonl").read_text().splitlines()]
     assert [(r["member"], r["epoch"]) for r in history] == [
         (m, e) for m in range(3) for e in (1, 2)
@@ -251,7 +251,7 @@ def test_init_takes_data_and_model_from_a_run_and_leaves_it_alone(copy, tmp_path
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format_version": 2', '"format_version": 3', "format version 3.* Upgrade uqjax"),
+        ('"format_version": 3', '"format_version": 4', "format version 4.* Upgrade uqjax"),
         ('"width": 1', '"width": 2', "does not fit"),
         ('"training"', '"traning"', "damaged"),
         ("{", "[", "damaged"),

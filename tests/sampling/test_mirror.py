@@ -86,7 +86,7 @@ def test_decisions_hold_for_the_views_that_they_were_fitted_with(tmp_path):
     config.write_text(json.dumps(json.loads(config.read_text()) | {"format_version": 1}))
     fitted = tiny.command("evaluate", "--json", "--mirror", "--calibrate", workdir=run).json
     assert json.loads((run / "decisions.json").read_text())["mirror"]
-    assert json.loads(config.read_text())["format_version"] == 2  # Older code cannot apply them.
+    assert json.loads(config.read_text())["format_version"] == 3  # Older code cannot apply them.
 
     assert tiny.command("predict", workdir=run, inputs=data, output=output).status == 0
     scaled = noisy.scaled(by_hand(uqjax.load(run), 2), **fitted["decisions"]["scaling"]["fitted"])
