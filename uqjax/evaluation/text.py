@@ -98,10 +98,11 @@ def _how_it_predicts(entry: Results) -> str:
 
 
 def _verdict(entry: Results) -> str:
+    if entry["doubt"]:
+        return f"There is too little validation data to say whether that beats {entry['name']}."
     outcome = {"better": "this method is better", "worse": "this method is worse"}.get(
         entry["verdict"], "no clear difference"
     )
-    outcome = "there is too little validation data to judge" if entry["doubt"] else outcome
     ours, theirs = (figure("nll", entry[side]["nll"]) for side in ("method", "plain"))
     text = f"With each side calibrated, the NLL is {ours}, and {theirs} for {entry['name']}"
     return textwrap.fill(f"{text}: {outcome}.", 100)
