@@ -27,7 +27,7 @@ def describe_job(job: Job) -> str:
     )
     optimizer = f"{training.optimizer} at {training.learning_rate:g} ({training.schedule})"
     how = [
-        f"{training.epochs} epochs, batch {training.batch_size}",
+        f"{training.epochs} epoch{'s' * (training.epochs > 1)}, batch {training.batch_size}",
         "" if training.custom.keys() & {"optimizer", "schedule"} else optimizer,
         f"weight decay {training.weight_decay:g}",
         f"shift {training.shift}" * bool(training.shift),
