@@ -117,6 +117,9 @@ def test_decisions_come_from_validation_and_are_stored(tmp_path):
     del results["ood"]["sha256"], rescored["dataset"]
     # These scores need the model, and not only its samples.
     del results["ood"]["auroc_knn"], results["ood"]["auroc_mahalanobis"]
+    assert rescored.pop("calibrated").items() < results["calibrated"].items()
+    for name, entry in rescored.pop("decisions").items():
+        assert entry.items() < results["decisions"][name].items()
     assert rescored == {name: results[name] for name in rescored}
     text = command("evaluate", "--calibrate", coverage=0.9, conformal_score="aps", **flags).stdout
     assert "conformal, fitted on 40 validation examples" in text
