@@ -121,7 +121,8 @@ def test_decisions_come_from_validation_and_are_stored(tmp_path):
     for name, entry in rescored.pop("decisions").items():
         assert entry.items() < results["decisions"][name].items()
     assert rescored == {name: results[name] for name in rescored}
-    text = command("evaluate", "--calibrate", coverage=0.9, conformal_score="aps", **flags).stdout
+    goals = {"calibrate": True, "coverage": 0.9, "conformal_score": "aps"}
+    text = command("evaluate", "--all_figures", **goals, **flags).stdout
     assert "conformal, fitted on 40 validation examples" in text
     assert "FPR at 95% TPR, OOD positive" in text
     overwriting = flags | {"save_samples": flags["ood"]}
