@@ -175,6 +175,7 @@ def test_a_report_by_corruption_and_severity(tmp_path, capsys):
     np.testing.assert_allclose(np.float64(rows[1][1:]), [*nll["fog"], nll["fog"].mean()], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_regression_from_a_table(tmp_path):
     x = np.random.default_rng(0).uniform(-1, 1, 200)
     lines = (f"r{i},{value:.3f},{100 + 10 * value:.3f}" for i, value in enumerate(x))

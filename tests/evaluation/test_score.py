@@ -129,6 +129,7 @@ def test_decisions_come_from_validation_and_are_stored(tmp_path):
     assert "is an input" in command("evaluate", **overwriting).message
 
 
+@pytest.mark.slow
 def test_regression_decisions(tmp_path):
     flags = trained(tmp_path, tiny.lines())
     results = command("evaluate", "--json", "--calibrate", **flags).json

@@ -85,9 +85,12 @@ def test_decisions_are_fitted_again_for_another_sampling(model, change):
         "val_logits": uqjax.sample(model, DATA["x_val"], **sampling),
         "val_labels": DATA["y_val"],
     }
-    entries = uqjax.score(saved, calibrate=True, **ALL)["decisions"]
+    entries = uqjax.score(saved, calibrate=True, target_risk=0.1)["decisions"]
     expected = {name: entry["fitted"] for name, entry in entries.items()}
-    assert expected["conformal"] != fitted(model)["conformal"]
+    probs = noisy.scaled(saved["val_logits"], **expected["scaling"])
+    scores = np.sort(-np.log(probs[np.arange(240), DATA["y_val"]]))
+    expected["conformal"] = {"threshold": scores[192]}  # 80% of 241 rows, rounded up, is 193.
+    assert abs(scores[192] - fitted(model)["conformal"]["threshold"]) > 1e-3
     assert_predicts(uqjax.predict(model, X, **change), by_hand(model, expected, **sampling))
 
 

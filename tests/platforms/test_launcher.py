@@ -61,6 +61,7 @@ def starts(tmp_path):
     return [(host / "started").read_text().count("train\0") for host in tmp_path.glob("host*")]
 
 
+@pytest.mark.slow
 def test_dropped_connections_and_a_stop_change_no_weight(launch, tmp_path):
     data = tiny.saved(tmp_path / "blobs.npz", tiny.blobs())
     flags = ["--method=mc_dropout", "--model=mlp", "--epochs=30", f"--dataset={data}", "--json"]
