@@ -219,7 +219,8 @@ def test_the_tutorial_runs_on_a_stand_in(run_page, tmp_path, monkeypatch, capsys
             (folder := Path("flowers", split, f"kind{y}")).mkdir(parents=True, exist_ok=True)
             Image.fromarray(x).save(folder / f"{number}.png")
     page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
-    page = re.sub("--init=.* --image_size=126", "--model=mlp --epochs=2 --image_size=6", page)
+    stand_in = "--method=sub_ensemble --model=mlp --epochs=2 --image_size=6"
+    page = page.replace("--init=facebook/dinov2-small", stand_in)
     run_page(re.sub(r"<!-- not run: needs .*\n", "", page))
 
     plot, classify = examples("docs/tutorial.md")
