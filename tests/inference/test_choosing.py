@@ -63,7 +63,14 @@ def test_a_harmful_rate_is_lowered_unless_the_user_gave_it():
     [([5, 5, 5, 5], 0), ([5, 4, 4, 6], 1), ([5, 5, 4, 4], 2), ([7, 6, 5, 4], 3), ([4, 5, 1, 5], 0)],
 )
 def test_the_highest_rate_wins_a_tie(losses, chosen):
-    assert _highest_good_rate(0, [1, 2, 3], lambda a, b: losses[a] < losses[b]) == chosen
+    rows = lambda rate: np.full(10, losses[rate])  # noqa: E731
+    assert _highest_good_rate(Classification(()), 0, [1, 2, 3], rows) == chosen
+
+
+def test_noise_that_is_known_to_harm_gets_no_benefit_of_the_doubt():
+    noise = np.tile([-3, 3], 50)
+    rows = [np.full(100, 2.0), 1.2 + noise, 1.1 + noise, np.ones(100)]
+    assert _highest_good_rate(Classification(()), 0, [1, 2, 3], rows.__getitem__) == 3
 
 
 def test_a_gain_must_pass_both_one_percent_and_its_standard_error():

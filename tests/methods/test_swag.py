@@ -118,3 +118,13 @@ def test_what_would_not_fit_is_refused_with_a_remedy_that_works(monkeypatch):
     with pytest.raises(InputError, match=r"swag would need .* set head_depth"):
         tiny.job(methods.SWAG(), "mlp", DATA)
     assert tiny.job(methods.SWAG(head_depth=0), "mlp", DATA).spec.trunk.stages
+
+
+@pytest.mark.parametrize(
+    ("weights", "expected"), [(10**6, (20, 30)), (22 * 10**6, (7, 10)), (10**9, (4, 4))]
+)
+def test_a_large_network_gets_fewer_copies(weights, expected):
+    shapes = {"params": jax.ShapeDtypeStruct((weights,), np.float32)}
+    method = methods.SWAG().adapt(shapes, 0)
+    assert (method.num_iterates, method.num_draws) == expected
+    assert methods.SWAG(num_draws=12).adapt(shapes, 0).num_draws == 12

@@ -246,3 +246,20 @@ def test_a_column_that_init_has_no_weights_for_is_refused_by_name(as_pair):
     with pytest.raises(InputError, match="no weights for 'age'"):
         prepare(given)
     assert prepare(given | {"ignore": ["age"]}).spec.scaling.shape == (4,)
+
+
+def test_further_whole_networks_start_from_weights_that_training_from_scratch_cannot_match(
+    tmp_path,
+):
+    path = named(tmp_path / "weights", NAMES, [0, 1, 2])
+    job = prepare({"method": "deep_ensemble", "dataset": NAMED, "init": path, "num_members": 3})
+    assert job.spec.kept_members == 0 and len(job.inherited) == 3
+    assert job.spec.training.learning_rate < 1e-4
+    chex.assert_trees_all_equal(*job.inherited)
+    with pytest.raises(InputError, match="0 epochs"):
+        prepare({"method": "deep_ensemble", "dataset": NAMED, "init": path, "epochs": 0})
+
+    scratch = uqjax.fit("deterministic", "mlp", TABLE, epochs=1, **QUIET)
+    tuned = uqjax.fit("deterministic", None, TABLE, init=scratch, epochs=1, **QUIET)
+    kept = [prepare({"method": "deep_ensemble", "init": each}) for each in (scratch, tuned)]
+    assert [job.spec.kept_members for job in kept] == [1, 0]

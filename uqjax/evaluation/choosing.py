@@ -38,19 +38,16 @@ def chosen_sampling(
         prediction = task.predict_in_blocks(samples, fit_scaling(task, samples, targets))
         return by_example(task.of_predictions, task.as_samples(prediction), targets)["nll"]
 
-    def beats(ours: Scheme, theirs: Scheme) -> bool:
-        return is_clearly_lower(task, losses(ours), losses(theirs))
-
     scheme, count = sampling.scheme, asked.get("num_samples")
     is_open = asked.get("views") is None and asked.get("mirror") is None
     if is_open and spec.kind.max_views > 1 and scheme.allows(views=2, num_samples=count):
         # Passes without noise are the cheapest way to see what the mirror image adds.
         mirrored = Scheme.of(scheme.num_members, scheme.noise, 2, count)
-        if beats(mirrored.without_noise(), scheme.without_noise()):
+        if is_clearly_lower(task, *(losses(each.without_noise()) for each in (mirrored, scheme))):
             scheme = mirrored
     rates = spec.method.lower_sampling_rates()
     candidates = [dataclasses.replace(scheme, noise=scheme.noise.at_rate(rate)) for rate in rates]
-    best = _highest_good_rate(scheme, candidates, beats)
+    best = _highest_good_rate(task, scheme, candidates, losses)
     return sampling.replace(scheme=Scheme.of(best.num_members, best.noise, best.views, count))
 
 
@@ -61,15 +58,14 @@ def is_clearly_lower(task: Task, ours: np.ndarray, theirs: np.ndarray) -> bool:
 
 
 def _highest_good_rate(
-    own: Scheme, lower: list[Scheme], beats: Callable[[Scheme, Scheme], bool]
+    task: Task, own: Scheme, lower: list[Scheme], losses: Callable[[Scheme], np.ndarray]
 ) -> Scheme:
-    """Goes down the rates while that pays. Noise shows epistemic uncertainty, so it wins a tie."""
-    if not lower:
+    """Noise shows epistemic uncertainty, so the method's own rate stays unless it clearly loses.
+
+    Once it has lost, the noise is known to harm, and a rate must tie with the best to be kept.
+    """
+    ends = lower[-1:] + lower[:1]
+    if not any(is_clearly_lower(task, losses(each), losses(own)) for each in ends):
         return own
-    best, lowest = own, lower[-1]
-    for candidate in lower[:-1]:
-        if beats(candidate, best):
-            best = candidate
-        elif not beats(lowest, best):
-            return best
-    return lowest if beats(lowest, best) else best
+    least = min(losses(each).mean() for each in lower)
+    return next(each for each in lower if losses(each).mean() <= least + task.tie(least))

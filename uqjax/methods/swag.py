@@ -1,7 +1,7 @@
 """SWA-Gaussian (Maddox, Garipov, Izmailov, Vetrov and Wilson, 2019)."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,9 @@ from uqjax.options import option
 # About as many examples as BatchNorm's running statistics cover in training.
 _BATCH_SIZE, _NUM_BATCHES = 128, 20
 _FITTED = ("params", "batch_stats")
+_PAPER_ITERATES, _PAPER_DRAWS = 20, 30
+# By default the iterates and the draws together hold at most so many numbers, which is 1.5 GiB.
+_MOST_NUMBERS = 3 * 2**27
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,8 +50,18 @@ class SWAG(Method):
     posterior_scale: float = option(
         1.0, "a factor on the spread of the drawn weights", low=0, candidates=(0.5, 1)
     )
-    num_iterates: int = option(20, "the rank of the covariance's low-rank part", low=2, below=1001)
-    num_draws: int = option(30, "the networks to draw and store", low=1, below=10_001)
+    num_iterates: int | None = option(
+        None,
+        "the rank of the covariance's low-rank part; by default 20, or less for large networks",
+        low=2,
+        below=1001,
+    )
+    num_draws: int | None = option(
+        None,
+        "the networks to draw and store; by default 30, or fewer for large networks",
+        low=1,
+        below=10_001,
+    )
     burn_in: float | None = option(
         None,
         "the share of training before weights are recorded; by default 0.5, or 0.1 on another "
@@ -63,20 +76,28 @@ class SWAG(Method):
             return {"schedule": "constant", "burn_in": 0.1}
         return {"schedule": "plateau", "burn_in": 0.5}
 
+    def adapt(self, shapes: Variables, num_blocks: int) -> Self:
+        wanted = _count_weights(shapes) * (_PAPER_ITERATES + _PAPER_DRAWS)
+        share = min(_MOST_NUMBERS / wanted, 1)
+        iterates, draws = (max(int(share * n), 4) for n in (_PAPER_ITERATES, _PAPER_DRAWS))
+        return dataclasses.replace(
+            self, num_iterates=self.num_iterates or iterates, num_draws=self.num_draws or draws
+        )
+
     def check_plan(self, plan: Plan) -> None:
         for name in ("keep_best", "ema"):
             if plan.settings[name]:
                 raise InputError(f"swag ends with the mean of its late weights. Switch off {name}.")
         late = plan.num_steps - self._first_step(plan.num_steps)
         is_recorded = plan.is_same_as_init("num_iterates", "burn_in")
-        if late < self.num_iterates and (plan.num_steps or not is_recorded):
+        if late < self._rank and (plan.num_steps or not is_recorded):
             raise InputError(
                 f"swag records {self.num_iterates} sets of weights, and this training has {late} "
                 "steps after its burn-in. Use more epochs, or lower num_iterates."
             )
-        weights = sum(leaf.size for leaf in jax.tree.leaves(plan.shapes["params"]))
+        # The iterates and the draws are each copied once more than other weights are.
         plan.require_memory(
-            weights * (3 + self.num_iterates + self.num_draws),
+            2 * _count_weights(plan.shapes) * (3 + self._rank + self._draws),
             "Lower num_iterates and num_draws, or set head_depth to draw only the last stages.",
         )
 
@@ -85,7 +106,7 @@ class SWAG(Method):
         return {
             "mean": params,
             "variance": jax.tree.map(jnp.zeros_like, params),
-            "iterates": jax.tree.map(lambda p: jnp.zeros((self.num_iterates, *p.shape)), params),
+            "iterates": jax.tree.map(lambda p: jnp.zeros((self._rank, *p.shape)), params),
             # Training that is stopped early has fewer iterates than were planned.
             "recorded": jax.tree.map(lambda p: jnp.zeros((), jnp.int32), params),
         }
@@ -100,9 +121,9 @@ class SWAG(Method):
             lambda old, gap: (1 - share) * (old + share * gap**2), variables["variance"], gaps
         )
 
-        spacing = (num_steps - first) // self.num_iterates
+        spacing = (num_steps - first) // self._rank
         later, offset = jnp.divmod(num_steps - 1 - step, spacing)
-        slot = self.num_iterates - 1 - later
+        slot = self._rank - 1 - later
 
         def record(iterates: Any, recorded: Any) -> tuple[Any, Any]:
             iterates = jax.tree.map(lambda rows, p: rows.at[slot].set(p), iterates, params)
@@ -127,28 +148,46 @@ class SWAG(Method):
             return {"params": params, "batch_stats": _averaged(statistics)}
 
         drawn = [
-            network(_draw(variables, self.posterior_scale, key, n)) for n in range(self.num_draws)
+            network(_draw(variables, self.posterior_scale, key, n)) for n in range(self._draws)
         ]
         stored = {f"drawn_{name}": each for name, each in _stacked(drawn).items()}
         return variables | network(variables["mean"]) | stored
 
     def sampling_noise(self) -> Noise:
-        return DrawnNetworks(self.num_draws)
+        return DrawnNetworks(self._draws)
+
+    @property
+    def _rank(self) -> int:
+        return self.num_iterates or _PAPER_ITERATES
+
+    @property
+    def _draws(self) -> int:
+        return self.num_draws or _PAPER_DRAWS
 
     def _first_step(self, num_steps: int) -> int:
         return int((self.burn_in or 0) * num_steps)
+
+
+def _count_weights(shapes: Variables) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(shapes["params"]))
 
 
 @jax.jit
 def _draw(variables: Variables, scale: float, key: Array, number: int) -> Any:
     """Draws one network's weights by Eq. 1 of the paper. All layers share the low-rank part."""
     mean, unravel = ravel_pytree(variables["mean"])
-    std = jnp.sqrt(ravel_pytree(variables["variance"])[0])
-    deviations = jax.vmap(lambda iterate: ravel_pytree(iterate)[0])(variables["iterates"]) - mean
-    count, slots = jax.tree.leaves(variables["recorded"])[0], jnp.arange(len(deviations))
+    count = jax.tree.leaves(variables["recorded"])[0]
+    slots = jnp.arange(len(jax.tree.leaves(variables["iterates"])[0]))
     diagonal_key, low_rank_key = jax.random.split(jax.random.fold_in(key, number))
     mixture = jax.random.normal(low_rank_key, slots.shape) * (slots < count)
-    low_rank = mixture @ deviations / jnp.sqrt(jnp.maximum(count - 1, 1))
+    mixture /= jnp.sqrt(jnp.maximum(count - 1, 1))
+
+    # Layer by layer, so that the iterates are not copied into one matrix.
+    def mixed(iterates: Array, mean: Array) -> Array:
+        return jnp.tensordot(mixture, iterates - mean, axes=1)
+
+    low_rank = ravel_pytree(jax.tree.map(mixed, variables["iterates"], variables["mean"]))[0]
+    std = jnp.sqrt(ravel_pytree(variables["variance"])[0])
     diagonal = std * jax.random.normal(diagonal_key, mean.shape)
     return unravel(mean + scale * (diagonal + low_rank) / jnp.sqrt(2))
 

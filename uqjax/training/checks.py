@@ -133,11 +133,6 @@ def check_training(spec: Spec, data: Dataset, *, all_trained: bool, can_probe: b
             "fine-tuned. Leave it out."
         )
     _check_heads(spec, all_trained=all_trained)
-    if training.epochs == 0 and not all_trained:
-        raise InputError(
-            "With 0 epochs some members would stay untrained. "
-            "Use at least 1, or give an init that has them all."
-        )
     if size > available:
         raise InputError(f"batch_size is {size}, but there are only {available} training examples.")
     if size % count:

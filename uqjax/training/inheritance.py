@@ -137,6 +137,18 @@ def starting_weights(
     return _members(jax.device_get(init), spec), body
 
 
+def fine_tunes_copies(init: Init | None, spec: Spec) -> bool:
+    """Whether further whole networks start as copies of those of `init`, and all are fine-tuned.
+
+    A network from scratch is a match only for one that came about in the same way.
+    """
+    if init is None or spec.trunk.stages:
+        return False
+    if isinstance(init, Weights):
+        return True
+    return init.spec.provenance.init is not None and not init.spec.kept_members
+
+
 def augmentation_from(init: Init | None, spec: Spec, chosen: Settings) -> Settings:
     """Returns how `init` was augmented, for a job that fits statistics to its unchanged weights."""
     only_fits = spec.method.overrides("after_training") and chosen.get("epochs") == 0
@@ -250,7 +262,7 @@ def _members(source: Members, spec: Spec) -> list[Variables]:
             f"For all of them, set num_members to {source.num_members}.",
             stacklevel=2,
         )
-    if count < spec.method.num_members:
+    if count < spec.method.num_members and not fine_tunes_copies(source, spec):
         _check_kept_members(source, spec)
     shapes = jax.eval_shape(spec.with_extra_variables, shapes)
     return [_cut_to(shapes, source.member(index)) for index in range(count)]

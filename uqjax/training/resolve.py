@@ -1,6 +1,7 @@
 """From what a user asks for to a checked job. This is the one place where defaults are decided."""
 
 import dataclasses
+import itertools
 from collections import ChainMap
 from typing import Any
 
@@ -76,6 +77,9 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
     if spec.architecture.traits.standardises_inputs:
         data = data.map_inputs(spec.scaling.accept)
     inherited, body = inheritance.starting_weights(init, spec, data, settings["new_output"])
+    num_distinct = len(inherited)
+    if inheritance.fine_tunes_copies(init, spec) and not (resumed and resumed.kept_members):
+        inherited = list(itertools.islice(itertools.cycle(inherited), method.num_members))
 
     # Members that are there are fine-tuned, unless the point is to add more.
     all_trained = len(inherited) == method.num_members
@@ -101,6 +105,11 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
     spec = dataclasses.replace(spec, training=training, kept_members=kept, provenance=provenance)
     can_probe = usual.get("linear_probe", False)
     checks.check_training(spec, data, all_trained=all_trained, can_probe=can_probe)
+    if training.epochs == 0 and num_distinct < method.num_members:
+        raise InputError(
+            "With 0 epochs some members would stay untrained. "
+            "Use at least 1, or give an init that has them all."
+        )
     job = Job(spec, data, key, inherited, body, finished=[], reasons=reasons)
     spec = with_measured_options(job, settings, resumed)
     checks.check_plan(spec, data, init.spec.method if isinstance(init, Members) else None)
