@@ -4,8 +4,7 @@ from typing import Any, Self
 
 from jax import Array
 
-from uqjax.core.calibration import Calibration
-from uqjax.core.feature_scores import FeatureScores
+from uqjax.core.calibration import KNN, Calibration, Known
 from uqjax.core.members import Members
 from uqjax.core.provenance import UNKNOWN, key_of
 from uqjax.core.sampling import Sampling
@@ -23,10 +22,10 @@ class Ensemble(Members):
     calibration: Calibration = None  # type: ignore[assignment]
 
     @classmethod
-    def of(cls, members: Members, features: FeatureScores | None = None) -> Self:
+    def of(cls, members: Members, known: Known = Known()) -> Self:
         """Returns a model with no decisions, which samples as its method and its seed say."""
         sampling = Sampling.default(members.spec, key_of(members.spec.provenance.seed))
-        calibration = Calibration.of(sampling, features=features)
+        calibration = Calibration.of(sampling, known=known)
         return cls(members.trunk, members.heads, members.spec, calibration=calibration)
 
     def apply(self, inputs: Any, *, key: Array | None = None) -> Prediction:
@@ -42,13 +41,25 @@ class Ensemble(Members):
             A `ClassPrediction`, with `probs`, or a `ValuePrediction`, with `mean` and `std`.
         """
         sampling = self.calibration.sampling.changed(self.spec, key=key)
-        samples = sample_checked(self, checked_inputs(self, inputs), sampling)
-        return self.task.predict(samples, self.calibration.decisions)
+        inputs, decisions = checked_inputs(self, inputs), self.calibration.decisions
+        needs_features = decisions.distance == KNN
+        found = sample_checked(self, inputs, sampling, with_features=needs_features)
+        samples, features = found if needs_features else (found, None)
+        prediction = self.task.predict(samples, decisions, self.distance(inputs, features))
+        return self.task.moved(prediction, self.scaling.target_offset)
+
+    def distance(self, inputs: Array, features: Array | None) -> Array | None:
+        """Returns the distance that the decisions need, of checked inputs or of their features."""
+        name, known = self.calibration.decisions.distance, self.calibration.known
+        if name is None:
+            return None
+        if name == KNN:
+            return known.features.knn(features)  # type: ignore[union-attr, arg-type]
+        return known.prototypes.distance(inputs, self.scaling)  # type: ignore[union-attr, arg-type]
 
     def with_decisions(self, decisions: Decisions, sampling: Sampling) -> Self:
         """Returns the same model with decisions that were fitted with this `sampling`."""
-        features = self.calibration.features
-        return self.replace(calibration=Calibration.of(sampling, decisions, features))
+        return self.replace(calibration=Calibration.of(sampling, decisions, self.calibration.known))
 
     def uncalibrated(self) -> Self:
         """Returns the same model with no decisions, and with its method's own sampling."""

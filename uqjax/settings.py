@@ -55,7 +55,25 @@ class Training:
         0.0, "end with a moving average of the weights, of this decay; without a value, 0.999", 1
     )
     keep_best: bool = option(
-        False, "end with each member's weights from the epoch of its lowest validation NLL"
+        False, "end with each member's weights from the epoch of its lowest validation loss"
+    )
+    stopping_share: float = option(
+        0.5,
+        "the share of the validation rows on which keep_best chooses the epoch, and which then fit "
+        "no decision; by default half, a third for the model tabular, or all with folds",
+        low=0.01,
+        below=1.01,
+    )
+    stopping_margin: float = option(
+        0.0,
+        "keep_best ends with the last epoch unless another beats it by so many nats, summed over "
+        "those rows; by default 4 for the model tabular",
+        low=0,
+    )
+    std_weighting: bool = option(
+        False,
+        "in regression, weight each row's loss by its predicted std, so that noisy rows still "
+        "teach the mean; keep_best then goes by NLL and RMSE; by default true for the model tabular",
     )
     validation_fraction: float = option(
         0.1,
@@ -88,15 +106,18 @@ class Training:
     feature_scores: bool = option(
         False,
         "store features of up to 10,000 training examples, for the OOD scores knn and "
-        "mahalanobis; by default true for a built-in classifier",
+        "mahalanobis; by default true for a built-in classifier, or regression on images",
     )
     calibrate: bool = option(
-        True, "fit the temperatures, or in regression a variance scale, at the end of training"
+        True, "fit the temperatures and the other default decisions at the end of training"
+    )
+    unfamiliar_rate: float = option(
+        0.05, "the share of familiar inputs to flag as unfamiliar; 0 flags nothing", low=0, below=1
     )
     folds: int = option(
         0,
         "fit decisions by cross-validation with this many folds, and not on the validation split; "
-        "by default 5 if that has under 100 rows and training is quick",
+        "by default 5 if that leaves under 100 rows and training is quick",
         low=0,
         below=101,
     )

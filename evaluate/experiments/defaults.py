@@ -20,7 +20,7 @@ from evaluate import hardware
 from evaluate.experiments.report import write_report
 from uqjax.cli.compilation_cache import keeping_programs
 from uqjax.evaluation.batches import sample_in_batches
-from uqjax.evaluation.scoring import by_example, is_scaled
+from uqjax.evaluation.scoring import is_scaled, scaled_losses
 from uqjax.methods.registry import all_methods
 from uqjax.storage.files import write_json
 from uqjax.training.run_data import dataset_of
@@ -106,8 +106,7 @@ def _scored(model: uqjax.Ensemble) -> dict[str, Any]:
     task, calibration = model.task, model.calibration
     inputs, targets = dataset_of(model.spec).require_test()
     samples = sample_in_batches(model, inputs, "predicting", calibration.sampling)
-    prediction = task.as_samples(task.predict_in_blocks(samples, calibration.decisions))
-    losses = by_example(task.of_predictions, prediction, targets)
+    losses = scaled_losses(task, samples, targets, calibration.decisions)
     return calibration.scheme.options | {
         "task": task.name,
         "is_calibrated": is_scaled({"decisions": calibration.decisions.named}),

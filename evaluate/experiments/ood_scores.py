@@ -17,6 +17,7 @@ from uqjax.core.provenance import key_of
 from uqjax.data.examples import load_ood_sets
 from uqjax.evaluation.batches import sample_in_batches
 from uqjax.evaluation.features import distances
+from uqjax.tasks.decisions import Decisions
 from uqjax.training.run_data import dataset_of
 
 
@@ -32,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     flags = parser.parse_args(argv)
     model = uqjax.load(flags.workdir).uncalibrated()
     data = dataset_of(model.spec)
-    if not (model.calibration.features and data.validation):
+    if not (model.calibration.known.features and data.validation):
         parser.error("The run needs feature_scores and a validation split.")
     sets = load_ood_sets(flags.ood, flags.ood_split, model.scaling, data.reading)
 
@@ -49,7 +50,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _scores(model: uqjax.Ensemble, inputs: Any) -> dict[str, Any]:
     samples = sample_in_batches(model, inputs, "sampling", model.calibration.sampling)
-    prediction = model.task.predict_in_blocks(samples, model.calibration.decisions)
+    prediction = model.task.predict_in_blocks(
+        samples, Decisions(model.calibration.decisions.scaling)
+    )
     entropy = metrics.entropy(prediction.log_probs, from_logits=True)
     return {"entropy": entropy, "max_logit": -prediction.max_logit} | distances(model, inputs)
 

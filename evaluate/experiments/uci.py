@@ -103,7 +103,8 @@ def _all_splits(table: Table, method: str, flags: argparse.Namespace) -> Splits:
     given = {"method": method, "task": "regression", "calibrate": False}
     given |= {"epochs": epochs} if epochs else {}
     given |= {"drop_rate": 0.1} if method == "mc_dropconnect" else {}  # That of dropout.
-    # Every split is standardised here, so the first one's job and programs serve for all.
+    # Every split is standardised here, so the first one's job and programs serve for all. They
+    # have the quantiles of its training inputs, and nothing of any target.
     job, records = prepare(given | {"dataset": _standardised(x, y, test_rows[0])[0]}), []
     for number, rows in enumerate(test_rows[: flags.splits]):
         if not (record := flags.workdir / f"{name}-split-{number}.json").exists():

@@ -8,12 +8,12 @@ import numpy as np
 from uqjax import InputError
 from uqjax.data.npz import read_npz
 
-# The mean RMSE and NLL of Lakshminarayanan et al. (2017), and of Gal and Ghahramani (2016).
+# The mean RMSE and NLL of Lakshminarayanan et al. (2017), and of Gal's repository (2018).
 PUBLISHED = {
-    "concrete": {"deep ensemble": (6.03, 3.06), "MC dropout": (5.23, 3.04)},
-    "energy": {"deep ensemble": (2.09, 1.38), "MC dropout": (1.66, 1.99)},
+    "concrete": {"deep ensemble": (6.03, 3.06), "MC dropout": (4.82, 2.93)},
+    "energy": {"deep ensemble": (2.09, 1.38), "MC dropout": (0.54, 1.21)},
     "wine": {"deep ensemble": (0.64, 0.94), "MC dropout": (0.62, 0.93)},
-    "yacht": {"deep ensemble": (1.58, 1.18), "MC dropout": (1.11, 1.55)},
+    "yacht": {"deep ensemble": (1.58, 1.18), "MC dropout": (0.67, 1.25)},
 }
 
 

@@ -17,7 +17,7 @@ from uqjax.data.dataset import load_dataset
 from uqjax.data.reading import Reading
 from uqjax.evaluation.predictions import read_predictions
 from uqjax.faces.pairs import read_pairs
-from uqjax.storage.table import read_table
+from uqjax.storage.table_sources import read_table
 from uqjax.storage.text import TextFormat
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -95,7 +95,7 @@ def test_missing_numbers_get_the_training_mean_and_a_feature():
         assert expected in outcome.stderr
     ensemble = uqjax.load("run")
     trained = load_dataset("data.csv", None, Reading(target="y")).hold_out(0.1).train.inputs
-    filled = np.float32([[np.nanmean(trained[:, 0]), 1, 1, 0]])
+    filled = np.float32([[np.nanmean(trained[:, 0]), 1, 0]])
     with pytest.warns(UserWarning, match="1 such cells"):
         predicted = uqjax.predict(ensemble, write("a,b\n?,u\n", "new.csv"), key=KEY)["mean"]
     assert predicted == pytest.approx(np.ravel(uqjax.sample(ensemble, filled, key=KEY).mean), 1e-5)
@@ -146,21 +146,20 @@ def test_a_run_of_the_release_still_merges_classes():
 
 def test_numbers_with_an_open_end_are_categories():
     data = load("n,y\n" + "".join(f"{n},0.5\n" for n in ["0", "2", "1", "3+"] * 3))
-    assert [level for _, level in data.layout.features] == ["0", "1", "2", "3+"]
+    assert data.layout.features == (("n", ("0", "1", "2", "3+")),)
 
 
-def test_ids_with_gaps_and_dates_are_named_with_a_warning():
+def test_the_summary_gives_each_column_its_role():
     FRAME.assign(
-        patient=np.arange(100) ** 2,
+        patient_no=np.arange(100) ** 2,
         day=20240101 + np.arange(100) % 28,
         note=[*map(hex, range(100))],
     ).to_csv("data.csv", index=False)
     stderr = command(
         "train", method="det", model="mlp", epochs=1, dataset="data.csv", target="y"
     ).stderr
-    for expected in ("'patient' is used as a number, but looks like an id", "looks like dates"):
-        assert expected in stderr
-    assert "numbers   a, patient, day\none-hot   b (2)\nunused    note\n" in stderr
+    assert "numbers   a\ncategory  b (2)\ndates     day\nunused    patient_no, note\n" in stderr
+    assert "to test on the latest rows, give --time day" in stderr
 
 
 @pytest.mark.parametrize("word", ["Mean", "Average"])
@@ -175,8 +174,9 @@ def test_a_last_row_of_means(word):
 def test_other_encodings_are_read_when_named(encoding, names):
     text = "x,y\n" + "".join(f"0.5,{name}\n" for name in names)
     assert set(load(text, saved_as=encoding, encoding=encoding).classes) == set(names)
-    with pytest.raises(InputError, match="--encoding"):
-        load(text, saved_as=encoding, encoding="utf-8")
+    for wrong in ("utf-8", None):
+        with pytest.raises(InputError, match="--encoding"):
+            load(text, saved_as=encoding, encoding=wrong)
 
 
 @pytest.mark.parametrize("name", ["café", "Größe", "España", "£5"])
@@ -214,7 +214,7 @@ def test_a_feature_that_barely_varies_does_not_stop_predictions():
 def test_names_and_labels_are_written_as_they_are():
     frame = FRAME.assign(y=np.where(FRAME["y"] > 0, 1, -1))
     uqjax.save(fit(frame, target="y", epochs=30), "run")
-    frame.assign(who=[f"Ann\u00a0{i}" for i in range(100)]).to_csv("named.csv", index=False)
+    frame.assign(name=[f"Ann\u00a0{i}" for i in range(100)]).to_csv("named.csv", index=False)
     frame.assign(y=[f"text {i}" for i in range(100)]).to_csv("plain.csv", index=False)
     for name, first in {"named.csv": "Ann\u00a00", "plain.csv": "0"}.items():
         command("predict", workdir="run", inputs=name, output="out.csv")

@@ -29,7 +29,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
         ("train --model=resnet21", "no ResNet of depth 21"),
         ("train --model=vgg", "at least 16 x 16"),
         ("train --dataset=toy --model=resnet20", "needs images"),
-        ("train --dataset=toy --method=mcsd", "resmlp"),
+        ("train --dataset=toy --method=mcsd", "tabular"),
         ("train --dataset=missing.npz", "no file, folder or data set 'missing.npz'"),
         ("train --init=missing.safetensors", "no such folder or file"),
         ("train --model=resmlp --batch_size=1", "BatchNorm"),
@@ -63,7 +63,7 @@ def test_the_help_of_train_is_short_and_help_all_has_the_rest(capsys):
         return set(re.findall(r"^  --(\w+)", capsys.readouterr().out, re.MULTILINE))
 
     common, every = flags("--help"), flags("--help_all")
-    assert len(common) == 21
+    assert len(common) == 23
     assert {"dataset", "init", "target", "help_all"} < common < every
     assert {"drop_rate", "coordinator"} < every - common
 
@@ -81,7 +81,7 @@ def test_the_table_shows_the_figures_of_the_json():
     results = command("evaluate", "--json", **flags).json
     ours, raw, off = (x["nll"] for x in (results["calibrated"], results, results["noise_free"]))
     assert re.search(rf"NLL +{ours:.4f} ", trained.stdout)
-    assert len(trained.stdout.splitlines()) < 16
+    assert len(trained.stdout.splitlines()) < 19
     full = command("evaluate", "--all_figures", **flags).stdout
     assert re.search("calibrated +95% interval +2 samples, raw +full depth", full)
     assert re.search(rf"NLL +{ours:.4f} .* {raw:.4f} +{off:.4f}", full)

@@ -95,13 +95,17 @@ def test_predictions_are_those_of_the_samples(home, tmp_path):
     assert [row["class"].lstrip("'") for row in rows] == [CLASSES[c] for c in mean.argmax(axis=1)]
 
     decisions = json.loads((home / "run/decisions.json").read_text())
-    margins = decisions["conformal"]["fitted"]["threshold"] + np.log(mean)
-    least = decisions["abstention"]["fitted"]["threshold"]
+    margins = np.array(decisions["conformal"]["fitted"]["threshold"], float) + np.log(mean)
+    margins[np.isnan(margins)] = 1  # JSON has null for an infinite threshold.
+    margins[np.arange(150), mean.argmax(axis=1)] = 1
+    least = decisions["abstention"]["fitted"]["threshold"] or np.inf
     for row, margin, confidence in zip(rows, margins, mean.max(axis=1), strict=True):
         if abs(margin).min() > 1e-4 and abs(confidence - least) > 1e-4:
             chosen = set(row["set"].lstrip("'").split("|")) - {""}
             assert chosen == set(np.array(CLASSES)[margin > 0])
-            assert row["abstain"] == ("true" if confidence < least else "false")
+            assert row["abstain"] == (
+                "true" if confidence < least else row.get("unfamiliar", "false")
+            )
 
 
 def test_a_failed_prediction_loses_nothing(home, tmp_path):

@@ -10,7 +10,7 @@ from uqjax.inputs import scaling_of
 CLEAN = (
     "id,size,colour,price\nk1,1.5,red,10.5\nk2,2.5,blue,20.5\nk3,3.5,red,30.5\nk4,4.5,blue,5.5\n"
 )
-ROWS = [[1.5, 0, 1, 10.5], [2.5, 1, 0, 20.5], [3.5, 0, 1, 30.5], [4.5, 1, 0, 5.5]]
+ROWS = [[1.5, 1, 10.5], [2.5, 0, 20.5], [3.5, 1, 30.5], [4.5, 0, 5.5]]
 
 pytestmark = pytest.mark.filterwarnings("ignore:Passing over")
 
@@ -29,7 +29,6 @@ def load(tmp_path, text, target="price", task=None, encoding="utf-8", **reading)
         (CLEAN.replace(",", ";").replace(".", ","), "cp1252"),
         ("Prices\n\n" + CLEAN.replace(",", "\t").replace("price", " Price") + "\n\n", "utf-16"),
         (CLEAN.replace("id,", "customer,").replace("k", "100"), "utf-8"),
-        (CLEAN.replace("id,", "day,").replace("k", "10.01.202"), "utf-8"),
         (CLEAN.replace("3.5,red", "3.5, Red "), "utf-8"),
     ],
 )
@@ -66,7 +65,6 @@ def test_class_columns(tmp_path, labels, task, classes):
         (CLEAN.replace(".5\n", "\n"), "price", "classes or values. Set task"),
         (CLEAN + "Total,12.0,,67.0\n", "price", "row 6 .* holds totals"),
         ("x;y\n1.200;0,5\n950;1,5\n", "y", "row 2 .*decimals or thousands"),
-        ("x,y\n1700000000,0.5\n1700000003,1.5\n", "y", "varies too little"),
         (CLEAN.replace("colour", "Size"), "price", "two columns named"),
     ],
 )
@@ -97,7 +95,7 @@ def test_new_rows_are_read_by_column_name(tmp_path):
     (path := tmp_path / "new.csv").write_text("Colour,who,size\nred,Ann,7\ngreen,Bo,8\n")
     with pytest.warns(UserWarning, match="row 3 .*'green', which training never saw"):
         part = load_unlabelled(path, scaling, Reading(), None, "all")
-    assert (part.inputs.tolist(), part.names.tolist()) == ([[7, 0, 1], [8, 0, 0]], ["Ann", "Bo"])
+    assert (part.inputs.tolist(), part.names.tolist()) == ([[7, 1], [8, -1]], ["Ann", "Bo"])
     path.write_text("size\n7\n")
     with pytest.raises(InputError, match="no column named 'colour'"):
         load_unlabelled(path, scaling, Reading(), None, "all")

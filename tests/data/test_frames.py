@@ -17,7 +17,7 @@ from uqjax.inputs.scaling import Scaling
 RANDOM = np.random.default_rng(0)
 NUMBERS = pd.DataFrame({"width": RANDOM.normal(size=40), "id": np.arange(40), "depth": 0.5})
 MIXED = pd.DataFrame({"width": NUMBERS["width"], "colour": ["red", "blue"] * 20})
-ENCODED = np.float32([[width, i % 2, 1 - i % 2] for i, width in enumerate(MIXED["width"])])
+ENCODED = np.float32([[width, 1 - i % 2] for i, width in enumerate(MIXED["width"])])
 PRICE = pd.Series(RANDOM.normal(size=40), name="price")
 TABLE = MIXED.assign(price=PRICE)
 
@@ -42,7 +42,7 @@ def scaling_of(data, **reading):
 )
 def test_each_form_is_a_table(data, target):
     dataset = load(data, target=target)
-    assert dataset.layout.features == (("width", None), ("colour", "blue"), ("colour", "red"))
+    assert dataset.layout.features == (("width", None), ("colour", ("blue", "red")))
     np.testing.assert_array_equal(dataset.train.inputs, ENCODED)
     np.testing.assert_array_equal(dataset.train.targets[:, 0], np.float32(PRICE))
 

@@ -8,7 +8,7 @@ import pytest
 from uqjax import InputError
 from uqjax.data.dataset import load_dataset
 from uqjax.data.reading import Reading
-from uqjax.storage.table import frame_table, read_table
+from uqjax.storage.table_sources import frame_table, read_table
 from uqjax.storage.text import TextFormat
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -36,7 +36,7 @@ def load(source, target="y", like=None, task=None):
 
 @pytest.mark.parametrize("kind", COLUMNS)
 def test_a_column_gives_the_features_that_its_text_gives(kind, tmp_path):
-    frame = pd.DataFrame({"a": VALUES[::-1], "c": COLUMNS[kind], "y": CODES * 1.0})
+    frame = pd.DataFrame({"a": VALUES[::-1], "c": COLUMNS[kind], "y": CODES[::-1] * 1.0})
     frame.to_csv(tmp_path / "t.csv", index=False)
     frame.to_parquet(tmp_path / "t.parquet")
     text = load(tmp_path / "t.csv")
@@ -66,7 +66,7 @@ def test_a_message_counts_rows_from_zero():
 def test_a_number_finds_its_category(levels):
     like = load(pd.DataFrame({"n": [*levels, "few", "some", "many"] * 3, "y": 0.5})).layout
     new = load(pd.DataFrame({"n": [1, np.nan, 0], "y": 0.5}), like=like)
-    assert new.train.inputs[:, :2].tolist() == [[0, 1], [0, 0], [1, 0]]
+    assert new.train.inputs.tolist() == [[1], [-1], [0]]
 
 
 def test_a_first_name_that_begins_like_a_comment(tmp_path):

@@ -6,8 +6,10 @@ import uqjax
 from tests import tiny
 from tests.tiny import KEY
 from uqjax import methods
+from uqjax.core.sampling import Scheme
 from uqjax.evaluation.baseline import against_baseline
 from uqjax.evaluation.predictions import Predictions
+from uqjax.models.noise import Noise
 from uqjax.tasks import Classification
 
 
@@ -56,7 +58,7 @@ def compared(method, plain, labels):
             Classification(("a", "b")), logits[None, 500:], labels[500:], None, validation
         )
 
-    return against_baseline(of(method), of(plain), {"num_members": 1, "views": 1})
+    return against_baseline(of(method), of(plain), Scheme.of(1, Noise()))
 
 
 def test_only_what_a_temperature_cannot_give_counts_as_better():
@@ -83,12 +85,13 @@ def test_a_sure_gain_of_under_one_percent_is_a_tie():
     assert entry["verdict"] == "no clear difference"
 
 
-def test_without_a_mistake_the_prior_bounds_the_temperature_and_the_verdict_is_rough():
+def test_without_a_mistake_the_prior_bounds_the_temperature_and_there_is_no_verdict():
     labels = np.arange(1000) % 2
     entry = compared(*[logits := np.float32(np.eye(2)[labels])] * 2, labels)
     expected = tiny.best_temperature(logits[:500], labels[:500])
     assert entry["plain"]["temperature"] == pytest.approx(expected, rel=1e-3)
     assert "rests on 0 wrong of the 500 validation examples" in entry["summary"]
+    assert entry["verdict"] is None
 
 
 def test_regression_scales_the_variance():

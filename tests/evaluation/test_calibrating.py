@@ -120,7 +120,7 @@ def test_folds_that_cannot_work_are_refused(run, tmp_path):
 
 def test_a_run_from_an_unsaved_ensemble_calibrates_on_its_validation_split(tmp_path):
     data, run = tiny.blobs(), tmp_path / "run"
-    init = tiny.random_ensemble(uqjax.methods.Deterministic(), "mlp", data)
+    init = uqjax.fit("deterministic", "mlp", data, key=KEY, epochs=1, calibrate=False)
     options = {"init": init, "new_output": True, "epochs": 1, "folds": 2, "workdir": run}
     model = uqjax.fit(
         "deterministic", None, tiny.saved(tmp_path / "a.npz", data), key=KEY, **options

@@ -24,11 +24,16 @@ def tenth_neighbour(known, features):
     return search.kneighbors(normalize(np.float64(features)))[0][:, -1]
 
 
+def scores_of(known, labels, new):
+    scores = FeatureScores.fit(known, labels)
+    return {"knn": np.asarray(scores.knn(new[None])), "mahalanobis": scores.mahalanobis(new[None])}
+
+
 def test_distances_agree_with_scikit_learn_and_scipy():
     random = np.random.default_rng(0)
     labels = 2 * (np.arange(300) % 3)  # A class may have no example.
     known, new = random.normal(size=(300, 6)) + 2 * np.eye(6)[labels], random.normal(size=(20, 6))
-    scores, unit = FeatureScores.fit(known, labels).of_features(new), normalize(known)
+    scores, unit = scores_of(known, labels, new), normalize(known)
     np.testing.assert_allclose(scores["knn"], tenth_neighbour(known, new), atol=1e-6)
 
     def nearest(groups):
@@ -42,8 +47,8 @@ def test_distances_agree_with_scikit_learn_and_scipy():
 
 
 def test_few_rows_and_dead_features_give_finite_scores():
-    scores = FeatureScores.fit(np.eye(8)[:3], np.arange(3)).of_features(np.zeros((1, 8)))
-    assert scores["knn"] == 1
+    scores = scores_of(np.eye(8)[:3], np.arange(3), np.zeros((1, 8)))
+    assert scores["knn"] == pytest.approx(1)
     assert np.isfinite(scores["mahalanobis"])
 
 

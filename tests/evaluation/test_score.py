@@ -96,7 +96,7 @@ def test_bad_arrays(arrays, options, message):
 
 def trained(folder, data):
     dataset, workdir = tiny.saved(folder / "data.npz", data), folder / "run"
-    flags = {"model": "mlp", "epochs": 3, "validation_fraction": 0.5}
+    flags = {"model": "mlp", "epochs": 3, "validation_fraction": 0.5, "unfamiliar_rate": 0}
     assert command("train", method="mcdo", dataset=dataset, workdir=workdir, **flags).status == 0
     return {"workdir": workdir, "num_samples": 2, "ood": dataset, "save_samples": folder / "s.npz"}
 
@@ -116,7 +116,8 @@ def test_decisions_come_from_validation_and_are_stored(tmp_path):
     rescored = command("score", str(flags["save_samples"]), "--json", **goals).json
     del results["ood"]["sha256"], rescored["dataset"]
     # These scores need the model, and not only its samples.
-    del results["ood"]["auroc_knn"], results["ood"]["auroc_mahalanobis"]
+    for name in ("knn", "mahalanobis", "prototype"):
+        del results["ood"][f"auroc_{name}"]
     assert rescored.pop("calibrated").items() < results["calibrated"].items()
     for name, entry in rescored.pop("decisions").items():
         assert entry.items() < results["decisions"][name].items()

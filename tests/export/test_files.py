@@ -122,13 +122,13 @@ def test_a_table_is_encoded_by_the_metadata_alone(tmp_path):
         expected = uqjax.predict(model := tiny.ensemble_of(spec, weights), table, **options)
     features = uqjax.export(model, path, **options)["metadata"]["inputs"]["features"]
 
-    def value(row, column, equals=None, is_missing=False):
-        if equals or is_missing:
-            return row[column].lower() == (equals or "")
-        return float(row[column] or "nan")
+    def value(row, column, categories=None, is_missing=False):
+        if categories:
+            return categories.index(row[column])
+        return row[column] == "" if is_missing else float(row[column] or "nan")
 
     found = run(path, [[value(row, **feature) for feature in features] for row in rows])
-    assert len(features) == 4
+    assert len(features) == 3
     for name, values in found.items():
         np.testing.assert_allclose(values[:, 0], expected[name], atol=1e-4, err_msg=name)
 

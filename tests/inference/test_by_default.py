@@ -32,7 +32,7 @@ def test_fit_gives_both_temperatures_that_are_best_on_the_validation_rows():
         return nll(second / first), {"sample_temperature": first, "temperature": second / first}
 
     _, expected = min(map(best, (1, 2, 4, 8, 16)), key=lambda each: each[0])
-    assert fitted(model) == {"scaling": pytest.approx(expected, rel=1e-3)}
+    assert fitted(model)["scaling"] == pytest.approx(expected, rel=1e-3)
     on_test = noisy.scaled(uqjax.sample(model, DATA["x_test"], key=KEY), *expected.values())
     columns = uqjax.predict(model, DATA["x_test"])
     np.testing.assert_allclose(noisy.probabilities(columns), on_test, atol=1e-3)

@@ -14,13 +14,13 @@ from tests.inference import noisy
 from tests.inference.noisy import QUICK, fitted, probabilities
 from tests.tiny import KEY, command
 from uqjax import InputError
-from uqjax.evaluation.decisions import fit_decisions
+from uqjax.evaluation.decisions import Rows, fit_decisions
 from uqjax.tasks import Classification
 from uqjax.tasks.decisions import Goals
 
 DATA = noisy.arrays()
-X, ALL = DATA["x_test"], {"coverage": 0.8, "target_risk": 0.1}
-SETTINGS = QUICK | {"key": KEY, "drop_rate": 0.5, "num_samples": 8}
+X, ALL = DATA["x_test"], {"coverage": 0.8, "per_class": False, "target_risk": 0.2}
+SETTINGS = QUICK | {"unfamiliar_rate": 0, "key": KEY, "drop_rate": 0.5, "num_samples": 8}
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,7 @@ def model(stored):
 def by_hand(model, decisions, **sampling):
     """The probabilities, the sizes of the sets and the abstentions, from raw samples."""
     probs = noisy.scaled(uqjax.sample(model, X, **sampling), **decisions["scaling"])
-    sizes = (-np.log(probs) <= decisions["conformal"]["threshold"]).sum(axis=1)
+    sizes = (-np.log(probs) <= decisions["conformal"]["threshold"]).sum(axis=1).clip(1)
     return probs, sizes, probs.max(axis=1) < decisions["abstention"]["threshold"]
 
 
@@ -85,7 +85,7 @@ def test_decisions_are_fitted_again_for_another_sampling(model, change):
         "val_logits": uqjax.sample(model, DATA["x_val"], **sampling),
         "val_labels": DATA["y_val"],
     }
-    entries = uqjax.score(saved, calibrate=True, target_risk=0.1)["decisions"]
+    entries = uqjax.score(saved, calibrate=True, target_risk=0.2)["decisions"]
     expected = {name: entry["fitted"] for name, entry in entries.items()}
     probs = noisy.scaled(saved["val_logits"], **expected["scaling"])
     scores = np.sort(-np.log(probs[np.arange(240), DATA["y_val"]]))
@@ -159,7 +159,7 @@ def test_a_table_with_text_is_calibrated_and_sampled_from_python():
     for validation in (fresh, pair, {"train": frame, "validation": fresh}):
         results = uqjax.evaluate(model, frame, validation=validation, coverage=0.9)
         assert results["decisions"]["conformal"]["num_examples"] == 400
-    sets = np.asarray(uqjax.calibrate(model, fresh, coverage=0.9).apply(fresh).set)
+    sets = np.asarray(uqjax.calibrate(model, fresh, coverage=0.9, per_class=False).apply(fresh).set)
     assert sets[np.arange(400), np.searchsorted(noisy.CLASSES, fresh["kind"])].sum() in (360, 361)
     with pytest.raises(InputError, match="none is for validation"):
         uqjax.calibrate(model, {"train": frame, "test": fresh})
@@ -193,8 +193,8 @@ def test_coverage_holds_on_the_rows_that_fitted_the_temperature():
 
     for _ in range(200):
         rows, (samples, labels) = draw(100), draw(500)
-        scaled = fit_decisions(task, *rows, Goals(calibrate=True))
-        both = fit_decisions(task, *rows, Goals(coverage=0.9), kept=scaled)
+        scaled = fit_decisions(task, Rows(*rows), Goals(calibrate=True))
+        both = fit_decisions(task, Rows(*rows), Goals(coverage=0.9, per_class=False), kept=scaled)
         covered.append(task.predict_in_blocks(samples, both).set[np.arange(500), labels].mean())
     assert np.mean(covered) > 0.9 - 2 * np.std(covered) / np.sqrt(200)
     assert np.mean(covered) < 0.915

@@ -5,7 +5,7 @@ import collections
 import jax
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import spatial, special, stats
 
 import uqjax
 from tests.export import exported
@@ -40,29 +40,40 @@ def every_way(model, x, folder):
 
 
 def trained(method, data, **decisions):
-    model = uqjax.fit(method, "resmlp", data, key=KEY, **noisy.QUICK | OPTIONS[method])
+    model = uqjax.fit(method, "tabular", data, key=KEY, **noisy.QUICK | OPTIONS[method])
     return uqjax.calibrate(model, **decisions, progress=False)
 
 
 def sets_by_hand(probs, score, threshold):
+    threshold, is_top = np.array(threshold), probs == probs.max(axis=1, keepdims=True)
     if score == "lac":
-        return probs >= np.exp(-threshold)
+        return is_top | (probs >= np.exp(-threshold))
     is_likelier = probs[:, None, :] > probs[:, :, None]
     before = (probs[:, None, :] * is_likelier).sum(axis=2)  # With three classes, raps adds nothing.
     return before <= (threshold if score == "raps" else -np.expm1(-threshold))
 
 
+def unfamiliar_by_hand(model, x):
+    known = model.calibration.known.prototypes
+    nearest = spatial.distance.cdist((x - known.mean) / known.std, known.centres).min(axis=1)
+    flags = nearest > noisy.fitted(model)["unfamiliar"]["threshold"]
+    assert 0 < flags.mean() < 0.15
+    return flags
+
+
 @each_method
 def test_classes(method, tmp_path):
     data = noisy.arrays()
-    model = trained(method, data, coverage=0.9, conformal_score=SCORES[method], target_risk=0.15)
+    model = trained(method, data, coverage=0.9, conformal_score=SCORES[method], target_risk=0.25)
     x, labels, rows, fitted = data["x_test"], data["y_test"], np.arange(200), noisy.fitted(model)
     samples = uqjax.sample(model, x, key=KEY)
     probs = noisy.scaled(samples, **fitted["scaling"])
     sets = sets_by_hand(probs, SCORES[method], fitted["conformal"]["threshold"])
-    abstain = probs.max(axis=1) < fitted["abstention"]["threshold"]
+    unfamiliar = unfamiliar_by_hand(model, x)
+    abstain = unfamiliar | (probs.max(axis=1) < fitted["abstention"]["threshold"])
     assert 0 < abstain.mean() < 1 < sets.sum(axis=1).mean() < 3
     expected = exported.summary(samples) | {"probabilities": probs, "set": sets, "abstain": abstain}
+    expected["unfamiliar"] = unfamiliar
 
     columns = uqjax.predict(model, x)
     in_set = [[name in text.split("|") for name in model.classes] for text in columns["set"]]
@@ -79,6 +90,7 @@ def test_classes(method, tmp_path):
     assert results["calibrated"]["ece"] == pytest.approx(ece, abs=1e-4)
     assert tested["conformal"] == {
         "coverage": sets[rows, labels].mean(),
+        "lowest_class_coverage": min(sets[labels == c, c].mean() for c in range(3)),
         "set_size": sets.sum() / 200,
     }
     assert tested["abstention"] == {"answered": (~abstain).mean(), "risk": wrong[~abstain].mean()}
@@ -95,8 +107,10 @@ def test_values(method, tmp_path):
     expected |= {"low": mean - radius * std, "high": mean + radius * std}
 
     columns = uqjax.predict(model, x)
+    flags = columns["unfamiliar"]
     columns = {name: np.c_[columns[f"{name}_0"], columns[f"{name}_1"]] for name in expected}
-    for found in (columns, *every_way(model, x, tmp_path)):
+    for found in (columns | {"unfamiliar": flags}, *every_way(model, x, tmp_path)):
+        np.testing.assert_array_equal(found["unfamiliar"], unfamiliar_by_hand(model, x))
         for name, values in expected.items():
             np.testing.assert_allclose(found[name], values, 1e-4, 1e-3, err_msg=name)
 
@@ -111,8 +125,8 @@ def test_one_function_computes_them_all(tmp_path, monkeypatch):
     data = noisy.arrays()
     model, usual = trained("deterministic", data), Classification.predict
 
-    def always_uniform(self, samples, decisions):
-        return usual(self, 0 * samples, decisions)
+    def always_uniform(self, samples, *others):
+        return usual(self, 0 * samples, *others)
 
     monkeypatch.setattr(Classification, "predict", always_uniform)
     jax.clear_caches()

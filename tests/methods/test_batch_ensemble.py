@@ -90,7 +90,7 @@ def test_a_module_of_your_own_trains_the_factors_of_every_member():
 def test_factors_start_closer_to_1_on_trained_weights_and_must_train():
     data = tiny.blobs()
     init = tiny.random_ensemble(methods.Deterministic(), "mlp", data)
-    assert tiny.job(methods.BatchEnsemble(), "mlp", data).spec.method.factor_std == 0.5
+    assert tiny.job(methods.BatchEnsemble(), "mlp", data).spec.method.factor_std == 0.1
     assert tiny.job(methods.BatchEnsemble(), "mlp", data, init).spec.method.factor_std == 0.03
     with pytest.raises(InputError, match="must train its factors"):
         tiny.job(methods.BatchEnsemble(), "mlp", data, init, epochs=0)

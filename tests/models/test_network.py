@@ -172,7 +172,7 @@ def test_width_and_type_a_shortcuts():
 )
 def test_flops_match_the_sub_ensembles_paper(model, options, shape, megaflops, speedups):
     network = network_of(model, **options)
-    flops = count_flops(network, shape)
+    flops = count_flops(network, jax.ShapeDtypeStruct((1, *shape), np.float32))
     assert sum(flops.values()) / 1e6 == pytest.approx(megaflops, rel=0.02)
     for depth, speedup in enumerate(speedups, start=1):
         trunk, head = (sum(flops[x.name] for x in part.layers) for part in network.split(depth))
@@ -180,7 +180,7 @@ def test_flops_match_the_sub_ensembles_paper(model, options, shape, megaflops, s
 
 
 def test_flops_of_a_transformer_block():
-    flops = count_flops(network_of("vit_small"), (224, 224, 3))
+    flops = count_flops(network_of("vit_small"), jax.ShapeDtypeStruct((1, 224, 224, 3), np.float32))
     tokens, d = 197, 384
     assert flops["block1_0"] == 2 * tokens * 4 * (d * d + d) + 4 * tokens**2 * d
     assert flops["block1_1"] == 2 * tokens * (8 * d * d + 5 * d)

@@ -109,12 +109,25 @@ def test_each_member_ends_at_its_best_epoch(together):
     x, y = noise_labels()
     data = tiny.with_test_split(x, y, 40) | {"x_val": x[:40], "y_val": y[:40]}
     options = {"epochs": 12, "learning_rate": 0.01, "heads_together": together}
-    model = fit("deep_ensemble", "mlp", data, num_members=2, keep_best=True, **options)
+    options |= {"keep_best": True, "stopping_share": 1.0, "calibrate": False}
+    model = fit("deep_ensemble", "mlp", data, num_members=2, **options)
     for member, logits in enumerate(np.asarray(uqjax.sample(model, x[:40], key=KEY))):
         history = [row["validation_nll"] for row in model.history if row["member"] == member]
         nll = -special.log_softmax(logits, axis=1)[np.arange(40), y[:40]].mean()
         assert nll == pytest.approx(min(history), abs=1e-5)
         assert nll < history[-1] - 0.02
+
+
+@pytest.mark.parametrize("factor", [0.99, 1.01])
+def test_the_last_epoch_stays_unless_another_beats_it_by_the_margin(factor):
+    x, y = noise_labels()
+    data = tiny.with_test_split(x, y, 40) | {"x_val": x[:40], "y_val": y[:40]}
+    options = {"epochs": 12, "learning_rate": 0.01, "keep_best": True, "stopping_share": 1.0}
+    train = functools.partial(fit, "deterministic", "mlp", data, calibrate=False, **options)
+    history = [row["validation_nll"] for row in train().history]
+    model = train(stopping_margin=factor * 40 * (history[-1] - min(history)))
+    nll = uqjax.metrics.nll(uqjax.sample(model, x[:40], key=KEY)[0], y[:40], from_logits=True)
+    assert nll == pytest.approx(history[-1] if factor > 1 else min(history), abs=1e-5)
 
 
 def test_the_average_and_the_best_epoch_survive_a_stop(tmp_path, monkeypatch):
@@ -129,14 +142,25 @@ def test_the_average_and_the_best_epoch_survive_a_stop(tmp_path, monkeypatch):
 
 def test_small_tables_get_enough_steps_unless_epochs_are_given():
     def chosen(data, **given):
-        training = resolve({"dataset": data} | given).spec.training
+        training = resolve({"dataset": data, "model": "resmlp"} | given).spec.training
         return training.epochs, training.keep_best, training.folds
 
     x = np.random.default_rng(0).normal(size=(4000, 3))
     few, many = ({"x_train": x[:rows], "y_train": x[:rows, 0]} for rows in (360, 4000))
     assert chosen(few) == (300, True, 5)  # 324 rows are 10 batches.
     assert chosen(few, epochs=7) == (7, False, 0)
-    assert chosen(few, validation_fraction=0) == chosen(many) == (30, False, 0)
+    assert chosen(few, validation_fraction=0) == (30, False, 0)
+    assert chosen(many) == (30, True, 0)
+
+
+def test_the_recipe_for_tables_changes_smoothly_with_the_rows():
+    x, found = np.random.default_rng(0).normal(size=(40_000, 3)), []
+    for rows in np.geomspace(400, 40_000, 12).astype(int):
+        job = resolve({"dataset": (x[:rows], x[:rows, 0])})
+        assert job.spec.training.keep_best
+        found.append((job.steps_per_phase, 1 / job.spec.training.weight_decay))
+    growth = np.divide(found[1:], found[:-1])
+    assert ((growth > 1) & (growth < 1.55)).all()
 
 
 @pytest.mark.slow
@@ -201,7 +225,7 @@ def test_head_dropout_zeroes_and_rescales_features_in_training_alone():
         ({"cutout": 2}, "cutout are for images"),
         ({"cutout": 9, "dataset": tiny.images()}, "at most the images' side, 8"),
         ({"mixup": True, "dataset": tiny.lines()}, "mixup is for classification"),
-        ({"feature_scores": True, "dataset": tiny.lines()}, "is for classification"),
+        ({"std_weighting": True}, "is for regression"),
         ({"ema": 1.0}, "ema must be a number of at least 0 and below 1"),
         ({"keep_best": True, "validation_fraction": 0}, "needs validation data"),
         ({"folds": 1}, "at least 2"),

@@ -93,7 +93,7 @@ def test_a_layer_is_kept_only_if_it_predicts_the_classes(tmp_path, names, output
 
 def test_a_layer_for_other_classes_is_not_evaluated_silently(tmp_path):
     given = {"init": save_as_timm(tmp_path, with_head((IMAGES["y_train"] + 1) % 3)), "epochs": 0}
-    with pytest.raises(InputError, match="gets only 0% of these training rows right"):
+    with pytest.raises(InputError, match=r"gets only \d% of these training rows right"):
         prepare(given | {"dataset": IMAGES})
     assert error(prepare(given | {"dataset": IMAGES, "new_output": False, "method": "det"})) == 1
 
@@ -253,7 +253,7 @@ def test_further_whole_networks_start_from_weights_that_training_from_scratch_ca
 ):
     path = named(tmp_path / "weights", NAMES, [0, 1, 2])
     job = prepare({"method": "deep_ensemble", "dataset": NAMED, "init": path, "num_members": 3})
-    assert job.spec.kept_members == 0 and len(job.inherited) == 3
+    assert (job.spec.kept_members, len(job.inherited)) == (0, 3)
     assert job.spec.training.learning_rate < 1e-4
     chex.assert_trees_all_equal(*job.inherited)
     with pytest.raises(InputError, match="0 epochs"):

@@ -25,8 +25,8 @@ def abstention_threshold(
     """The lowest confidence at or above which the error rate on these examples is at most `risk`.
 
     Shapes and `confidence` are those of `metrics.risk_coverage_curve`. On new data the risk
-    scatters around the target; it is no guarantee. If no threshold reaches it, the result is
-    infinite, with a warning. Where probabilities round to 1, scale the temperature first.
+    scatters around the target; `risk_control_threshold` bounds it. If no threshold reaches it, the
+    result is infinite, with a warning. Where probabilities round to 1, scale the temperature first.
 
     >>> probs = [[1.0, 0.0], [0.75, 0.25], [0.625, 0.375]]
     >>> float(abstention_threshold(probs, [0, 0, 1], risk=0.1))

@@ -113,7 +113,7 @@ def _evaluate(flags: dict[str, Any]) -> None:
     results["workdir"] = str(workdir)
     is_asked = from_settings(Goals, flags) or ("scale_samples" in flags and "decisions" in results)
     if is_asked and hosts.is_leader():
-        write_decisions(workdir, model, results["decisions"])
+        write_decisions(workdir, model, results.get("decisions", {}))
     as_text = results_as_text if is_full else summary_as_text
     print(
         to_json(results) if as_json else as_text(results, ensemble.noise.name_when_off), flush=True

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from uqjax.cli import flags as flag_tools
 from uqjax.cli.evaluate import add_calibrate_flag, add_sampling_flags, add_view_flags, with_key
+from uqjax.core.calibration import KNN
 from uqjax.exporting.export import export
 from uqjax.runs.directory import load
 from uqjax.storage.files import to_json
@@ -42,3 +43,5 @@ def run(argv: Sequence[str]) -> None:
         f" and the run's {decisions}" if decisions else "",
         written["difference"],
     )
+    if metadata["decisions"].get("unfamiliar", {}).get("score") == KNN:
+        log.info("To flag unfamiliar inputs, it holds features of up to 10,000 training examples.")

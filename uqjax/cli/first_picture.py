@@ -12,14 +12,13 @@ from PIL import Image, ImageDraw, ImageFont
 
 from uqjax.data.dataset import Dataset
 from uqjax.ensemble import Ensemble
-from uqjax.evaluation.features import distances
+from uqjax.evaluation.features import ood_score
 from uqjax.evaluation.predictions import Predictions
 from uqjax.inputs.lazy import in_memory
 from uqjax.storage.files import replacing
 
 _FILE = "examples.png"
 _NO_DIGITS = "AEHKNTVXY+"
-_FLAGGED_DIGITS = 0.05
 
 
 def write_picture(run: Path, model: Ensemble, data: Dataset, predictions: Predictions) -> Path:
@@ -43,12 +42,12 @@ def write_picture(run: Path, model: Ensemble, data: Dataset, predictions: Predic
         "Sure: the answer, and its probability": captioned(surest),
         "Doubtful: the least confident test images": captioned(order[::-1][: len(_NO_DIGITS)]),
     }
-    if model.calibration.features is not None:
+    if (decisions := model.calibration.decisions).distance:
         letters = np.stack([_drawn(letter, images.shape[1:]) for letter in _NO_DIGITS])
-        # In one call, the letters need no program of their own.
-        far, familiar = np.split(distances(model, np.r_[letters, images])["knn"], [len(letters)])
-        flags = far > np.quantile(familiar, 1 - _FLAGGED_DIGITS)
-        title = f"No digits: flagged if less familiar than {1 - _FLAGGED_DIGITS:.0%} of the digits"
+        views = model.calibration.scheme.views
+        far = ood_score(model, letters, decisions.distance, views, pad_to=len(images))
+        flags, rate = decisions.flags(far, None), decisions.named["unfamiliar"]["rate"]
+        title = f"No digits: flagged as unfamiliar, as only {rate:.0%} of digits are"
         rows[title] = letters, ["flagged" if flag else "missed" for flag in flags]
     with replacing(run / _FILE) as file:
         file.write(to_png([functools.partial(titled_rows, rows)], size=(8, 4.2)))

@@ -36,7 +36,7 @@ def run(argv: Sequence[str]) -> None:
     add_calibrate_flag(parser)
     text = "whether each class gets a column p_CLASS; by default true for up to 100 classes"
     add("--probabilities", help=text, **flag_tools.parsing(bool))
-    text = "false leaves out the columns max_logit, knn and mahalanobis, which take a further pass"
+    text = "false leaves out the columns max_logit, knn and mahalanobis"
     add("--feature_scores", help=text, **flag_tools.parsing(bool))
     flags = parser.parse(argv)
     workdir, output, as_json = flags.pop("workdir"), flags.pop("output"), flags.pop("json", False)

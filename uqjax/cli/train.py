@@ -31,7 +31,18 @@ from uqjax.training.job import Job
 log = logging.getLogger(__name__)
 
 COMMON_FLAGS = (
-    *("dataset", "init", "method", "workdir", "target", "task", "ignore", "image_size"),
+    *(
+        "dataset",
+        "init",
+        "method",
+        "workdir",
+        "target",
+        "task",
+        "ignore",
+        "group",
+        "time",
+        "image_size",
+    ),
     *("validation_split", "test_split", "model", "epochs", "batch_size", "learning_rate"),
     *("seed", "seeds", "ood", "views", "all_figures", "json"),
 )

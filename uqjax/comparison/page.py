@@ -41,6 +41,7 @@ def as_html(groups: Groups) -> str:
         title=f"Runs on {Path(dataset).name}" if dataset else "Predictions",
         num_examples=first.results["num_examples"],
         scores=tables.cells(groups),
+        differences_title=len(groups) > 1 and tables.paired_title(groups),
         differences=len(groups) > 1 and tables.paired_cells(groups),
         figures=[(text, base64.b64encode(to_png([f])).decode()) for text, f in _figures(groups)],
         class_errors=0 < len(classes) <= _MAX_CLASSES and _class_errors(groups, first.predictions),

@@ -10,7 +10,8 @@ import numpy as np
 
 from uqjax.comparison.entries import Entry
 from uqjax.comparison.groups import Groups
-from uqjax.evaluation.scoring import Results, by_example, is_scaled, mean_intervals
+from uqjax.evaluation.intervals import paired_difference
+from uqjax.evaluation.scoring import Results, by_example, is_scaled
 from uqjax.storage.formatting import FIGURE_NAMES, figure, printable, spreadsheet_text, table
 
 SCORES = ("error", "rmse", "nll", "crps", "brier", "ece")
@@ -106,7 +107,7 @@ def paired_cells(groups: Groups) -> list[list[str]]:
     def losses(runs: list[Entry]) -> dict[str, np.ndarray]:
         each = [by_example(p.task, p.calibrated, p.targets) for p in (r.predictions for r in runs)]
         names = (name for name in ("error", "mse", "nll", "brier") if name in each[0])
-        return {name: np.mean([values[name] for values in each], axis=0) for name in names}
+        return {name: np.array([values[name] for values in each]) for name in names}
 
     (first_name, first), *others = ((name, losses(runs)) for name, runs in groups.items())
     names = FIGURE_NAMES | (
@@ -115,19 +116,27 @@ def paired_cells(groups: Groups) -> list[list[str]]:
     rows = [[f"minus {first_name}", *(names[score] for score in first)]]
     for name, theirs in others:
         rows.append([name])
-        gaps = {score: theirs[score] - values for score, values in first.items()}
-        for score, bounds in mean_intervals(gaps).items():
-            mean, low, high = (figure(score, float(x)) for x in (gaps[score].mean(), *bounds))
+        for score, values in first.items():
+            found = paired_difference(theirs[score], values)
+            mean, low, high = (figure(score, x) for x in found)
             rows[-1].append(f"{mean} ({low} to {high})")
     return rows
+
+
+def paired_title(groups: Groups) -> str:
+    first, *others = (len(runs) > 1 for runs in groups.values())
+    over = (
+        "examples and seeds" if first or all(others) else "examples, and seeds where a row has some"
+    )
+    over = over if first or any(others) else "examples. Other seeds may differ by more"
+    return f"Paired differences, with 95% intervals over {over}"
 
 
 def as_text(groups: Groups) -> str:
     text = table(cells(groups))
     if len(groups) == 1:
         return text
-    title = "Paired differences, with 95% intervals over examples"
-    return f"{text}\n\n{title}\n{table(paired_cells(groups))}"
+    return f"{text}\n\n{paired_title(groups)}\n{table(paired_cells(groups))}"
 
 
 def as_csv(groups: Groups) -> str:

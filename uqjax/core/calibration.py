@@ -1,6 +1,6 @@
 """Everything that is fitted after training, as one pytree."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +9,26 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from uqjax.core.feature_scores import FeatureScores
+from uqjax.core.prototypes import Prototypes
 from uqjax.core.provenance import key_of, seed_of
 from uqjax.core.sampling import Sampling, Scheme
-from uqjax.tasks.decisions import Decisions
+from uqjax.tasks.decisions import UNCERTAINTY, Decisions
 
 _SHIFTS = np.array([[24, 16, 8, 0]], np.uint32)
+KNN, PROTOTYPE = "knn", "prototype"
+
+
+class Known(NamedTuple):
+    """What a model keeps of its training data, to measure how far an input lies from it."""
+
+    features: FeatureScores | None = None
+    prototypes: Prototypes | None = None
+
+    @property
+    def scores(self) -> list[str]:
+        """The names of the OOD scores that a decision can use, the best first."""
+        has = {PROTOTYPE: self.prototypes, KNN: self.features, UNCERTAINTY: True}
+        return [name for name, part in has.items() if part is not None]
 
 
 class Calibration(struct.PyTreeNode):
@@ -25,7 +40,7 @@ class Calibration(struct.PyTreeNode):
     """
 
     decisions: Decisions
-    features: FeatureScores | None
+    known: Known
     key_bytes: ArrayLike
     scheme: Scheme = struct.field(pytree_node=False)
 
@@ -34,12 +49,12 @@ class Calibration(struct.PyTreeNode):
         cls,
         sampling: Sampling,
         decisions: Decisions = Decisions(),
-        features: FeatureScores | None = None,
+        known: Known = Known(),
     ) -> Self:
         # A run stores a seed, so this is the key that will be there after loading.
         words = np.asarray(jax.random.key_data(key_of(seed_of(sampling.key))))
         key_bytes = np.float32(words[:, None] >> _SHIFTS & 255)
-        return cls(decisions, features, key_bytes, sampling.scheme)
+        return cls(decisions, known, key_bytes, sampling.scheme)
 
     @property
     def sampling(self) -> Sampling:

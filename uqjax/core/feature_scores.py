@@ -1,12 +1,16 @@
 """Scores how far an input's features lie from those of the training data."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 _NEIGHBOUR = 10
 # This share of the mean variance is added to a covariance, which few rows leave singular.
 _RIDGE = 1e-3
+_TINY = 1e-24
 
 
 class FeatureScores(NamedTuple):
@@ -25,16 +29,29 @@ class FeatureScores(NamedTuple):
 
     @classmethod
     def fit(cls, features: np.ndarray, labels: np.ndarray) -> Self:
-        known = _unit_length(features)
+        known = _unit_length(features.astype(np.float64))
         arrays = known, *_gaussians(known, labels), *_gaussians(known, np.zeros_like(labels))
         return cls._make(array.astype(np.float32) for array in arrays)
 
-    def of_features(self, features: np.ndarray) -> dict[str, np.ndarray]:
-        x, place = _unit_length(features), min(_NEIGHBOUR, len(self.features)) - 1
-        squares = np.partition(_squared_distances(x, self.features), place, axis=1)[:, place]
-        to_class = _squared_distances(x @ self.class_whitening, self.class_means).min(axis=1)
-        to_all = _squared_distances(x @ self.overall_whitening, self.overall_mean)[:, 0]
-        return {"knn": np.sqrt(squares), "mahalanobis": to_class - to_all}
+    def knn(self, features: Array) -> Array:
+        """Returns the score `[N]` of features `[views, N, D]`, averaged over the views."""
+        # Near neighbours differ in the last digits of float32, unless all are centred first.
+        centre = self.features.mean(axis=0)
+        squares = squared_distances(_unit_length(features) - centre, self.features - centre)
+        nearest, _ = jax.lax.top_k(-squares, min(_NEIGHBOUR, len(self.features)))
+        return jnp.sqrt(jnp.maximum(-nearest.min(axis=-1), _TINY)).mean(axis=0)
+
+    def mahalanobis(self, features: np.ndarray) -> np.ndarray:
+        """Does the same for the other score, in float64, because it is a small difference."""
+        x = _unit_length(features.astype(np.float64))
+
+        def nearest(means: np.ndarray, whitening: np.ndarray) -> np.ndarray:
+            seen, means = x @ np.asarray(whitening), np.asarray(means, np.float64)
+            squares = np.square(seen).sum(-1, keepdims=True) + np.square(means).sum(axis=1)
+            return (squares - 2 * seen @ means.T).min(axis=-1)
+
+        to_class = nearest(self.class_means, self.class_whitening)
+        return (to_class - nearest(self.overall_mean, self.overall_whitening)).mean(axis=0)
 
 
 def _gaussians(features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -47,12 +64,11 @@ def _gaussians(features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np
     return means @ whitening, whitening
 
 
-def _unit_length(features: np.ndarray) -> np.ndarray:
-    features = features.astype(np.float64)
-    return features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-12)
+def _unit_length(features: Any) -> Any:
+    return features / (features * features).sum(axis=-1, keepdims=True).clip(_TINY) ** 0.5
 
 
-def _squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return (np.einsum("ij,ij->i", a, a)[:, None] + np.einsum("ij,ij->i", b, b) - 2 * a @ b.T).clip(
-        0
-    )
+def squared_distances(a: Array, b: Any) -> Array:
+    """Returns those `[..., K]` from points `[..., D]` to points `[K, D]`."""
+    products = jnp.matmul(a, b.T, precision="highest")
+    return (jnp.square(a).sum(axis=-1, keepdims=True) + (b * b).sum(axis=1) - 2 * products).clip(0)

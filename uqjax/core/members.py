@@ -16,6 +16,7 @@ from uqjax.tasks import Classification, Task
 
 # This is one compilation, where op by op there would be one for each shape.
 _stack = jax.jit(stacking.stack)
+_first = jax.jit(lambda heads: stacking.take(heads, slice(1)))
 
 
 class Members(struct.PyTreeNode):
@@ -56,6 +57,12 @@ class Members(struct.PyTreeNode):
     def weights(self) -> "Members":
         """These members alone, so that no compiled program depends on what a subclass adds."""
         return Members(self.trunk, self.heads, self.spec, self._gives_features)
+
+    @property
+    def first_features(self) -> "Members":
+        """The first member alone, whose samples are what its output layer sees."""
+        heads = self.heads if self.num_members == 1 else _first(self.heads)
+        return Members(self.trunk, heads, self.spec, _gives_features=True)
 
     @property
     def noise(self) -> Noise:

@@ -24,17 +24,19 @@ class Origin:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class InMemory:
-    """The user's own objects, which are referred to and never copied, stored or pickled.
+    """Objects of this process, which are referred to and never copied, stored or pickled.
 
     Attributes:
         data: The data of `fit`, if it is in no file.
         validation: The rows that `calibrate` was given.
         init: The `Spec` of the ensemble that training began from.
+        folds: The cross-validation that calibrated it, so that it need not train again.
     """
 
     data: Any = None
     validation: Any = None
     init: Any = None
+    folds: Any = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return InMemory, ()
@@ -50,12 +52,14 @@ class Provenance:
         preset: The value of `--recipe`, or "none". It is None for a run that did not record it.
         history: One row for each member's finished epoch. It is stored in a file of its own.
         rows: The hashes of its `validation` rows, and of the `training` rows of it and of the
-            runs behind it. `before` has those that the runs behind it learned. It is empty
-            where they are not known.
+            runs behind it. `stopping` has those that chose its epoch, and `before` those that the
+            runs behind it learned. It is empty where they are not known.
         workdir: The run directory, if there is one. It is not stored, because a run may move.
         measured: The settings whose values were measured on `init`, and not chosen.
         init_outputs: For each class, the output of a weights file that it got. None if the file's
             output layer was replaced, or taken as it is.
+        from_outside: Whether the chain of runs behind it begins with a weights file whose output
+            layer was kept. It is None for a run that did not record that.
         sampling: The options of sampling that the user gave to training, such as `views`.
         in_memory: What came from Python, and is needed to fit decisions again.
     """
@@ -71,6 +75,7 @@ class Provenance:
     workdir: str | None = None
     measured: tuple[str, ...] = ()
     init_outputs: tuple[int, ...] | None = None
+    from_outside: bool | None = None
     sampling: dict[str, Any] = dataclasses.field(default_factory=dict)
     in_memory: InMemory = InMemory()
 

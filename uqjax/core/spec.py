@@ -70,6 +70,14 @@ class Spec:
         return kind_of(self.scaling)
 
     @property
+    def stopping_share(self) -> float:
+        """The share of the validation rows that choose an epoch."""
+        training = self.training
+        # In regression, the output layer that trains first keeps its best epoch.
+        stops = training.keep_best or (training.linear_probe and self.task.classes is None)
+        return min(training.stopping_share, 1) if stops else 0
+
+    @property
     def settings(self) -> dict[str, Any]:
         """Every setting under the name of its flag, apart from the data set and `init`."""
         return (

@@ -48,7 +48,7 @@ def feature_bytes(spec: Spec) -> int:
 
 @functools.lru_cache(maxsize=8)
 def _flops(spec: Spec) -> int:
-    return sum(count_flops(spec.trunk, spec.scaling.shape).values())
+    return sum(count_flops(spec.trunk, spec.scaling.prepared_shape()).values())
 
 
 @functools.lru_cache(maxsize=2)

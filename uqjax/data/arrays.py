@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeGuard
 import numpy as np
 
 from uqjax.errors import InputError
-from uqjax.inputs.numbers import finite_floats, read_numbers
+from uqjax.inputs.lazy import subset
+from uqjax.inputs.numbers import centred, finite_floats, read_numbers
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -18,6 +19,10 @@ class Split(NamedTuple):
 
     inputs: Any  # An array, or `LazyImages`.
     targets: Any
+
+    def take(self, rows: np.ndarray) -> "Split":
+        """Returns some rows. Image files stay unread."""
+        return Split(subset(self.inputs, rows), subset(self.targets, rows))
 
 
 def is_frame(data: object) -> TypeGuard["DataFrame"]:
@@ -46,12 +51,14 @@ def read_labels(labels: Any, num_classes: int | None, name: str) -> np.ndarray:
     return labels.astype(np.int32)
 
 
-def read_values(targets: Any, name: str) -> np.ndarray:
-    """Checks regression targets, and returns them as float32 `[N, D]`."""
+def read_values(targets: Any, name: str, offset: tuple[float, ...] | None = None) -> np.ndarray:
+    """Checks regression targets, and returns them as float32 `[N, D]`, less any `offset`."""
     targets = read_numbers(targets, name)
     if targets.ndim > 2:
         raise InputError(f"{name} has shape {targets.shape}. Use [N] or [N, targets].")
-    return finite_floats(targets.reshape(len(targets), -1), name)
+    targets = targets.reshape(len(targets), -1)
+    fits = offset is not None and len(offset) == targets.shape[1]
+    return finite_floats(centred(targets, offset) if fits else targets, name)
 
 
 def infer_task(targets: Any, name: str) -> TaskName:
@@ -68,7 +75,8 @@ def infer_task(targets: Any, name: str) -> TaskName:
             f"Each row of the targets of {name} sums to 1, so they could be soft labels or shares. "
             "For labels, give their argmax. For shares, set task to regression."
         )
-    if (finite_floats(targets, name) != np.round(targets)).any():
+    finite_floats(targets, name)
+    if (targets != np.round(targets)).any():
         return "regression"
     raise InputError(
         f"The targets of {name} are whole numbers stored as floats, so labels or values. "

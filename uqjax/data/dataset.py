@@ -10,15 +10,17 @@ import numpy as np
 from uqjax.data import examples
 from uqjax.data.arrays import Split, TaskName
 from uqjax.data.builtin import REGRESSION_SETS
+from uqjax.data.holding_out import Ties, as_strata, divided
 from uqjax.data.labels import Classes, find_classes, is_text
-from uqjax.data.reading import Reading
+from uqjax.data.reading import NO_COLUMN_OPTIONS, Reading
 from uqjax.data.sources import DataLike, open_data
 from uqjax.data.splits import first_split, is_unsplit, read_split, with_test_split
 from uqjax.data.stored import SPLITS, Stored, fixed_shuffle, split_named
 from uqjax.errors import InputError
 from uqjax.inputs import Kind, kind_of, lazy, recognise
 from uqjax.inputs.layout import Layout
-from uqjax.inputs.lazy import EncodedImages, LazyImages, subset
+from uqjax.inputs.lazy import EncodedImages, LazyImages
+from uqjax.inputs.numbers import offset_for, read_numbers
 from uqjax.storage.text import folded
 
 # What is fitted on fewer validation rows than this is mostly noise.
@@ -38,6 +40,7 @@ class Dataset:
         decoded: Whether the inputs have to be decoded from files or resized.
         sorted_classes: Whether the order of `classes` is ours, because the data has only names.
         new_columns: The columns of a table that the model which it was read for has never met.
+        ties: The groups and times of each split's rows.
     """
 
     name: str
@@ -53,6 +56,7 @@ class Dataset:
     decoded: bool = False
     sorted_classes: bool = False
     new_columns: tuple[str, ...] = ()
+    ties: dict[str, Ties] = dataclasses.field(default_factory=lambda: dict.fromkeys(SPLITS, Ties()))
 
     @property
     def kind(self) -> Kind:
@@ -87,11 +91,32 @@ class Dataset:
         size = min(round(fraction * total), total - 1)
         if self.validation is not None or size == 0:
             return self
-        held, kept = np.split(fixed_shuffle(total), [size])
-        train, validation = (
-            Split(*(subset(a, np.sort(rows)) for a in self.train)) for rows in (kept, held)
+        targets, ties = self.train.targets, self.ties["train"]
+        if self.reading.stratify and (self.classes or any(x is not None for x in ties)):
+            kept, held = map(np.sort, divided(as_strata(targets), size / total, ties))
+        else:
+            held, kept = map(np.sort, np.split(fixed_shuffle(total), [size]))
+        if not len(held):
+            return self
+        ties_now = self.ties | {"train": ties.take(kept), "validation": ties.take(held)}
+        train, validation = self.train.take(kept), self.train.take(held)
+        return dataclasses.replace(
+            self, train=train, validation=validation, held_out=True, ties=ties_now
         )
-        return dataclasses.replace(self, train=train, validation=validation, held_out=True)
+
+    def validation_rows(self, stopping_share: float) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the numbers of the validation rows that choose the epoch, and of the others."""
+        rows = np.arange(len(self.validation.targets) if self.validation else 0)
+        if self.validation is None or stopping_share == 0:
+            return rows[:0], rows
+        ties = self.ties["validation"]
+        has_one_time = ties.times is not None and np.ptp(ties.times) == 0
+        if stopping_share == 1 or len(rows) == 1:
+            return rows, rows[:0]
+        # With both, the groups alone divide the rows, as none need be lost.
+        ties = Ties(ties.groups) if has_one_time or ties.groups is not None else ties
+        stopping, others = divided(as_strata(self.validation.targets), 1 - stopping_share, ties)
+        return np.sort(stopping), np.sort(others)
 
     def decoded_for_training(self) -> Self:
         """Decodes the images to train and validate on, unless they are streamed."""
@@ -118,17 +143,21 @@ def load_dataset(
     task: TaskName | None = None,
     reading: Reading | None = None,
     like: Layout | None = None,
+    *,
+    is_new_job: bool = False,
 ) -> Dataset:
     """Opens and checks a data set to train on.
 
     Image files are not decoded yet, except for a few that show their size and colours. `like` is
-    the layout of an existing model that the data is for.
+    the layout of an existing model that the data is for. A new job may move its `target_offset`.
     """
     reading = reading or Reading()
     stored = open_data(data, reading, pair_is="train", task=task, like=like)
     _check_table_options(stored, reading)
+    if stored.table:  # A run must find the same rows again, whatever a later uqjax would guess.
+        reading = dataclasses.replace(reading, group=stored.group or "")
     unsplit, stored = is_unsplit(stored), with_test_split(stored, reading.test_fraction)
-    task = task or ("regression" if stored.name in REGRESSION_SETS else None)
+    task = task or stored.task or ("regression" if stored.name in REGRESSION_SETS else None)
 
     part = read_split(stored, reading.train_split, "train")
     name = examples.describe(stored, reading.train_split or "train")
@@ -140,17 +169,23 @@ def load_dataset(
         classes = tuple(sorted(classes))
     inputs = examples.checked_inputs(part, stored, name)
     layout = _choose_layout(inputs, stored, reading, like)
-    targets = examples.checked_targets(part, stored, classes, name)
+    if like is None or is_new_job:
+        values = None if classes else read_numbers(part.targets, name).reshape(len(inputs), -1)
+        offset = None if values is None else offset_for(values, layout.target_offset)
+        layout = dataclasses.replace(layout, target_offset=offset)
+    targets = examples.checked_targets(part, stored, classes, name, layout.target_offset)
     train = Split(kind_of(layout).conform(inputs, layout, name), targets)
+    ties = dict.fromkeys(SPLITS, Ties()) | {"train": Ties(part.groups, part.times)}
 
-    def read_other_split(text: str | None, default: str | None) -> Split | None:
+    def read_other_split(role: str, text: str | None, default: str | None) -> Split | None:
         if not (text or default):
             return None
         part = read_split(stored, text, default or "test")
         name = examples.describe(stored, text or str(default))
+        ties[role] = Ties(part.groups, part.times)
         own = (
             examples.checked_inputs(part, stored, name),
-            examples.checked_targets(part, stored, classes, name),
+            examples.checked_targets(part, stored, classes, name, layout.target_offset),
         )
         for ours, theirs in zip(own, (inputs, targets), strict=True):
             if isinstance(ours, np.ndarray) and ours.shape[1:] != theirs.shape[1:]:  # type: ignore[union-attr]
@@ -168,8 +203,8 @@ def load_dataset(
     )
     splits = (
         train,
-        read_other_split(reading.validation_split, validation),
-        read_other_split(reading.test_split, test),
+        read_other_split("validation", reading.validation_split, validation),
+        read_other_split("test", reading.test_split, test),
     )
     sha256 = fingerprint(array for split in splits for array in split or ())
     return Dataset(
@@ -183,6 +218,7 @@ def load_dataset(
         decoded=isinstance(train.inputs, LazyImages),
         sorted_classes=we_sort_classes,
         new_columns=_new_columns(stored, reading, like),
+        ties=ties,
     )
 
 
@@ -204,7 +240,8 @@ def _choose_layout(
     if like is not None:
         layout = kind_of(like).layout(inputs, like)
     else:
-        layout = stored.table or recognise(inputs, stored.name).layout(inputs)
+        own = recognise(inputs, stored.name).layout(inputs)
+        layout = dataclasses.replace(stored.table, offset=own.offset) if stored.table else own
     if reading.bit_depth:
         layout = dataclasses.replace(layout, bit_depth=reading.bit_depth % 16 or None)
     if reading.image_size is None:
@@ -215,12 +252,12 @@ def _choose_layout(
 def _new_columns(stored: Stored, reading: Reading, like: Layout | None) -> tuple[str, ...]:
     if not (like and like.columns and stored.table) or reading.header is False:
         return ()
-    known = {*map(folded, (*like.columns, *(reading.ignore or ()), reading.target or "", ""))}
+    named = (*(reading.ignore or ()), *(reading.time or ()), reading.target, reading.group)
+    known = {*map(folded, (*like.columns, *filter(None, named), ""))}
     return tuple(name for name in stored.table.columns or () if folded(name) not in known)
 
 
 def _check_table_options(stored: Stored, reading: Reading) -> None:
-    if (reading.target or reading.ignore) and stored.table is None:
-        raise InputError(
-            f"target and ignore name a table's columns, so leave them out for {stored.name}."
-        )
+    for name in ("target", *NO_COLUMN_OPTIONS) if stored.table is None else ():
+        if getattr(reading, name):
+            raise InputError(f"{name} names a table's column, so leave it out for {stored.name}.")

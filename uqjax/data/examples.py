@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -14,7 +14,7 @@ from uqjax.data.arrays import Split
 from uqjax.data.frames import is_table
 from uqjax.data.image_folder import is_image_name
 from uqjax.data.labels import Classes, class_numbers
-from uqjax.data.reading import Reading
+from uqjax.data.reading import NO_COLUMN_OPTIONS, Reading
 from uqjax.data.sources import DataLike, open_data
 from uqjax.data.splits import first_split, read_split, with_test_split
 from uqjax.data.stored import Part, Stored
@@ -23,9 +23,6 @@ from uqjax.inputs import decoding, kind_of, read_inputs
 from uqjax.inputs.layout import Layout
 from uqjax.inputs.lazy import EncodedImages, Inputs, LazyImages
 from uqjax.inputs.scaling import Scaling
-
-if TYPE_CHECKING:
-    pass
 
 
 def checked_inputs(part: Part, stored: Stored, name: str) -> np.ndarray | EncodedImages:
@@ -52,11 +49,17 @@ def _inputs_for_model(part: Part, stored: Stored, scaling: Scaling, name: str) -
     return for_model(checked_at_depth(part, stored, scaling, name), scaling, name)
 
 
-def checked_targets(part: Part, stored: Stored, classes: Classes | None, name: str) -> np.ndarray:
+def checked_targets(
+    part: Part,
+    stored: Stored,
+    classes: Classes | None,
+    name: str,
+    offset: tuple[float, ...] | None = None,
+) -> np.ndarray:
     """Returns labels as positions in `classes`, or regression targets if `classes` is None."""
     targets = require_targets(part, name)
     if classes is None:
-        return arrays.read_values(targets, name)
+        return arrays.read_values(targets, name, offset)
     return class_numbers(targets, stored.classes, classes, name, part.names)
 
 
@@ -91,7 +94,7 @@ def load_test_split(
     default = first_split(stored, "test", "validation", "all") or "test"
     part = read_split(with_test_split(stored, reading.test_fraction), reading.test_split, default)
     name = describe(stored, reading.test_split or default)
-    targets = checked_targets(part, stored, classes, name)
+    targets = checked_targets(part, stored, classes, name, scaling.target_offset)
     return Split(_inputs_for_model(part, stored, scaling, name), targets)
 
 
@@ -112,7 +115,7 @@ def load_unlabelled(
         data = [data]
     if is_array or isinstance(data, list):
         data = {"x": kind_of(scaling).as_batch(data, scaling)}
-    reading = dataclasses.replace(reading, target=None, ignore=None, classes=None)
+    reading = dataclasses.replace(reading, target=None, classes=None, **NO_COLUMN_OPTIONS)
     stored = open_data(data, reading, pair_is="test", like=scaling)
     default = first_split(stored, *defaults) or defaults[0]
     part, name = read_split(stored, split, default), describe(stored, split or default)

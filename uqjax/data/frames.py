@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from uqjax.data.arrays import TaskName, is_frame
 from uqjax.data.named_arrays import open_mapping, split_keys, with_targets
-from uqjax.data.reading import Reading, no_target
+from uqjax.data.reading import NO_COLUMN_OPTIONS, Reading, no_target
 from uqjax.data.stored import SPLITS, Part, Stored, in_one_piece, split_named
 from uqjax.errors import InputError
 from uqjax.inputs import read_inputs
@@ -36,34 +36,38 @@ def open_frames(
     if not (like.features if like else is_table(given[input_keys[first]], None)):
         return by_position
 
-    def read(split: str, like: Layout | None, task: TaskName | None) -> tuple[Part, Layout]:
-        from uqjax.data.csv_data import read_frame  # It loads pyarrow.
+    from uqjax.data.tables.rows import TableRows, read_frame, task_of  # It loads pyarrow.
+
+    def read(split: str, like: Layout | None, task: TaskName | None) -> TableRows:
 
         inputs, what = given[input_keys[split]], f"the {split} split of {name}"
         if like and not is_table(inputs, like):
             part = by_position.splits[split](slice)
-            return part._replace(inputs=read_inputs(part.inputs, what)), like
+            return TableRows(part._replace(inputs=read_inputs(part.inputs, what)), like, None)
         if split not in target_keys:
             if not (reading.target or like):
                 raise no_target(name)
-            own = dataclasses.replace(reading, target=None) if split == "ood" else reading
-            return read_frame(inputs, what, own, task, like)
+            bare = dataclasses.replace(reading, target=None, **NO_COLUMN_OPTIONS)
+            return read_frame(inputs, what, bare if split == "ood" else reading, task, like)
         if reading.target and not like:
             raise InputError(f"{name} has its targets beside the inputs, so leave out target.")
         targets = given[target_keys[split]]
-        known = like or (None if reading.ignore else _each_column_as_a_feature(inputs))
-        part, layout = read_frame(
+        has_options = any(getattr(reading, name) for name in NO_COLUMN_OPTIONS)
+        known = like or (None if has_options else _each_column_as_a_feature(inputs))
+        part, layout, group = read_frame(
             inputs, what, dataclasses.replace(reading, target=None), task, known
         )
         part = with_targets(part, targets, name, input_keys[split], target_keys[split])
-        return part, dataclasses.replace(layout, target=_target_name(targets, inputs))
+        layout = dataclasses.replace(layout, target=_target_name(targets, inputs))
+        return TableRows(part, layout, group)
 
     splits = {}
     if like is None:
-        part, like = read(first, None, task)
+        part, like, group = read(first, None, task)
+        reading = dataclasses.replace(reading, group=group or "")
         splits[first] = in_one_piece(lambda: part)
         if first not in target_keys:  # The other splits must not decide the task for themselves.
-            task = "regression" if part.targets.dtype.kind == "f" else "classification"
+            task = task_of(part)
 
     def read_part(split: str) -> Part:
         return read(split, like, task)[0]
@@ -72,7 +76,7 @@ def open_frames(
     layout = like
     if first not in splits and is_table(frame := given[input_keys[first]], like):
         layout = dataclasses.replace(like, columns=tuple(map(str, frame.columns)))
-    return Stored(name, others | splits, by_position.classes, layout)
+    return Stored(name, others | splits, by_position.classes, layout, reading.group, task)
 
 
 def is_table(inputs: object, like: Layout | None) -> bool:

@@ -1,7 +1,7 @@
 """The options that say how a data set is read."""
 
 import dataclasses
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -22,6 +22,17 @@ class Reading(TextFormat):
     )
     target: str | None = option(None, "the column of a table to predict")
     ignore: tuple[str, ...] | None = option(None, "columns of a table that are no features")
+    keep: tuple[str, ...] | None = option(
+        None, "columns of a table that are features, though they look like ids or the target"
+    )
+    group: str | None = option(
+        None,
+        "a column, such as the patient, whose rows stay together in every split; by default an "
+        "id that repeats",
+    )
+    time: tuple[str, ...] | None = option(
+        None, "a column of times, or several like year month; the latest rows are held out"
+    )
     merge_classes: bool | None = option(
         None, "join a table's classes that differ only in case or in how a number is written"
     )
@@ -48,6 +59,7 @@ class Reading(TextFormat):
     test_fraction: float = option(
         0.2, "the share to test on, of data that has no splits; by default 0.2", low=0, below=1
     )
+    stratify: bool = option(True, "hold out validation rows in proportion from each class")
     stream: bool | None = option(
         None, "feed training a batch at a time; by default for training inputs of over 2 GiB"
     )
@@ -56,10 +68,13 @@ class Reading(TextFormat):
         super().__post_init__()
         if self.data_dir is not None:
             object.__setattr__(self, "data_dir", absolute(self.data_dir))
-        if self.ignore is not None:
-            object.__setattr__(self, "ignore", tuple(map(str, np.ravel(self.ignore))))
-        if self.target is not None:  # A column may be given by its number.
-            object.__setattr__(self, "target", str(self.target))
+        # A column may be given by its number.
+        for name in ("ignore", "keep", "time"):
+            if (columns := getattr(self, name)) is not None:
+                object.__setattr__(self, name, tuple(map(str, np.ravel(columns))))
+        for name in ("target", "group"):
+            if (column := getattr(self, name)) is not None:
+                object.__setattr__(self, name, str(column))
         if self.image_size is not None:
             sides = np.ravel(self.image_size).tolist()
             if len(sides) not in (1, 2):
@@ -67,6 +82,9 @@ class Reading(TextFormat):
             for side in sides:
                 check_range("image_size", side, 1, MAX_IMAGE_SIZE + 1, whole=True)
             object.__setattr__(self, "image_size", (sides[0], sides[-1]))
+
+
+NO_COLUMN_OPTIONS: dict[str, Any] = dict.fromkeys(("ignore", "keep", "group", "time"))
 
 
 def no_target(name: str) -> InputError:

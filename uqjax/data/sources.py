@@ -18,16 +18,13 @@ from uqjax.data.stored import Stored
 from uqjax.errors import InputError
 from uqjax.inputs.layout import Layout
 from uqjax.storage import buckets
+from uqjax.storage.text import DELIMITED, PARQUET, WORKBOOKS
 
 # A name or path, a DataFrame, a dict of arrays or DataFrames, or a pair (inputs, targets).
 DataLike = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any] | Stored
 
 # The name of data that came from memory.
 GIVEN = "the given data"
-_TABLE_SUFFIXES = (
-    *(".csv", ".tsv", ".txt", ".tab", ".dat", ".data", ".test"),
-    *(".parquet", ".pq", ".xls", ".xlsx"),
-)
 
 
 def open_data(
@@ -83,21 +80,32 @@ def _open_path(path: Path, reading: Reading, task: TaskName | None, like: Layout
     if not buckets.is_remote(path) and (stored := open_published(path)):
         return stored
     suffix = path.suffix.lower()
+    is_packed = suffix == ".gz" and Path(path.stem).suffix.lower() in DELIMITED
+    is_table = suffix in (*DELIMITED, *PARQUET, *WORKBOOKS) or is_packed
+    if _has_parquet_parts(path) if path.is_dir() else is_table:
+        return _open_table(path, str(path), reading, task, like)
     if path.is_dir() or image_folder.is_image_name(suffix):
         return image_folder.open_images(path, reading.classes)
     if suffix == ".npy":
         return open_mapping(str(path), {"x": npz.read_npy(path)})
-    if suffix in _TABLE_SUFFIXES:
-        return _open_table(path, str(path), reading, task, like)
     if suffix in (".zip", ".tar", ".gz", ".tgz"):
         raise InputError(f"{path} is an archive. Unpack it, and give the folder or file in it.")
     return open_npz_data(path)
 
 
+def _has_parquet_parts(path: Path) -> bool:
+    """Whether a folder holds nothing but a table's parts, perhaps in folders like year=2020."""
+    entries = list(path.glob("[!._]*")) if path.is_dir() else []
+    return bool(entries) and all(
+        _has_parquet_parts(entry) if "=" in entry.name else entry.suffix.lower() in PARQUET
+        for entry in entries
+    )
+
+
 def _open_table(
     source: Any, name: str, reading: Reading, task: TaskName | None, like: Layout | None
 ) -> Stored:
-    from uqjax.data.csv_data import open_table  # It loads pyarrow.
+    from uqjax.data.tables.rows import open_table  # It loads pyarrow.
 
     if like and not like.features:
         raise InputError(

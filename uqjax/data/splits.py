@@ -8,12 +8,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from uqjax.data.labels import is_text
+from uqjax.data.holding_out import Ties, divided
 from uqjax.data.stored import (
     Part,
     Rows,
     Stored,
-    fixed_shuffle,
     in_one_piece,
     split_named,
 )
@@ -53,15 +52,16 @@ def is_unsplit(stored: Stored) -> bool:
 
 
 def with_test_split(stored: Stored, fraction: float) -> Stored:
-    """Divides data that has no splits into `train` and `test`, by a fixed shuffle."""
+    """Divides data that has no splits into `train` and `test`, the same way for any seed."""
     if not is_unsplit(stored):
         return stored
 
     def reader(testing: bool) -> Callable[[Rows], Part]:
         def read() -> Part:
             part = stored.splits["all"](slice)
-            order = fixed_shuffle(len(part.inputs))
-            if not len(rows := order[_is_test(part.take(order), fraction) == testing]):
+            targets = np.zeros(len(part.inputs)) if part.targets is None else part.targets
+            rows = divided(np.asarray(targets), fraction, Ties(part.groups, part.times))[testing]
+            if not len(rows):
                 raise InputError(
                     f"{stored.name} has too few examples to hold out {fraction:.0%}. "
                     "Add some, or set test_fraction to 0."
@@ -72,21 +72,6 @@ def with_test_split(stored: Stored, fraction: float) -> Stored:
 
     readers = {"train": reader(False)} | ({"test": reader(True)} if fraction else {})
     return dataclasses.replace(stored, splits={**stored.splits, **readers})
-
-
-def _is_test(part: Part, fraction: float) -> np.ndarray:
-    """Marks evenly spaced rows in the order of the target, so each class gives its share."""
-    targets = np.asarray(part.targets)
-    keys = targets.reshape(len(targets), -1).T if targets.ndim else [np.zeros(len(part.inputs))]
-    order = np.lexsort(keys)
-    chosen = np.diff(np.floor(np.arange(len(order) + 1) * fraction + 1e-9)) > 0
-    # A class's only example must not go to the test split.
-    if is_text(targets) or targets.dtype.kind in "iub":
-        ordered = np.transpose(keys)[order]
-        first = np.r_[True, (ordered[1:] != ordered[:-1]).any(axis=1)]
-        alone = first & np.r_[first[1:], True]
-        chosen &= ~alone | (alone.mean() > 0.5)
-    return chosen[np.argsort(order)]
 
 
 def _rows_between(start: str | None, stop: str | None) -> Rows:
@@ -107,9 +92,9 @@ def _joined(parts: Sequence[Part], name: str) -> Part:
         except ValueError as error:
             raise InputError(f"The splits {name} differ in shape, so use one.") from error
 
-    inputs, targets, names = zip(*parts, strict=True)
+    inputs, *others = zip(*parts, strict=True)
     if not isinstance(inputs[0], EncodedImages):
-        return Part(join(inputs), join(targets), join(names))
+        return Part(join(inputs), *map(join, others))
     starts = [0, *itertools.accumulate(map(len, inputs))]
 
     def read(row: int) -> bytes:
@@ -117,4 +102,4 @@ def _joined(parts: Sequence[Part], name: str) -> Part:
         return inputs[index].read(row - starts[index])
 
     images = EncodedImages([name for each in inputs for name in each.names], read)
-    return Part(images, join(targets), join(names))
+    return Part(images, *map(join, others))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from uqjax.data.arrays import TaskName
 from uqjax.inputs.layout import Layout
 
 # Given the size of a split, this returns the consecutive rows of it that are wanted.
@@ -29,11 +30,14 @@ class Part(NamedTuple):
         inputs: An array, or `EncodedImages`.
         targets: Class numbers, class names or values; None if the split has none.
         names: What `predict` calls the rows, if not their numbers.
+        groups: As in `Ties`, and so is `times`.
     """
 
     inputs: Any
     targets: Any = None
     names: Any = None
+    groups: Any = None
+    times: Any = None
 
     def take(self, rows: Any) -> "Part":
         return Part._make(None if field is None else field[rows] for field in self)
@@ -48,12 +52,16 @@ class Stored:
         splits: Readers by name. `train`, `validation`, `test` and `ood` are used by default.
         classes: The names that class numbers stand for, if it has them.
         table: The layout that its columns give, if it is a table.
+        group: The column of a table whose equal cells keep rows together, if it has one.
+        task: The task, if the reader has decided it.
     """
 
     name: str
     splits: Mapping[str, Callable[[Rows], Part]]
     classes: tuple[str, ...] | None = None
     table: Layout | None = None
+    group: str | None = None
+    task: TaskName | None = None
 
 
 def split_named(name: str) -> str:

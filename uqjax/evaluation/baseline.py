@@ -4,34 +4,48 @@ A fitted temperature costs nothing at prediction, so a method that does not beat
 its samples. Both sides are scaled on the same validation rows, and see the same views.
 """
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 
+from uqjax.core.sampling import Scheme
 from uqjax.data.dataset import FEW_ROWS
+from uqjax.evaluation import intervals
 from uqjax.evaluation.decisions import fit_scaling
 from uqjax.evaluation.predictions import Predictions
-from uqjax.evaluation.scoring import Results, by_example, mean_intervals
+from uqjax.evaluation.scoring import Results, scaled_losses
 from uqjax.machine.stacking import take
+from uqjax.tasks.base import Arrays
+
+# The jackknife leaves out one of so many parts at a time.
+_PARTS = 5
+_COMPARED = ("nll", "error", "mse")
 
 
 class _Scaled(NamedTuple):
-    """One side's fitted scale, its losses on each test example, and any doubt about that scale."""
+    """One side's fitted scale, and its losses on each test example."""
 
     fitted: Results
-    losses: dict[str, np.ndarray]
-    doubt: str | None
+    losses: Arrays
 
 
 def against_baseline(
     method: Predictions,
     noise_free: Predictions,
-    calibrated: Results,
+    scheme: Scheme,
+    *,
     scale_samples: bool | None = None,
+    plain_passes: float | None = None,
+    groups: np.ndarray | None = None,
+    doubt: str | None = None,
 ) -> Results:
-    """Returns the entry `baseline`, given the entry `calibrated` and each member's plain pass."""
+    """Returns the entry `baseline`, given the samples of `scheme` and each member's plain pass.
+
+    `groups` are those of the test rows. With a `doubt` about the rows, there is no verdict.
+    """
     assert noise_free.validation is not None
-    members, views = calibrated["num_members"], calibrated["views"]
+    members, views = scheme.num_members, scheme.views
     first = slice(0, views * members, members)
     validation = take(noise_free.validation[0], first), noise_free.validation[1]
     plain = Predictions(
@@ -40,6 +54,12 @@ def against_baseline(
 
     ours, theirs = _scaled(method, scale_samples), _scaled(plain, scale_samples)
     gaps = {name: values - theirs.losses[name] for name, values in ours.losses.items()}
+    sources = {name: [intervals.of_mean(values, groups)] for name, values in gaps.items()}
+    draws = _independent_draws(scheme)
+    doubt = doubt or _doubt(method, draws, groups) or _doubt(plain, None, groups)
+    if not doubt:
+        for name, variance in _variances_of_fit(method, plain, draws, scale_samples).items():
+            sources[name].append(variance)
     name = "the first member" if members > 1 else "one plain pass"
     entry: Results = {
         "name": name + {1: "", 2: " with its mirror image"}.get(views, f" with {views} views"),
@@ -47,40 +67,86 @@ def against_baseline(
         "method": _means(ours.losses) | ours.fitted,
         "plain": _means(theirs.losses) | theirs.fitted,
         "difference": _means(gaps),
-        "intervals": mean_intervals(gaps),
+        "intervals": {n: intervals.interval(gaps[n].mean(), each) for n, each in sources.items()},
     }
-    if cost := calibrated.get("cost"):
-        entry["flops_ratio"] = cost["plain_passes"] / views
+    if plain_passes:
+        entry["flops_ratio"] = plain_passes / views
     low, high = entry["intervals"]["nll"]
-    entry["verdict"] = "better" if high < 0 else "worse" if low > 0 else "no clear difference"
+    verdict = "better" if high < 0 else "worse" if low > 0 else "no clear difference"
     if abs(entry["difference"]["nll"]) <= method.task.tie(entry["plain"]["nll"]):
-        entry["verdict"] = "no clear difference"
-    doubt = ours.doubt or theirs.doubt
-    return entry | {"doubt": doubt, "summary": _summary(entry, doubt)}
+        verdict = "no clear difference"
+    entry |= {"verdict": None if doubt else verdict, "doubt": doubt}
+    return entry | {"summary": _summary(entry)}
 
 
 def _scaled(predictions: Predictions, scale_samples: bool | None) -> _Scaled:
     assert predictions.validation is not None
-    task, (samples, targets) = predictions.task, predictions.validation
-    decisions = fit_scaling(task, samples, targets, scale_samples)
-    doubt = task.doubt_about_scaling(task.predict_in_blocks(samples, decisions), targets)
-    if not doubt and len(targets) < FEW_ROWS:
-        doubt = f"the scales rest on only {len(targets):,} validation examples"
-    test = task.as_samples(task.predict_in_blocks(predictions.samples, decisions))
-    losses = by_example(task.of_predictions, test, predictions.targets)
-    losses = {name: losses[name] for name in ("nll", "error", "mse") if name in losses}
-    return _Scaled(decisions.named["scaling"].fitted, losses, doubt)
+    decisions = fit_scaling(predictions.task, *predictions.validation, scale_samples)
+    losses = scaled_losses(predictions.task, predictions.samples, predictions.targets, decisions)
+    losses = {name: losses[name] for name in _COMPARED if name in losses}
+    return _Scaled(decisions.named["scaling"].fitted, losses)
 
 
-def _means(values: dict[str, np.ndarray]) -> Results:
+def _independent_draws(scheme: Scheme) -> np.ndarray | None:
+    """Numbers each sample's draw of the noise. It is None if another key would change nothing."""
+    if scheme.noise.distinct_passes is not None:
+        return None
+    together = scheme.noise.num_networks if getattr(scheme.noise, "antithetic", False) else 1  # type: ignore[attr-defined]
+    return np.arange(scheme.num_samples) // (scheme.num_members * scheme.views * together)
+
+
+def _doubt(side: Predictions, draws: np.ndarray | None, groups: np.ndarray | None) -> str | None:
+    assert side.validation is not None
+    task, (samples, targets) = side.task, side.validation
+    if len(targets) < FEW_ROWS:
+        return f"there are only {len(targets):,} validation examples"
+    if len(side.targets) < FEW_ROWS:
+        return f"there are only {len(side.targets):,} test examples"
+    if groups is not None and (count := len(np.unique(groups))) < _PARTS:
+        return f"the test examples are of only {count} groups"
+    if draws is not None and not draws.any():
+        return "one draw of the noise does not show how far another would differ"
+    return task.doubt_about_scaling(samples, targets)
+
+
+def _variances_of_fit(
+    method: Predictions, plain: Predictions, draws: np.ndarray | None, scale_samples: bool | None
+) -> dict[str, intervals.Variance]:
+    """Estimates what other validation rows and another key would do to each difference."""
+    parts = _PARTS if draws is None else min(_PARTS, draws.max() + 1)
+
+    def others(units: np.ndarray, part: int) -> np.ndarray:
+        # What is left over stays in, so that every replicate has the same shapes.
+        is_whole = units < (units.max() + 1) // parts * parts
+        return np.flatnonzero((units % parts != part) | ~is_whole)
+
+    def losses(side: Predictions, draws: np.ndarray | None, part: int) -> Arrays:
+        assert side.validation is not None
+        samples, targets = side.validation
+        rows = others(np.arange(len(targets)), part)
+        passes = slice(None) if draws is None else others(draws, part)
+        validation = take(take(samples, passes), np.s_[:, rows]), targets[rows]
+        fewer = dataclasses.replace(side, samples=take(side.samples, passes), validation=validation)
+        return _scaled(fewer, scale_samples).losses
+
+    pairs = [(losses(method, draws, part), losses(plain, None, part)) for part in range(parts)]
+    return {
+        name: intervals.of_jackknife(np.array([(a[name] - b[name]).mean() for a, b in pairs]))
+        for name in pairs[0][0]
+    }
+
+
+def _means(values: Arrays) -> Results:
     return {name: float(each.mean()) for name, each in values.items()}
 
 
-def _summary(entry: Results, doubt: str | None) -> str:
+def _summary(entry: Results) -> str:
+    if entry["doubt"]:
+        return f"There is no verdict against {entry['name']}, because {entry['doubt']}."
     relation = {"better": "better than", "worse": "worse than"}.get(
         entry["verdict"], "not clearly different from"
     )
     text = f"By NLL after scaling, this method is {relation} {entry['name']}"
     if "flops_ratio" in entry:
         text += f", at {entry['flops_ratio']:.3g} times its FLOPs"
-    return f"{text}. Take this as rough, because {doubt}." if doubt else f"{text}."
+    return f"{text}."

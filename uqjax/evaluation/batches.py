@@ -17,7 +17,7 @@ from uqjax.errors import InputError
 from uqjax.machine import devices
 from uqjax.machine.batches import map_batches
 from uqjax.machine.side_by_side import default_batch_size
-from uqjax.machine.stacking import length, take
+from uqjax.machine.stacking import length, swap_axes, take
 from uqjax.models.noise import Noise
 from uqjax.options import check_range
 from uqjax.sampling.sample import sample_checked
@@ -83,7 +83,7 @@ def sample_batches(
                 "The model predicts NaN or infinity. Check the scale of the inputs, "
                 "or train again with a lower learning_rate."
             )
-        yield _swapped(samples)
+        yield swap_axes(samples)
 
 
 @functools.cache
@@ -94,14 +94,10 @@ def batch_sampler(
     def by_example(ensemble: Members, sampling: Sampling, x: Array) -> Any:
         x = x if are_features else ensemble.scaling.check(x, "inputs")
         how: Any = {"are_features": are_features, "sampler": sampler, "batch_size": length(x)}
-        return _swapped(sample_checked(ensemble, x, sampling, **how))
+        return swap_axes(sample_checked(ensemble, x, sampling, **how))
 
     return jax.jit(
         by_example,
         out_shardings=devices.everywhere(mesh),
         compiler_options=devices.compiler_options(tree=tree),
     )
-
-
-def _swapped(samples: Any) -> Any:
-    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), samples)

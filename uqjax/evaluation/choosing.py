@@ -11,7 +11,7 @@ import numpy as np
 from uqjax.core.sampling import Sampling, Scheme
 from uqjax.core.spec import Spec
 from uqjax.evaluation.decisions import fit_scaling
-from uqjax.evaluation.scoring import by_example
+from uqjax.evaluation.scoring import scaled_losses
 from uqjax.evaluation.validation import Validation
 from uqjax.tasks import Task
 
@@ -35,8 +35,7 @@ def chosen_sampling(
     @functools.cache
     def losses(scheme: Scheme) -> np.ndarray:
         samples, targets = rows.sampled(sampling.replace(scheme=scheme), **batching)
-        prediction = task.predict_in_blocks(samples, fit_scaling(task, samples, targets))
-        return by_example(task.of_predictions, task.as_samples(prediction), targets)["nll"]
+        return scaled_losses(task, samples, targets, fit_scaling(task, samples, targets))["nll"]
 
     scheme, count = sampling.scheme, asked.get("num_samples")
     is_open = asked.get("views") is None and asked.get("mirror") is None

@@ -15,6 +15,7 @@ from uqjax.data.stored import Stored
 from uqjax.ensemble import Ensemble
 from uqjax.evaluation.batches import drawing_once
 from uqjax.evaluation.scoring import Results, summarise, summarise_prediction
+from uqjax.tasks.decisions import Decisions
 
 
 def is_corrupted(stored: Stored, reading: Reading) -> bool:
@@ -35,7 +36,8 @@ def score_corruptions(
         inputs, targets = load_test_split(stored, ensemble.scaling, ensemble.classes, split)
         corruption, _, severity = name.rpartition("_")
         draw = drawing_once(ensemble, inputs, **batching)
-        prediction = task.predict_in_blocks(draw(name, calibration.sampling), calibration.decisions)
+        scaling = Decisions(calibration.decisions.scaling)
+        prediction = task.predict_in_blocks(draw(name, calibration.sampling), scaling)
         figures = summarise(task, draw(name, raw), targets)
         figures["calibrated"] = summarise_prediction(task, prediction, targets)
         table.setdefault(corruption, {})[severity] = figures

@@ -50,7 +50,7 @@ class ClassColumns(NamedTuple):
 
 
 def read_csv_predictions(path: Path, form: ScoreFormat) -> ClassColumns | TopLabels:
-    from uqjax.storage.table import read_table  # It loads pyarrow.
+    from uqjax.storage.table_sources import read_table  # It loads pyarrow.
 
     if form.header is False:
         raise InputError("A table of predictions needs a header, with a column named 'label'.")

@@ -1,24 +1,66 @@
 """Fits decisions on the samples of validation rows."""
 
 import warnings
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from uqjax import metrics
+from uqjax import calibration
 from uqjax.data.dataset import FEW_ROWS
+from uqjax.data.stored import fixed_shuffle
 from uqjax.errors import InputError
 from uqjax.tasks import Task
 from uqjax.tasks.base import Samples
-from uqjax.tasks.decisions import Decision, Decisions, Goals, Source
+from uqjax.tasks.decisions import UNCERTAINTY, Decision, Decisions, Goals, Source
 
 NO_VALIDATION = "Decisions are fitted on validation data, never on test data, and there is none."
 
 
+class Rows(NamedTuple):
+    """Validation rows as a model sees them.
+
+    Attributes:
+        score: The name of the OOD score that suits the model.
+        distance: That score of each row, unless it comes from the samples.
+        groups: The rows' groups, if they have any.
+    """
+
+    samples: Samples
+    targets: np.ndarray
+    score: str = UNCERTAINTY
+    distance: np.ndarray | None = None
+    groups: np.ndarray | None = None
+
+    def halves(self) -> list["Rows"]:
+        if len(self.targets) < 2:
+            raise InputError(
+                "calibrate and coverage each need validation rows, and there is only one."
+            )
+
+        def take(rows: np.ndarray) -> Rows:
+            distance, groups = (None if x is None else x[rows] for x in self[3:])
+            samples = jax.tree.map(lambda leaf: leaf[:, rows], self.samples)
+            return Rows(samples, self.targets[rows], self.score, distance, groups)
+
+        order = fixed_shuffle(len(self.targets))
+        if self.targets.dtype.kind != "f":  # Each half gets its share of a rare class.
+            order = order[np.argsort(self.targets[order], kind="stable")]
+        return [take(np.sort(order[start::2])) for start in (0, 1)]
+
+    @property
+    def independent(self) -> np.ndarray:
+        """Marks one row of each group, drawn at random."""
+        if self.groups is None:
+            return np.ones(len(self.targets), bool)
+        order = fixed_shuffle(len(self.groups))
+        chosen = order[np.unique(self.groups[order], return_index=True)[1]]
+        return np.isin(np.arange(len(order)), chosen)
+
+
 def fit_decisions(
     task: Task,
-    samples: Samples,
-    targets: np.ndarray,
+    rows: Rows,
     goals: Goals,
     source: Source = Source(0),
     kept: Decisions = Decisions(),
@@ -26,25 +68,45 @@ def fit_decisions(
     may_halve: bool = True,
 ) -> Decisions:
     """Fits what `goals` asks for, and keeps the other decisions of `kept`. Scaling comes first."""
-    for_scaling = for_thresholds = samples, targets
-    if may_halve and goals.fits_scaling and goals.coverage is not None:
+    for_scaling = rows
+    if may_halve and task.scaling_moves_sets and goals.fits_scaling and goals.coverage is not None:
         # Rows that fitted the scale are not exchangeable with test rows, so each gets half.
-        halves = np.array_split(np.random.RandomState(0).permutation(len(targets)), 2)
-        for_scaling, for_thresholds = (_rows(samples, targets, np.sort(half)) for half in halves)
-    _warn_if_few(goals, len(for_scaling[1]), count := len(for_thresholds[1]))
+        for_scaling, rows = rows.halves()
+    _warn_if_few(goals, len(for_scaling.targets), len(rows.targets))
+
+    def decision(fitted: dict[str, Any], rows: Rows) -> Decision:
+        return Decision.of(fitted, source._replace(num_examples=len(rows.targets)))
+
     try:
         if goals.fits_scaling:
-            fitted = task.fit_scaling(*for_scaling, goals)
-            scaled_on = source._replace(num_examples=len(for_scaling[1]))
-            kept = kept._replace(scaling=Decision.of(fitted, scaled_on))
-        if goals.coverage is None and goals.target_risk is None:
+            fitted = task.fit_scaling(for_scaling.samples, for_scaling.targets, goals)
+            kept = kept._replace(scaling=decision(fitted, for_scaling))
+        if not goals.fits_thresholds:
             return kept
-        prediction = task.predict_in_blocks(for_thresholds[0], Decisions(kept.scaling))
-        found = task.fit_thresholds(prediction, for_thresholds[1], goals)
+        prediction = task.predict_in_blocks(rows.samples, Decisions(kept.scaling))
+        uncertainty = np.asarray(task.uncertainty(prediction))
+        if rate := goals.unfamiliar_rate:
+            scores = uncertainty if rows.distance is None else rows.distance
+            fitted = {"score": rows.score, "rate": rate}
+            fitted["threshold"] = calibration.unfamiliar_threshold(scores, rate=rate)
+        if rate is not None:
+            kept = kept._replace(unfamiliar=decision(fitted, rows) if rate else None)
+        if goals.target_risk is not None:
+            prediction = prediction._replace(unfamiliar=kept.flags(rows.distance, uncertainty))
+        found = task.fit_thresholds(prediction, rows.targets, goals, rows.independent)
     except ValueError as error:  # From a metric, which knows nothing of InputError.
         raise InputError(str(error)) from error
-    source = source._replace(num_examples=count)
-    return kept._replace(**{name: Decision.of(each, source) for name, each in found.items()})
+    return kept._replace(**{name: decision(fitted, rows) for name, fitted in found.items()})
+
+
+def default_goals(task: Task, unfamiliar_rate: float, count: int) -> Goals:
+    """Returns what a new model is calibrated for, as far as `count` rows can give it."""
+    coverage = task.default_coverage
+    return Goals(
+        calibrate=True,
+        coverage=coverage if coverage and (count + 1) * (1 - coverage) >= 1 else None,
+        unfamiliar_rate=unfamiliar_rate if (count + 1) * unfamiliar_rate >= 1 else None,
+    )
 
 
 def fit_scaling(
@@ -54,12 +116,6 @@ def fit_scaling(
     with warnings.catch_warnings(action="ignore"):
         fitted = task.fit_scaling(samples, targets, Goals(scale_samples=scale_samples))
     return Decisions(Decision.of(fitted, Source(len(targets))))
-
-
-def _rows(samples: Samples, targets: np.ndarray, rows: np.ndarray) -> tuple[Samples, np.ndarray]:
-    if not len(rows):
-        raise InputError("calibrate and coverage each need validation rows, and there is only one.")
-    return jax.tree.map(lambda leaf: leaf[:, rows], samples), targets[rows]
 
 
 def _warn_if_few(goals: Goals, for_scaling: int, count: int) -> None:
@@ -80,6 +136,3 @@ def _warn_if_few(goals: Goals, for_scaling: int, count: int) -> None:
         misses = int((count + 1) * (1 - goals.coverage) + 1e-9)
         low, high = stats.beta.interval(0.95, count + 1 - misses, misses) if misses else (1, 1)
         warn(count, "coverage", f"it may come out anywhere from {low:.0%} to {high:.0%}")
-    if goals.target_risk is not None:
-        _, low, high = metrics.binomial_interval(goals.target_risk * count, count)
-        warn(count, "risk", f"it may come out anywhere from {low:.0%} to {high:.0%}")

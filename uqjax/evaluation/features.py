@@ -1,4 +1,4 @@
-"""What a model's output layer sees: `uqjax.features`, and the OOD scores that are based on it."""
+"""What a model's output layer sees: `uqjax.features`, and the distances from the training data."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,19 +6,22 @@ from typing import Any
 import jax
 import numpy as np
 
+from uqjax.core.calibration import KNN, PROTOTYPE, Known
 from uqjax.core.feature_scores import FeatureScores
 from uqjax.core.members import Members
+from uqjax.core.prototypes import Prototypes
 from uqjax.core.sampling import Sampling, Scheme
 from uqjax.data.arrays import Split
 from uqjax.data.examples import load_unlabelled
 from uqjax.ensemble import Ensemble
 from uqjax.evaluation.batches import sample_batches
-from uqjax.inputs.lazy import spread_rows, subset
+from uqjax.inputs.lazy import spread_rows
+from uqjax.machine.batches import padded_batches
 from uqjax.machine.progress import showing_progress
-from uqjax.machine.stacking import take
-from uqjax.models.noise import Noise, Variables
+from uqjax.models.noise import Noise
 
 _MOST_KNOWN = 10_000
+_ROWS_AT_ONCE = 64
 
 
 def features(
@@ -32,40 +35,71 @@ def features(
     with showing_progress(progress):
         reading = ensemble.spec.reading_of_new_data({})
         inputs = load_unlabelled(inputs, ensemble.scaling, reading, None, "all", "test").inputs
-        return np.concatenate([batch[0] for batch in _batches(ensemble, inputs, 1, batch_size)])
+        return np.concatenate(
+            [batch[0] for batch in _batches(ensemble, inputs, 1, batch_size=batch_size)]
+        )
 
 
-def fit_feature_scores(members: Members, train: Split) -> FeatureScores:
-    rows = spread_rows(len(train.inputs), _MOST_KNOWN)
-    known = np.concatenate([batch[0] for batch in _batches(members, subset(train.inputs, rows))])
-    return FeatureScores.fit(known, train.targets[rows])
+def fit_known(members: Members, train: Split) -> Known:
+    """Returns what the model keeps of its training rows, for the distances that it asks for."""
+    spec, known = members.spec, Known()
+    inputs, targets = train.take(spread_rows(len(train.inputs), _MOST_KNOWN))
+    if spec.training.feature_scores:
+        seen = np.concatenate([batch[0] for batch in _batches(members, inputs, 1)])
+        labels = targets if spec.task.classes else np.zeros(len(targets), int)
+        known = Known(FeatureScores.fit(seen, labels))
+    if spec.kind.has_prototypes and spec.training.calibrate:
+        known = known._replace(prototypes=Prototypes.fit(inputs, spec.scaling))  # type: ignore[arg-type]
+    return known
 
 
-def distances(
-    ensemble: Ensemble, inputs: Any, batch_size: int | None = None
+def distances(ensemble: Ensemble, inputs: Any, **batching: Any) -> dict[str, np.ndarray]:
+    """Returns every distance from the training data that the model has, at its own views."""
+    known, views = ensemble.calibration.known, ensemble.calibration.scheme.views
+    found = {}
+    if known.features is not None:
+        found = _of_features(ensemble, inputs, views, batching, mahalanobis=bool(ensemble.classes))
+    if known.prototypes is not None:
+        found[PROTOTYPE] = _to_prototypes(ensemble, inputs)
+    return found
+
+
+def ood_score(
+    ensemble: Ensemble, inputs: Any, name: str | None, views: int, **batching: Any
+) -> np.ndarray | None:
+    """Returns one of those distances, or None for any other name."""
+    if name == KNN:
+        return _of_features(ensemble, inputs, views, batching, mahalanobis=False)[KNN]
+    return _to_prototypes(ensemble, inputs) if name == PROTOTYPE else None
+
+
+def _of_features(
+    ensemble: Ensemble, inputs: Any, views: int, batching: dict[str, Any], *, mahalanobis: bool
 ) -> dict[str, np.ndarray]:
-    """Returns the OOD scores from features, if the model has them, averaged over its views."""
-    if (known := ensemble.calibration.features) is None:
-        return {}
-    # Near neighbours differ in the last digits of float32, so distances are in float64.
-    score = FeatureScores._make(np.asarray(array, np.float64) for array in known).of_features
-    batches = [
-        jax.tree.map(lambda *views: np.mean(views, axis=0), *map(score, batch))
-        for batch in _batches(ensemble, inputs, ensemble.calibration.scheme.views, batch_size)
+    known, found = ensemble.calibration.known.features, []
+    assert known is not None
+    for batch in _batches(ensemble, inputs, views, **batching):
+        # A piece at a time, because each row is held against all the known ones.
+        pieces = padded_batches(count := batch.shape[1], _ROWS_AT_ONCE)
+        scores = {KNN: np.concatenate([_knn(known, batch[:, rows]) for rows in pieces])[:count]}
+        found.append(scores | ({"mahalanobis": known.mahalanobis(batch)} if mahalanobis else {}))
+    return jax.tree.map(lambda *parts: np.concatenate(parts, dtype=np.float32), *found)
+
+
+def _to_prototypes(ensemble: Ensemble, inputs: np.ndarray) -> np.ndarray:
+    known, scaling = ensemble.calibration.known.prototypes, ensemble.scaling
+    pieces = padded_batches(len(inputs), 8 * _ROWS_AT_ONCE)
+    return np.concatenate([_distance(known, inputs[rows], scaling) for rows in pieces])[
+        : len(inputs)
     ]
-    return jax.tree.map(lambda *parts: np.concatenate(parts, dtype=np.float32), *batches)
 
 
-def _batches(
-    members: Members, inputs: Any, views: int = 1, batch_size: int | None = None
-) -> Iterator[np.ndarray]:
+def _batches(members: Members, inputs: Any, views: int, **batching: Any) -> Iterator[np.ndarray]:
     """Yields the first member's features `[views, B, D]`, without noise."""
-    heads = members.heads if members.num_members == 1 else _first(members.heads)
-    first = members.replace(heads=heads, _gives_features=True)
     sampling = Sampling(jax.random.key(0), Scheme.of(1, Noise(), views))
-    return sample_batches(first, inputs, "features", sampling, batch_size=batch_size)
+    batching.pop("sampler", None)
+    return sample_batches(members.first_features, inputs, "features", sampling, **batching)
 
 
-@jax.jit
-def _first(heads: Variables) -> Variables:
-    return take(heads, slice(1))  # Outside jit, this would compile once for each shape.
+_knn = jax.jit(FeatureScores.knn)
+_distance = jax.jit(Prototypes.distance, static_argnums=2)

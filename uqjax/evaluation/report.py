@@ -1,7 +1,6 @@
 """Samples a model on labelled data and on inputs unlike it, and scores the samples."""
 
 import dataclasses
-import functools
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -40,12 +39,13 @@ def report(
     num_keys: int = 1,
     scale_samples: bool | None = None,
     samples_validation: bool = False,
+    groups: np.ndarray | None = None,
     **batching: Any,
 ) -> tuple[Predictions, Results]:
     """Scores what `predict` gives, and the samples of the `raw` sampling as papers do.
 
     With `validation`, a method that has several samples is also held against its baseline, and
-    with `samples_validation` the predictions have those rows too.
+    with `samples_validation` the predictions have those rows too. `groups` are the test rows'.
     """
     task, own, (inputs, targets) = ensemble.task, ensemble.calibration.sampling, test
     noise, draw = raw.scheme.noise, drawing_once(ensemble, inputs, **batching)
@@ -55,13 +55,16 @@ def report(
         return Predictions(task, draw(title, sampling), targets, validation=rows)
 
     ours = predicted("predicting", own, validates=raw.scheme.varies)
-    scaled, results = score_calibrated(ours, ensemble.calibration.decisions)
+    decisions = ensemble.calibration.decisions
+    familiar = distances(ensemble, inputs, **batching) if ood_sets or decisions.distance else {}
+    scaled, results = score_calibrated(ours, decisions, familiar.get(decisions.distance or ""))
+    is_unseen = validation is not None and not validation.flaw
     ood_samples = (
         sample_in_batches(ensemble, each, "sampling OOD", raw, **batching)
         for each in ood_sets.values()
     )
     predictions = dataclasses.replace(
-        predicted("sampling", raw, validates=samples_validation),
+        predicted("sampling", raw, validates=samples_validation and is_unseen),
         ood=next(ood_samples, None),
         calibrated=scaled.calibrated,
     )
@@ -78,14 +81,23 @@ def report(
             entry["cost"] = cost(ensemble, sampling, batching.get("sampler"))
     if ood_sets:
         scores = [results["ood"], *(score_ood(task, predictions.samples, s) for s in ood_samples)]
-        by_features = functools.partial(distances, ensemble, batch_size=batching.get("batch_size"))
-        familiar = by_features(inputs)
         for figures, each in zip(scores, ood_sets.values(), strict=True):
-            figures |= {"sha256": fingerprint([each])} | ood_aurocs(familiar, by_features(each))
+            far = distances(ensemble, each, **batching)
+            figures |= {"sha256": fingerprint([each])} | ood_aurocs(familiar, far)
+            if decisions.unfamiliar:
+                figures["flagged"] = _share_flagged(ensemble, each, far, batching)
         results["ood_sets"] = dict(zip(ood_sets, scores, strict=True))
     if validation and raw.scheme.varies:
         plain = predicted(noise.name_when_off, own.without_noise(), validates=True)
-        results["baseline"] = against_baseline(ours, plain, results["calibrated"], scale_samples)
+        results["baseline"] = against_baseline(
+            ours,
+            plain,
+            own.scheme,
+            scale_samples=scale_samples,
+            plain_passes=results["calibrated"].get("cost", {}).get("plain_passes"),
+            groups=groups,
+            doubt=validation.flaw,
+        )
     if noise.is_random:
         samples = draw(noise.name_when_off, raw.without_noise())
         results["noise_free"] = summarise(task, samples, targets)
@@ -102,6 +114,16 @@ def report(
             for name in repeats[0]
         }
     return predictions, results
+
+
+def _share_flagged(
+    ensemble: Ensemble, inputs: Any, far: Mapping[str, np.ndarray], batching: Mapping[str, Any]
+) -> float:
+    decisions, sampling = ensemble.calibration.decisions, ensemble.calibration.sampling
+    if decisions.distance:
+        return float(decisions.flags(far[decisions.distance], None).mean())
+    samples = sample_in_batches(ensemble, inputs, "flagging OOD", sampling, **batching)
+    return float(ensemble.task.predict_in_blocks(samples, decisions).unfamiliar.mean())
 
 
 def about(scheme: Scheme) -> Results:

@@ -13,7 +13,7 @@ from jax import Array
 from uqjax import metrics
 from uqjax.errors import InputError
 from uqjax.evaluation.csv_predictions import ScoreFormat, TopLabels
-from uqjax.evaluation.decisions import NO_VALIDATION, fit_decisions
+from uqjax.evaluation.decisions import NO_VALIDATION, Rows, fit_decisions
 from uqjax.evaluation.predictions import (
     Predictions,
     PredictionsLike,
@@ -64,7 +64,7 @@ def score(
         return score_samples(test)
     if test.validation is None:
         raise InputError(f"{NO_VALIDATION} Give validation, or add val_ arrays to the file.")
-    decisions = fit_decisions(test.task, *test.validation, goals)
+    decisions = fit_decisions(test.task, Rows(*test.validation), goals)
     return score_samples(test) | score_calibrated(test, decisions)[1]
 
 
@@ -84,19 +84,25 @@ def score_samples(predictions: Predictions, num_members: int = 1) -> Results:
     return results | {"curve": curve}
 
 
-def score_calibrated(predictions: Predictions, decisions: Decisions) -> tuple[Predictions, Results]:
+def score_calibrated(
+    predictions: Predictions, decisions: Decisions, distance: np.ndarray | None = None
+) -> tuple[Predictions, Results]:
     """Applies the decisions, and scores what a user gets: the entries `calibrated` and `decisions`.
 
     It also returns the predictions, with their `calibrated` sample.
     """
     task, targets = predictions.task, predictions.targets
-    prediction = task.predict_in_blocks(predictions.samples, decisions)
+    prediction = task.predict_in_blocks(predictions.samples, decisions, distance)
     sample, scorer = task.as_samples(prediction), task.of_predictions
     tally = scorer.tally(sample, targets)
     scores = _last(scorer.main_scores(tally)) | _further(scorer, sample, tally)
     results: Results = {"calibrated": scores}
     if decisions:
         tested = task.score_decisions(prediction, targets, scores)
+        if decisions.unfamiliar:
+            tested["unfamiliar"] = {"flagged": prediction.unfamiliar.mean()}
+        if decisions.conformal and decisions.conformal["coverage"] == task.default_coverage:
+            scores |= {f"{name}_95": x for name, x in tested["conformal"].items()}
         entries = decisions.entries.items()
         results["decisions"] = {n: entry | {"test": _floats(tested[n])} for n, entry in entries}
     return dataclasses.replace(predictions, calibrated=sample), results
@@ -138,6 +144,12 @@ def by_example(task: Task, samples: Samples, targets: np.ndarray) -> Arrays:
     """Returns the figures `[N]` whose means get error bars."""
     found = task.tally(samples, targets).by_example
     return {name: found[name] for name in task.losses}
+
+
+def scaled_losses(task: Task, samples: Samples, targets: np.ndarray, scaling: Decisions) -> Arrays:
+    """Does what `by_example` does, for the prediction that a scaling makes of the samples."""
+    prediction = task.predict_in_blocks(samples, Decisions(scaling.scaling))
+    return by_example(task.of_predictions, task.as_samples(prediction), targets)
 
 
 def mean_intervals(values: Arrays) -> dict[str, list[float]]:

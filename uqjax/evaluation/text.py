@@ -8,12 +8,14 @@ from uqjax.evaluation.scoring import Results, is_scaled
 from uqjax.storage.formatting import FIGURE_NAMES, figure, printable, table
 
 _OOD_NAMES = {
+    "flagged": "share flagged as unfamiliar",
     "auroc_mutual_information": "AUROC by mutual information",
     "auroc_confidence": "AUROC by confidence",
     "auroc_energy": "AUROC by energy",
     "auroc_max_logit": "AUROC by largest logit",
     "auroc_knn": "AUROC by nearest neighbours",
     "auroc_mahalanobis": "AUROC by relative Mahalanobis distance",
+    "auroc_prototype": "AUROC by the nearest prototype",
     "auroc_aleatoric_variance": "AUROC by aleatoric variance",
     "auroc_epistemic_variance": "AUROC by epistemic variance",
     "average_precision": "average precision",
@@ -31,7 +33,8 @@ _MEANINGS = {
     "coverage_95": "how often the truth lies in the predicted interval",
     "width_95": "the mean width of that interval",
 }
-_MAIN_OOD = ("auroc", "auroc_knn", "auroc_epistemic_variance")
+_MOST_LISTED = 4
+_MAIN_OOD = ("flagged", "auroc", "auroc_knn", "auroc_prototype", "auroc_epistemic_variance")
 
 
 def summary_as_text(results: Results, name_when_off: str = "") -> str:
@@ -48,8 +51,35 @@ def summary_as_text(results: Results, name_when_off: str = "") -> str:
     if "ood" in results:
         parts.append(_ood_table(results["ood_sets"], _MAIN_OOD))
     decisions = results.get("decisions", {}).items()
-    parts += [_decision(name, entry) for name, entry in decisions if name != "scaling"]
-    return "\n\n".join(parts)
+    promises = "\n".join(_promise(name, entry) for name, entry in decisions if name != "scaling")
+    return "\n\n".join(filter(None, [*parts, promises]))
+
+
+def _promise(name: str, entry: Results) -> str:
+    """Says in words what a decision is to achieve, and what it did on the test examples."""
+    asked, test = entry["fitted"], entry["test"]
+    if name == "unfamiliar":
+        text = f"About {_percent(asked['rate'])} of familiar inputs are flagged as unfamiliar"
+        found = f"{test['flagged']:.1%}"
+    elif name == "abstention":
+        text = f"With 90% probability, at most {_percent(asked['risk'])} of the answers are wrong"
+        found = f"{test['answered']:.1%} are answered"
+        found += f", {test['risk']:.1%} of them wrongly" * bool(test["answered"])
+    else:
+        what = "Sets" if "set_size" in test else "Intervals"
+        text = f"{what} hold the truth {_percent(asked['coverage'])} of the time"
+        text += " for each class" * bool(asked.get("per_class"))
+        found = f"{test['coverage']:.1%}"
+        if "set_size" in test:
+            found += f", and {test['lowest_class_coverage']:.1%} for the worst class"
+            found += f", with {test['set_size']:.2f} classes in a set"
+        else:
+            found += f", with a mean width of {figure('width', test['width'])}"
+    return textwrap.fill(f"{text}. On the test examples: {found}.", 100, subsequent_indent="  ")
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:g}%"
 
 
 def results_as_text(results: Results, name_when_off: str = "") -> str:
@@ -99,7 +129,7 @@ def _how_it_predicts(entry: Results) -> str:
 
 def _verdict(entry: Results) -> str:
     if entry["doubt"]:
-        return f"There is too little validation data to say whether that beats {entry['name']}."
+        return textwrap.fill(entry["summary"], 100)
     outcome = {"better": "this method is better", "worse": "this method is worse"}.get(
         entry["verdict"], "no clear difference"
     )
@@ -200,6 +230,10 @@ def _cost(cost: Results) -> str:
 
 
 def _cell(name: str, value: Any, between: str = " to ") -> str:
+    if isinstance(value, list) and len(value) > _MOST_LISTED:
+        return f"from {figure(name, min(value))} to {figure(name, max(value))}"
+    if isinstance(value, bool):
+        return str(value).lower()
     if isinstance(value, list):
         return between.join(figure(name, each) for each in value)
     return figure(name, value) if isinstance(value, float) else value or ""

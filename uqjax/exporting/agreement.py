@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 
+import jax.numpy as jnp
 import numpy as np
 
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.batches import sample_in_batches
+from uqjax.evaluation.features import ood_score
+from uqjax.inputs.numbers import centred
 from uqjax.inputs.scaling import Scaling
 from uqjax.machine.progress import showing_progress
-from uqjax.tasks.base import Arrays
+from uqjax.tasks.base import Arrays, Prediction
 from uqjax.tasks.decisions import Decision, Decisions
 
 TOLERANCE = 1e-4
@@ -19,18 +22,26 @@ _NUM_INPUTS = 5
 def check_agreement(model: Callable[[np.ndarray], Arrays], ensemble: Ensemble) -> float:
     """Returns the largest difference from `predict`, or refuses the model."""
     task, calibration = ensemble.task, ensemble.calibration
-    inputs = typical_inputs(ensemble.scaling, _NUM_INPUTS)
+    scaling, decisions = ensemble.scaling, calibration.decisions
+    inputs = (typical_inputs(scaling, _NUM_INPUTS) + (scaling.offset or 0)).astype(np.float32)
+    own = np.asarray(centred(jnp.asarray(inputs), scaling.offset))
     with showing_progress(False):
-        samples = sample_in_batches(ensemble, inputs, "checking", calibration.sampling)
+        samples = sample_in_batches(ensemble, own, "checking", calibration.sampling)
+        distance = ood_score(ensemble, own, decisions.distance, calibration.scheme.views)
+
+    def predicted(by: float) -> Prediction:
+        moved = Decisions(*(_moved(decision, by) for decision in decisions))
+        return task.moved(task.predict_in_blocks(samples, moved, distance), scaling.target_offset)
+
     # Rounding may put an input on either side of a threshold, so both sides are right.
-    low, high = (
-        task.predict_in_blocks(samples, Decisions(*(_moved(d, by) for d in calibration.decisions)))
-        for by in (-10 * TOLERANCE, 10 * TOLERANCE)
-    )
+    low, high = predicted(-10 * TOLERANCE), predicted(10 * TOLERANCE)
     unit, gaps = task.precision_of(low, TOLERANCE), {}
     lows, highs = task.outputs(low), task.outputs(high)
     for name, values in model(inputs).items():
         values, *bounds = (np.asarray(x, float) for x in (values, lows[name], highs[name]))
+        if lows[name].dtype == bool:  # An abstention rests on thresholds in both directions.
+            gaps[name] = np.float64((bounds[0] == bounds[1]) & (values != bounds[0]))
+            continue
         nearest = values.clip(*bounds)
         differs = values != nearest  # Infinite bounds are equal, but have no difference.
         gap = np.subtract(values, nearest, out=np.zeros_like(values), where=differs)

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from uqjax.core.calibration import KNN
 from uqjax.core.provenance import seed_of
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
@@ -21,6 +22,7 @@ from uqjax.exporting.limits import check_size
 from uqjax.exporting.metadata import describe
 from uqjax.exporting.passes import fixed_sampler
 from uqjax.inference.calibrate import check_model, ready_to_predict
+from uqjax.inputs.numbers import centred
 from uqjax.runs.results import files_of
 from uqjax.storage.buckets import as_path
 from uqjax.storage.files import replacing
@@ -90,17 +92,27 @@ def _program(ensemble: Ensemble) -> tuple[Any, jax.ShapeDtypeStruct, dict[str, A
     check_size(sum(leaf.nbytes for leaf in jax.tree.leaves(params)))
     (size,) = jax.export.symbolic_shape("batch")
     batch = jax.ShapeDtypeStruct((size, *ensemble.scaling.shape), ensemble.scaling.dtype)
-    task, sampling = ensemble.task, ensemble.calibration.sampling
-    sample, decisions = fixed_sampler(ensemble, batch, sampling), ensemble.calibration.decisions
+    task, sampling, scaling = ensemble.task, ensemble.calibration.sampling, ensemble.scaling
+    decisions = ensemble.calibration.decisions
+    sample = fixed_sampler(ensemble, batch, sampling, with_features=decisions.distance == KNN)
+    if scaling.offset or scaling.target_offset:
+        warnings.warn(
+            "Some features or targets vary too little for their size to be told apart in float32, "
+            "which the file takes and gives. Subtract a constant from them before training.",
+            stacklevel=3,
+        )
 
-    def outputs(samples: Array) -> dict[str, Array]:
+    def outputs(samples: Array, distance: Array | None) -> dict[str, Array]:
+        prediction = task.predict(task.decode(samples), decisions, distance)
         # JAX would sort the keys of a plain dict.
-        return OrderedDict(task.outputs(task.predict(task.decode(samples), decisions)))
+        return OrderedDict(task.outputs(task.moved(prediction, scaling.target_offset)))
 
     def uqjax_model(inputs: Array) -> tuple[Array, ...]:
-        return tuple(outputs(sample(inputs)).values())
+        samples, features = sample(inputs := centred(inputs, scaling.offset))
+        return tuple(outputs(samples, ensemble.distance(inputs, features)).values())
 
-    names = jax.eval_shape(outputs, jax.ShapeDtypeStruct((1, 1, task.num_outputs), np.float32))
+    one = jax.ShapeDtypeStruct((1, 1, task.num_outputs), np.float32)
+    names = jax.eval_shape(lambda x: outputs(x, x[0, :, 0]), one)
     fitted = {name: decision.fitted for name, decision in decisions.named.items()}
     how = sampling.scheme.options | {"seed": seed_of(sampling.key)}
     return uqjax_model, batch, describe(ensemble.spec, list(names), how, fitted)

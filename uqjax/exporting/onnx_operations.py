@@ -104,8 +104,14 @@ def _sliced(g: Graph, x: Value, ranges: dict[int, tuple[Any, Any, Any]]) -> Any:
 
 
 def _gather(g: Graph, out: Any, x: Value, indices: Value, **params: Any) -> Any:
-    """Covers fixed positions along one axis, and slices, as JAX takes them of a free batch."""
+    """Covers rows of a table, fixed positions along one axis, and slices of a free batch."""
     numbers, shape = params["dimension_numbers"], list(params["slice_sizes"])
+    takes_rows = numbers.start_index_map == (0,) and shape == [1, *x.shape[1:]]
+    is_clipped = params["mode"] == jax.lax.GatherScatterMode.CLIP
+    if isinstance(indices, Tensor) and takes_rows and is_clipped and isinstance(x.shape[0], int):
+        inside = g.add("Clip", indices, *np.array([0, x.shape[0] - 1], indices.dtype))
+        taken = (*indices.shape, *x.shape[1:])
+        return g.reshape(Tensor(g.add("Gather", x, inside, axis=0), taken, x.dtype), out[0].shape)
     if not isinstance(indices, np.ndarray) or numbers.operand_batching_dims:
         refuse("indexing by computed positions")
     first, *others = numbers.start_index_map
@@ -257,6 +263,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "log1p": _log1p,
     "max": _max,
     "ne": lambda g, out, x, y, **_: g.add("Not", g.add("Equal", x, y)),
+    "or": lambda g, out, x, y, **_: g.add("Or" if x.dtype == bool else "BitwiseOr", x, y),
     "pad": _pad,
     "reduce_window_max": functools.partial(_pool, False),
     "reduce_window_sum": functools.partial(_pool, True),

@@ -51,10 +51,13 @@ class _Block(NamedTuple):
         return jax.vmap(lambda one: take(function(take(one, None)), 0))(x)
 
 
-def fixed_sampler(ensemble: Members, batch: jax.ShapeDtypeStruct, sampling: Sampling) -> Function:
+def fixed_sampler(
+    ensemble: Members, batch: jax.ShapeDtypeStruct, sampling: Sampling, *, with_features: bool
+) -> Callable[[Array], tuple[Array, Array | None]]:
     """Returns a function from raw inputs like `batch` to the distinct samples `[S, N, outputs]`.
 
-    They are ordered by view and member, which no average over them can tell.
+    They are ordered by view and member, which no average over them can tell. Its second result
+    is what `with_features` gives in `sample_checked`, or None.
     """
     views, draws = sampling.scheme.views, draw_passes(ensemble, sampling)
     draws = draws._replace(gates=jax.device_get(draws.gates))
@@ -83,9 +86,14 @@ def fixed_sampler(ensemble: Members, batch: jax.ShapeDtypeStruct, sampling: Samp
         for view in range(views)
     ]
 
-    def sample(x: Array) -> Array:
+    # The last block is cut short, and the others share their weights with the first member.
+    bare = ensemble.weights.replace(_gives_features=with_features).head_network.layers[-1]
+    first = [*members[0][:-1], members[0][-1]._replace(layer=bare)]
+
+    def sample(x: Array) -> tuple[Array, Array | None]:
         seen = [features(ensemble.spec.kind.view(x, view)) for view in range(views)]
-        return jnp.concatenate([f(x) for x, own in zip(seen, by_view, strict=True) for f in own])
+        samples = jnp.concatenate([f(x) for x, own in zip(seen, by_view, strict=True) for f in own])
+        return samples, jnp.stack([_run_all(first, x) for x in seen]) if with_features else None
 
     return sample
 

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from uqjax.errors import InputError
-from uqjax.storage.table import read_table
+from uqjax.storage.table_sources import read_table
 from uqjax.storage.text import TextFormat, folded
 
 _NAME_COLUMN = "NAME_ID"

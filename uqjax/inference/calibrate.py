@@ -11,7 +11,7 @@ from uqjax.core.sampling import SAMPLING_OPTIONS, TRAINING_OPTIONS, Scheme
 from uqjax.data.sources import DataLike
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
-from uqjax.evaluation.decisions import fit_decisions
+from uqjax.evaluation.decisions import default_goals, fit_decisions
 from uqjax.inference.validation_rows import ValidationRows
 from uqjax.machine.progress import showing_progress
 from uqjax.options import check_keywords, from_settings
@@ -44,7 +44,10 @@ def calibrate(
     Keyword Args:
         coverage: How often conformal sets or intervals are to hold the truth, such as 0.9.
         conformal_score: `"lac"`, `"aps"` or `"raps"`; by default `"lac"`.
-        target_risk: The error rate to aim at, by abstaining below some confidence.
+        per_class: False covers all classes together, and not each one.
+        target_risk: The highest error rate of the answers, which holds with 90% probability. The
+            model abstains below some confidence, and on unfamiliar inputs.
+        unfamiliar_rate: The share of familiar inputs to flag as unfamiliar, or 0 for no flag.
         calibrate: True fits the temperatures again. False begins from no decisions, and fits none.
         scale_samples: False fits no temperature for the samples before they are averaged.
         folds: Fit by cross-validation with so many folds, or with 0 on the validation split.
@@ -96,6 +99,8 @@ def decided(
         or (goals.scale_samples is False and kept.goals.scale_samples)
     ):
         goals, kept = goals.added_to(kept.goals), Decisions()
+    if goals.unfamiliar_rate is not None and kept.abstention:  # That rests on what is flagged.
+        goals = goals.added_to(Goals(target_risk=kept.goals.target_risk))
     if not goals:
         return ensemble.with_decisions(kept, sampling)
     try:
@@ -108,12 +113,16 @@ def decided(
             "on without them, set calibrate to false. To fit them on other rows, use "
             "uqjax.calibrate with validation."
         ) from error
-    samples, targets = validation.sampled(sampling, **batching)
+    task, source = ensemble.task, validation.source
+    if goals.fits_scaling and not earlier:
+        rate = ensemble.spec.training.unfamiliar_rate
+        goals = goals.added_to(default_goals(task, rate, source.num_examples))
+    score = kept.distance if goals.target_risk is not None else None
+    score = ensemble.calibration.known.scores[0] if goals.unfamiliar_rate else score
+    found = validation.rows(sampling, score, **batching)
     # Half of the rows could be too few for a coverage that all of them gave.
-    may_halve = asks_for_both or _were_halved(earlier, len(targets))
-    decisions = fit_decisions(
-        ensemble.task, samples, targets, goals, validation.source, kept, may_halve=may_halve
-    )
+    may_halve = asks_for_both or _were_halved(earlier, len(found.targets))
+    decisions = fit_decisions(task, found, goals, source, kept, may_halve=may_halve)
     if validation.is_given:
         ensemble = ensemble.replace(spec=ensemble.spec.remembering(validation=rows.given))
     return ensemble.with_decisions(decisions, sampling)
@@ -149,6 +158,10 @@ def _with_given_decisions(
 ) -> Ensemble:
     """Puts in the `decisions` of some results. Their rows are unknown, so none is fitted again."""
     spec, decisions = ensemble.spec, ensemble.task.read_decisions(entries)
+    if decisions.distance not in (None, *ensemble.calibration.known.scores):
+        raise InputError(
+            f"These decisions need {decisions.distance} scores, which the model lacks."
+        )
     recorded = [entry["sampling"] for entry in entries.values() if "sampling" in entry]
     fitted_with = [ensemble.calibration.sampling.changed(spec, **each) for each in recorded]
     start = fitted_with[0] if fitted_with else ensemble.calibration.sampling

@@ -60,8 +60,8 @@ def evaluate(
         key: The PRNG key of the noise. All inputs meet the same sampled networks. By default it
             is the one of the model's calibration.
         **options: The keywords below, and those of `calibrate` for further decisions: `calibrate`,
-            `scale_samples`, `coverage`, `conformal_score`, `target_risk` and `folds`. These are
-            scored, and leave `ensemble` as it is.
+            `scale_samples`, `coverage`, `conformal_score`, `per_class`, `target_risk`,
+            `unfamiliar_rate` and `folds`. These are scored, and leave `ensemble` as it is.
 
     Keyword Args:
         ood: Unfamiliar inputs: an array, a name, a path or a dict. Or a list of several such sets.
@@ -162,6 +162,7 @@ def evaluate_model(
         num_keys=num_keys,
         scale_samples=goals.scale_samples,
         samples_validation=samples_validation,
+        groups=rows.own_data.ties["test"].groups if own_test and not reading.test_split else None,
         **batching,
     )
     results = _only(results, is_whole) | {"overlap": overlap}

@@ -7,23 +7,24 @@ import jax
 import numpy as np
 from jax import Array
 
+from uqjax.core.calibration import PROTOTYPE
 from uqjax.data.examples import load_unlabelled
 from uqjax.ensemble import Ensemble
 from uqjax.evaluation.batches import joined, sample_batches
-from uqjax.evaluation.features import distances
+from uqjax.evaluation.features import distances, ood_score
 from uqjax.inference.calibrate import check_model, ready_to_predict
 from uqjax.machine.blocks import BLOCK_VALUES, shape_of
 from uqjax.machine.progress import showing_progress
-from uqjax.machine.stacking import take
+from uqjax.machine.stacking import length, take
 from uqjax.options import check_keywords, names_of
 from uqjax.storage.text import TextFormat
-from uqjax.tasks.base import Arrays, Samples
+from uqjax.tasks.base import Arrays, Prediction, Samples
 
 # The header of a file of these columns.
 HEADER = (
     r"name,(class,confidence,total,aleatoric,epistemic(,set,set_size)?(,abstain)?"
-    r'(,max_logit,knn,mahalanobis)?(,"?p_|\r?\n)'
-    r"|(,?(mean|std|aleatoric_std|epistemic_std|low|high)(_\d+)?){6,}\r?\n)"
+    r'(,max_logit,knn,mahalanobis)?(,unfamiliar)?(,"?p_|\r?\n)'
+    r"|(,?(mean|std|aleatoric_std|epistemic_std|low|high)(_\d+)?){6,}(,knn)?(,unfamiliar)?\r?\n)"
 )
 _OPTIONS = (
     *("split", "data_dir", "feature_scores", "probabilities", "batch_size", "progress"),
@@ -51,8 +52,7 @@ def predict(ensemble: Ensemble, inputs: Any, *, key: Array | None = None, **opti
         calibrate: False leaves out all of the model's decisions.
         decisions: The entry `decisions` of `evaluate`'s results, in place of the model's own.
         probabilities: Whether each class gets a column `p_CLASS`; by default up to 100 classes do.
-        feature_scores: False leaves out `max_logit`, `knn` and `mahalanobis`, and the further
-            pass that they take.
+        feature_scores: False leaves out `max_logit`, `knn` and `mahalanobis`.
         batch_size: As in `evaluate`.
         progress: Whether to show progress on stderr.
     """
@@ -74,21 +74,36 @@ def predict_in_pieces(
     names = getattr(getattr(part.inputs, "source", None), "names", range(len(part.inputs)))
     names = names if part.names is None else part.names
     model, batch_size = ready_to_predict(ensemble, options), options.get("batch_size")
-    task, calibration = model.task, model.calibration
+    wants_scores = options.get("feature_scores", True)
 
     def pieces() -> Iterator[Arrays]:
-        wants_scores, done = options.get("feature_scores", True), 0
-        scores = distances(model, part.inputs, batch_size) if wants_scores else {}
-        batches = sample_batches(
-            model, part.inputs, "predicting", calibration.sampling, batch_size=batch_size
-        )
-        for samples in _in_pieces(batches):
-            rows = slice(done, done := done + shape_of(samples)[1])
-            prediction = task.predict_in_blocks(samples, calibration.decisions)
-            columns = task.columns(prediction, take(scores, rows), options.get("probabilities"))
+        done = 0
+        for prediction, scores in predictions_of(model, part.inputs, batch_size, wants_scores):
+            rows = slice(done, done := done + length(prediction))
+            columns = model.task.columns(prediction, scores, options.get("probabilities"))
             yield {"name": np.array(names[rows], str)} | columns
 
     return model, pieces()
+
+
+def predictions_of(
+    model: Ensemble, inputs: Any, batch_size: int | None = None, wants_scores: bool = False
+) -> Iterator[tuple[Prediction, Arrays]]:
+    """Yields what `apply` gives for some loaded inputs at a time, with any scores from features."""
+    task, decisions, done = model.task, model.calibration.decisions, 0
+    views, scores = model.calibration.scheme.views, {}
+    if wants_scores:
+        scores = distances(model, inputs, batch_size=batch_size)
+        distance = scores.get(decisions.distance or "")
+        scores.pop(PROTOTYPE, None)
+    else:
+        distance = ood_score(model, inputs, decisions.distance, views, batch_size=batch_size)
+    sampling = model.calibration.sampling
+    batches = sample_batches(model, inputs, "predicting", sampling, batch_size=batch_size)
+    for samples in _in_pieces(batches):
+        rows = slice(done, done := done + shape_of(samples)[1])
+        prediction = task.predict_in_blocks(samples, decisions, take(distance, rows))
+        yield task.moved(prediction, model.scaling.target_offset), take(scores, rows)
 
 
 def _in_pieces(batches: Iterator[Samples]) -> Iterator[Samples]:

@@ -22,6 +22,9 @@ from uqjax.runs import unseen_rows
 from uqjax.runs.fit import prepare_again
 from uqjax.training.run_data import dataset_of
 
+# For a model whose validation rows all chose its epoch.
+_FOLDS = 5
+
 
 @dataclasses.dataclass
 class ValidationRows:
@@ -69,33 +72,40 @@ class ValidationRows:
                 raise InputError("They were fitted on rows that were given in Python.")
         if self.given is not None:
             return self._of_user
+        if self.folds is None and spec.provenance.in_memory.folds:
+            self._used = spec.provenance.in_memory.folds
+            return self._used
         if (folds := self.folds) is None:
             folds = max((each.folds for each in sources), default=0) or spec.training.folds
+            folds = folds or _FOLDS * (spec.stopping_share == 1)
             is_gone = spec.provenance.init and spec.provenance.init.source == IN_MEMORY
             if folds and (is_gone or not unseen_rows.can_cross_validate(spec, self.own_data)):
                 folds = 0
         if folds:
             job = prepare_again(spec, self.moved_to, self.data_dir)
             self._used = unseen_rows.cross_validated(job, folds)
-        if not (found := self.for_baseline()):
+        if not (found := self._own_rows()):
             raise InputError(
-                f"{NO_VALIDATION} Give validation, or train with a validation_fraction above 0 or "
-                "with folds."
+                f"{NO_VALIDATION} Rows that a run behind the model has used do not count. Give "
+                "validation, or train with a validation_fraction above 0 or with folds."
             )
+        unseen_rows.refuse_flawed(found)
         return found
 
     def for_baseline(self) -> Validation | None:
         """Returns the rows of the decisions just fitted, or else any that need no training."""
         if self.given is not None:
             return self._of_user
-        if self._used is None:
-            if unseen_rows.init_may_have_seen(self.model.spec, self.own_data):
-                warnings.warn(
-                    f"{unseen_rows.SEEN_BY_INIT} Then what is fitted or tuned on it is too sure; "
-                    "give unseen data as validation_split.",
-                    stacklevel=2,
-                )
-            self._used = unseen_rows.held_out(self.model, self.own_data)
+        if (found := self._own_rows()) and found.flaw == unseen_rows.SEEN_BY_INIT:
+            warnings.warn(
+                f"What is compared or tuned here may be too sure, because {found.flaw}. Give "
+                "unseen rows as validation_split.",
+                stacklevel=2,
+            )
+        return found
+
+    def _own_rows(self) -> Validation | None:
+        self._used = self._used or unseen_rows.held_out(self.model, self.own_data)
         return self._used
 
     @functools.cached_property

@@ -36,6 +36,8 @@ class Kind(abc.ABC):
     """By default, a small data set trains for at least so many steps."""
     suits_warm_heads: ClassVar[bool] = False
     """Whether further heads of a classifier start from the first one by default."""
+    has_prototypes: ClassVar[bool] = False
+    """Whether the inputs themselves, and not a network's features, show what is unfamiliar."""
     caches_features: ClassVar[bool] = False
     """Whether a costly frozen trunk's features go to the cache on disk."""
 

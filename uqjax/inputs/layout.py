@@ -5,11 +5,20 @@ from typing import Any, Literal
 
 from uqjax.errors import InputError
 
-# A CSV column, with None if it holds numbers or with the category that the feature marks.
-Feature = tuple[str, str | None]
-# This stands for the category of a feature that is 1 where a number is missing. Real categories
-# are in lower case, so none can equal it.
+# A table's column, and what the feature holds of it:
+# - None: its number.
+# - A tuple of categories: the cell's position among them, or -1.
+# - One of the names below, which are in upper case.
+# - A category in lower case: 1 where the cell has it. Runs of formats 1 and 2 have these.
+Feature = tuple[str, str | tuple[str, ...] | None]
 WAS_MISSING = "WAS MISSING"
+DAYS, DAY_OF_YEAR, DAY_OF_MONTH, WEEKDAY, HOUR = CALENDAR = (
+    "DAYS SINCE 1970",
+    "DAY OF YEAR",
+    "DAY OF MONTH",
+    "WEEKDAY",
+    "HOUR",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +36,10 @@ class Layout:
         bit_depth: How many bits the values of a 16-bit image file use, if they use fewer.
         features: For a model of a table, where each of its features comes from.
         columns: The names of all of that table's columns, among which is its `target`.
+        day_first: Its columns of dates like 03/04/2020 that have the day before the month.
+        offset: What is subtracted from each feature before it becomes float32, if that could
+            not tell its values apart otherwise.
+        target_offset: Likewise for regression targets.
     """
 
     shape: tuple[int, ...]
@@ -41,6 +54,9 @@ class Layout:
     features: tuple[Feature, ...] | None = None
     columns: tuple[str, ...] | None = None
     target: str | None = None
+    day_first: tuple[str, ...] = ()
+    offset: tuple[float, ...] | None = None
+    target_offset: tuple[float, ...] | None = None
 
     def layout_fields(self) -> dict[str, Any]:
         """Returns the fields that `Layout` declares, without those that a subclass adds."""

@@ -1,5 +1,6 @@
 """Checks that a stored array holds usable numbers."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,33 @@ def finite_floats(array: np.ndarray, name: str) -> np.ndarray:
             f"{name} has NaN or infinity in row {finite.argmin()}. Drop or fill such rows."
         )
     return array
+
+
+def offset_for(
+    values: np.ndarray, earlier: tuple[float, ...] | None = None
+) -> tuple[float, ...] | None:
+    """Returns what to subtract from the columns of `[N, F]` so that float32 tells values apart.
+
+    That is the `earlier` offset if it will do, and None if nothing is needed.
+    """
+    if values.dtype.itemsize <= 4 and values.dtype.kind == "f":
+        return earlier
+    some = values[:: max(len(values) // 10_000, 1)].astype(float)
+    with warnings.catch_warnings(action="ignore"):  # A column may be all NaN.
+        before = earlier if earlier and len(earlier) == some.shape[1] else 0
+        rounding = np.spacing(np.float32(np.nanmax(abs(some - before), axis=0)))
+        is_lost = (np.nanstd(some, axis=0) < 1000 * rounding) & (
+            np.nanmax(some, axis=0) > np.nanmin(some, axis=0)
+        )
+        offset = np.where(is_lost, np.nanmedian(some, axis=0), before)
+    return tuple(offset.tolist()) if offset.any() else None
+
+
+def centred(values: Any, offset: tuple[float, ...] | None) -> Any:
+    """Subtracts any offset. A NumPy array keeps its precision for that, and then is float32."""
+    if offset is None:
+        return values
+    return (values - np.array(offset)).astype(np.float32)
 
 
 def bytes_or_floats(array: np.ndarray, name: str) -> np.ndarray:

@@ -1,44 +1,36 @@
 """The rows of a table, as `[N, features]`."""
 
-import collections
 import dataclasses
+import re
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from uqjax.inputs.augmentation import Augmentation, partners
 from uqjax.inputs.kind import Kind
-from uqjax.inputs.layout import WAS_MISSING, Feature, Layout
+from uqjax.inputs.layout import CALENDAR, WAS_MISSING, Feature, Layout
 from uqjax.inputs.lazy import EncodedImages, Inputs
-from uqjax.inputs.numbers import bytes_or_floats, read_numbers
+from uqjax.inputs.numbers import bytes_or_floats, centred, offset_for, read_numbers
 from uqjax.inputs.scaling import Scaling
+from uqjax.inputs.table_scaling import TableScaling
 from uqjax.storage.text import folded
 
-_LARGEST_SCALED_VALUE = 1e6
+MANY_CATEGORIES = 100
+_TIME_WORDS = {"t", "dt", "yr", "year", "quarter", "month", "week", "hour", "period", "step"}
 
 
-class TableScaling(Scaling):
-    """Standardises each feature. If the features come from named columns, it fills their gaps."""
+def words_of(name: str) -> list[str]:
+    """Splits a column's name, such as patient_id or patientId, into words in lower case."""
+    return re.findall(r"[^\W\d_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
 
-    @classmethod
-    def of(cls, inputs: np.ndarray, layout: Layout, divisor: float = 1.0) -> Self:
-        scaling = super().of(inputs, layout, divisor)
-        return dataclasses.replace(scaling, fill=scaling.mean) if layout.features else scaling
 
-    def __call__(self, x: Array) -> Array:
-        if self.features:
-            x = jnp.where(jnp.isnan(x), jnp.array(self.fill or self.mean, jnp.float32), x)
-        scaled = super().__call__(x)
-        if set(self.std) == {1}:
-            return scaled
-        # A feature that barely varied in training could otherwise overflow on ordinary values.
-        return scaled.clip(-_LARGEST_SCALED_VALUE, _LARGEST_SCALED_VALUE)
-
-    def accept(self, x: Inputs, name: str) -> Inputs:
-        may_have_gaps = self.features and x.shape[1:] == self.shape
-        return x if may_have_gaps else self.check(x, name)
+def is_about_time(name: str) -> bool:
+    """Whether a column's name speaks of a date or a time."""
+    words, ends = words_of(name), ("date", "day", "time", "timestamp")
+    return "per" not in words and any(word in _TIME_WORDS or word.endswith(ends) for word in words)
 
 
 class Table(Kind):
@@ -51,31 +43,59 @@ class Table(Kind):
     least_steps = 3000
     # Fresh heads are quick to train, and their wider spread gives a lower NLL.
     suits_warm_heads = False
+    has_prototypes = True
 
     def recognises(self, inputs: np.ndarray | EncodedImages) -> bool:
         return isinstance(inputs, np.ndarray) and inputs.ndim in (1, 2)
 
     def read(self, inputs: np.ndarray, name: str) -> np.ndarray:
         inputs = read_numbers(inputs, name)
-        return bytes_or_floats(inputs[:, None] if inputs.ndim == 1 else inputs, name)
+        inputs = inputs[:, None] if inputs.ndim == 1 else inputs
+        checked = bytes_or_floats(inputs, name)
+        return inputs if inputs.dtype.itemsize > 4 else checked  # An offset needs every digit.
+
+    def layout(self, inputs: np.ndarray | EncodedImages, like: Layout | None = None) -> Layout:
+        layout = super().layout(inputs, like)
+        return (
+            layout if like else dataclasses.replace(layout, offset=offset_for(np.asarray(inputs)))
+        )
+
+    def conform(self, inputs: np.ndarray | EncodedImages, layout: Layout, name: str) -> Inputs:
+        inputs = centred(super().conform(inputs, layout, name), layout.offset)
+        return inputs if inputs.dtype == np.uint8 else inputs.astype(np.float32, copy=False)
 
     def summary(self, layout: Layout, target: str | None) -> dict[str, Sequence[str]]:
         if not (features := layout.features):
             return {}
-        gaps = {name for name, level in features if level == WAS_MISSING}
-        levels = collections.Counter(n for n, level in features if level not in (None, WAS_MISSING))
+        gaps = {name for name, part in features if part == WAS_MISSING}
+        sizes: dict[str, int] = {}
+        for name, part in features:
+            if part not in (None, WAS_MISSING, *CALENDAR):
+                sizes[name] = sizes.get(name, 0) + (len(part) if isinstance(part, tuple) else 1)
         used = {folded(name) for name, _ in features} | {folded(target or "")}
         return {
             "target": [target or ""],
             "numbers": [
-                n + " (some missing)" * (n in gaps) for n, level in features if level is None
+                n + " (some missing)" * (n in gaps) for n, part in features if part is None
             ],
-            "one-hot": [f"{name} ({count})" for name, count in levels.items()],
+            "category": [f"{name} ({count:,})" for name, count in sizes.items()],
+            "dates": list(dict.fromkeys(name for name, part in features if part in CALENDAR)),
             "unused": [name for name in layout.columns or () if name and folded(name) not in used],
         }
 
     def default_model(self, layout: Layout) -> str:
-        return "resmlp"
+        return "tabular"
+
+    def augment(
+        self, key: Array, x: Array, augmentation: Augmentation, scaling: Scaling
+    ) -> tuple[Array, Array | None]:
+        blended, shares = super().augment(key, x, augmentation, scaling)
+        is_category = np.array([isinstance(part, tuple) for _, part in scaling.features or ()])
+        if shares is None or not is_category.any():
+            return blended, shares
+        # Categories cannot be blended, so they come from the row with the larger share.
+        nearer = jnp.where(shares[:, None] < 0.5, partners(x), x)
+        return jnp.where(is_category, nearer, blended), shares
 
     def metadata(self, scaling: Scaling) -> dict[str, Any]:
         if scaling.features:
@@ -87,4 +107,8 @@ def _feature(feature: Feature) -> dict[str, Any]:
     column, category = feature
     if category == WAS_MISSING:
         return {"column": column, "is_missing": True}
+    if isinstance(category, tuple):
+        return {"column": column, "categories": list(category)}
+    if category in CALENDAR:
+        return {"column": column, "of_date": category.lower()}
     return {"column": column} if category is None else {"column": column, "equals": category}

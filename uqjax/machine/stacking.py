@@ -23,6 +23,11 @@ def take(tree: Tree, index: Any) -> Tree:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
+def swap_axes(tree: Tree) -> Tree:
+    """Swaps the first two axes of each leaf."""
+    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), tree)
+
+
 def stack(trees: Sequence[Tree]) -> Tree:
     return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
 

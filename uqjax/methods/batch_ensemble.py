@@ -59,14 +59,14 @@ class BatchEnsemble(Method):
     ensemble_size: int = option(4, "the members that share one network, K", low=2, below=1001)
     factor_std: float | None = option(
         None,
-        "the spread of new factors around 1; by default 0.5, or 0.03 on another method's weights",
+        "the spread of new factors around 1; by default 0.1, or 0.03 on another method's weights",
         low=0,
         candidates=(0.1, 0.25, 0.5),
     )
 
     def default_settings(self, is_trained: bool) -> dict[str, Any]:
-        # The usual spread would undo what trained kernels know.
-        return {"factor_std": 0.03 if is_trained else 0.5}
+        # The paper's 0.5 takes long training to overcome, and would undo what trained kernels know.
+        return {"factor_std": 0.03 if is_trained else 0.1}
 
     def check_plan(self, plan: Plan) -> None:
         size = self.ensemble_size

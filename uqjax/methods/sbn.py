@@ -57,7 +57,7 @@ class SBN(Method):
         if not jax.tree.leaves(shapes.get("batch_stats")):
             raise InputError(
                 "sbn draws BatchNorm statistics, and this model (or its head, given head_depth) "
-                "has no BatchNorm. Use a ResNet for images or resmlp for tables."
+                "has no BatchNorm. Use a ResNet for images or tabular for tables."
             )
         return self
 

@@ -95,9 +95,9 @@ class SWAG(Method):
                 f"swag records {self.num_iterates} sets of weights, and this training has {late} "
                 "steps after its burn-in. Use more epochs, or lower num_iterates."
             )
-        # The iterates and the draws are each copied once more than other weights are.
+        # Training and storing hold more copies of these at once than `require_memory` allows for.
         plan.require_memory(
-            2 * _count_weights(plan.shapes) * (3 + self._rank + self._draws),
+            5 * _count_weights(plan.shapes) * (3 + self._rank + self._draws) // 2,
             "Lower num_iterates and num_draws, or set head_depth to draw only the last stages.",
         )
 

@@ -11,7 +11,7 @@ import flax.linen as nn
 from uqjax.errors import InputError
 from uqjax.inputs import KINDS
 from uqjax.inputs.layout import Layout
-from uqjax.models import convnets, mlp, preact, resnet, vit, wide_resnet
+from uqjax.models import convnets, mlp, preact, resnet, tabular, vit, wide_resnet
 from uqjax.models.family import Family, Shortcut
 from uqjax.models.model import Model
 from uqjax.models.network import Network
@@ -26,6 +26,7 @@ _FAMILIES = (
     vit.VITS,
     convnets.CNN,
     convnets.VGG,
+    tabular.TABULAR,
     mlp.MLP,
     mlp.RESIDUAL_MLP,
 )
@@ -47,7 +48,7 @@ class Architecture(Model):
         "style, and resnet18_32x32 and so on with a small stem; cifar_resnet50 or 152 for the "
         "6n+2 ones of those depths; wrn28_10 or any wrn<6n+4>_<width>; preact_resnet110 or any "
         "preact_resnet<6n+2>; vit_small, vit_base, vit_small_patch4, dinov2_small and others; "
-        "cnn, vgg, mlp, resmlp",
+        "cnn, vgg, tabular, mlp, resmlp",
     )
     _: dataclasses.KW_ONLY
     shortcut: Shortcut | None = option(
@@ -119,7 +120,7 @@ class Architecture(Model):
         if "gate" in hooks and not head.num_blocks:
             raise InputError(
                 f"{method} drops residual branches, and this model (or its head, given "
-                "head_depth) has none. Use a ResNet for images or resmlp for tables, or mc_dropout."
+                "head_depth) has none. Use a ResNet for images, tabular for tables, or mc_dropout."
             )
 
     def inherited_layers(self, shapes: Variables, *, new_output: bool) -> Network:

@@ -6,15 +6,15 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 
+from uqjax.models.activations import Activations
 from uqjax.models.modules import Conv, Mode
 from uqjax.models.network import Network
 from uqjax.models.noise import Variables
 
 
-def count_flops(network: Network, input_shape: tuple[int, ...]) -> dict[str, int]:
-    """Counts each layer's FLOPs for one example.
+def count_flops(network: Network, x: Activations) -> dict[str, int]:
+    """Counts each layer's FLOPs for one example, which has the shapes `x`.
 
     A conv or dense weight or bias takes 2 at each position. Attention adds its own products.
     """
@@ -30,7 +30,6 @@ def count_flops(network: Network, input_shape: tuple[int, ...]) -> dict[str, int
         return output
 
     flops = {}
-    x = jax.ShapeDtypeStruct((1, *input_shape), jnp.float32)
     for layer in network.layers:
         with nn.intercept_methods(count):
             x, _ = jax.eval_shape(

@@ -23,6 +23,7 @@ class Traits:
         trains_long_on_little: Whether a small data set gets more epochs by default.
         needs_code: Whether a run holds only its name, and so cannot build or train it again.
         standardises_inputs: Whether it gets its inputs standardised, and not as they are.
+        embeds_cells: Whether it gets a table's rows as `Cells`.
         adds_output_layer: Whether uqjax adds the linear output layer, and so knows its input.
         has_even_depths: Whether block l of L has the depth l / L, so that noise can tell blocks.
         has_positions: Whether it has position embeddings, which tie it to one input size.
@@ -37,6 +38,7 @@ class Traits:
     trains_long_on_little: bool = True
     needs_code: bool = False
     standardises_inputs: bool = True
+    embeds_cells: bool = False
     adds_output_layer: bool = True
     has_even_depths: bool = True
     has_positions: bool = False

@@ -100,14 +100,19 @@ class BatchNorm(nn.Module):
     """
 
     first_scale: float = 1.0
+    epsilon: float = 1e-5
+    learns: bool = True  # Whether it has a scale and a bias.
 
     @nn.compact
     def __call__(self, x: Array, mode: Mode) -> Array:
         shape, exact = x.shape[-1:], x.astype(jnp.promote_types(x.dtype, jnp.float32))
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape, jnp.float32)
         running_var = self.variable("batch_stats", "var", jnp.ones, shape, jnp.float32)
-        scale = self.param("scale", nn.initializers.constant(self.first_scale), shape, jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, shape, jnp.float32)
+        scale: Array | float = self.first_scale
+        bias: Array | float = 0.0
+        if self.learns:
+            scale = self.param("scale", nn.initializers.constant(scale), shape, jnp.float32)
+            bias = self.param("bias", nn.initializers.zeros, shape, jnp.float32)
         mean, var = running_mean.value, running_var.value
         if mode.batch_stats:
             mean, squares = (each.mean(range(x.ndim - 1)) for each in (exact, jnp.square(exact)))
@@ -115,7 +120,7 @@ class BatchNorm(nn.Module):
             for running, new in (running_mean, mean), (running_var, var):
                 moved = BATCH_NORM_MOMENTUM * running.value + (1 - BATCH_NORM_MOMENTUM) * new
                 running.value = moved.astype(running.value.dtype)
-        factor = scale * jax.lax.rsqrt(var + 1e-5)
+        factor = scale * jax.lax.rsqrt(var + self.epsilon)
         return (exact * factor + (bias - mean * factor)).astype(x.dtype)
 
 

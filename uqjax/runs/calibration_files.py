@@ -1,4 +1,4 @@
-"""A model's `Calibration` in its run: `decisions.json` and `features.npz`."""
+"""A model's `Calibration` in its run: `decisions.json`, `features.npz` and `prototypes.npz`."""
 
 import json
 import warnings
@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from uqjax.core.calibration import Known
 from uqjax.core.feature_scores import FeatureScores
 from uqjax.core.members import Members
+from uqjax.core.prototypes import Prototypes
 from uqjax.core.provenance import key_of, seed_of
 from uqjax.core.sampling import Sampling
 from uqjax.data.npz import read_npz
@@ -18,13 +20,15 @@ from uqjax.errors import InputError
 from uqjax.runs.config import leave_version_1
 from uqjax.storage.files import replacing, write_json
 
-DECISIONS, _FEATURES = "decisions.json", "features.npz"
+DECISIONS = "decisions.json"
+_KNOWN = {"features.npz": FeatureScores, "prototypes.npz": Prototypes}
 
 
-def write_features(workdir: Path, ensemble: Ensemble) -> None:
-    if (features := ensemble.calibration.features) is not None:
-        with replacing(workdir / _FEATURES) as file:
-            np.savez(file, **features._asdict())
+def write_known(workdir: Path, ensemble: Ensemble) -> None:
+    for name, part in zip(_KNOWN, ensemble.calibration.known, strict=True):
+        if part is not None:
+            with replacing(workdir / name) as file:
+                np.savez(file, **part._asdict())
 
 
 def write_decisions(workdir: Path, ensemble: Ensemble, scored: Mapping[str, Any] = {}) -> None:
@@ -44,7 +48,8 @@ def write_decisions(workdir: Path, ensemble: Ensemble, scored: Mapping[str, Any]
 
 
 def with_stored_calibration(members: Members, workdir: Path) -> Ensemble:
-    ensemble = Ensemble.of(members, _read_features(workdir / _FEATURES))
+    known = Known(*(_read_known(workdir / name, kind) for name, kind in _KNOWN.items()))
+    ensemble = Ensemble.of(members, known)
     if not (path := workdir / DECISIONS).exists():
         return ensemble
     try:
@@ -53,16 +58,21 @@ def with_stored_calibration(members: Members, workdir: Path) -> Ensemble:
         with warnings.catch_warnings(action="ignore"):  # They were given when it was fitted.
             sampling = Sampling.default(members.spec, key_of(stored.pop("seed")))
             sampling = sampling.changed(members.spec, **options)
-        return ensemble.with_decisions(members.task.read_decisions(stored), sampling)
+        decisions = members.task.read_decisions(stored)
     except (ValueError, KeyError, AttributeError, TypeError) as error:
         raise InputError(f"{path} is damaged. Remove it, and fit it again.") from error
+    if decisions.distance not in (None, *known.scores):
+        message = f"Without its {decisions.distance} scores, {workdir} neither flags nor abstains."
+        warnings.warn(f"{message} Fit those decisions again.", stacklevel=2)
+        decisions = decisions._replace(unfamiliar=None, abstention=None)
+    return ensemble.with_decisions(decisions, sampling)
 
 
-def _read_features(path: Path) -> FeatureScores | None:
+def _read_known(path: Path, kind: Any) -> Any:
     if not path.exists():
         return None
     try:
-        return FeatureScores(**read_npz(path, FeatureScores._fields))
+        return kind(**read_npz(path, kind._fields))
     except (InputError, TypeError):
-        warnings.warn(f"{path} is damaged, so there are no scores from features.", stacklevel=2)
+        warnings.warn(f"{path} is damaged, so its OOD scores are left out.", stacklevel=2)
         return None

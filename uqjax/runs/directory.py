@@ -21,7 +21,7 @@ from uqjax.machine import hosts
 from uqjax.methods.registry import package_of
 from uqjax.models.own import ON_A_TRUNK, OwnArchitecture
 from uqjax.runs import checkpoints
-from uqjax.runs.calibration_files import with_stored_calibration, write_decisions, write_features
+from uqjax.runs.calibration_files import with_stored_calibration, write_decisions, write_known
 from uqjax.runs.config import is_run, read_config, write_config
 from uqjax.runs.journal import read_history, write_history
 from uqjax.runs.rows import with_stored_rows, write_rows
@@ -63,7 +63,7 @@ def load_finished(workdir: Path, spec: Spec) -> Ensemble:
 
 def store_finished(workdir: Path, ensemble: Ensemble) -> None:
     """Writes a model and its calibration. The weights come last, as they mark a run finished."""
-    write_features(workdir, ensemble)
+    write_known(workdir, ensemble)
     write_decisions(workdir, ensemble)
     checkpoints.save_model(workdir, ensemble)
 

@@ -11,16 +11,19 @@ from uqjax.data.dataset import FEW_ROWS
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.choosing import chosen_sampling
-from uqjax.evaluation.decisions import fit_decisions
-from uqjax.evaluation.features import fit_feature_scores
+from uqjax.evaluation.decisions import default_goals, fit_decisions
+from uqjax.evaluation.features import fit_known
 from uqjax.evaluation.validation import Validation
+from uqjax.machine.small_programs import count_values
 from uqjax.runs import unseen_rows
-from uqjax.tasks.decisions import Decisions, Goals
+from uqjax.tasks.decisions import Decisions
 from uqjax.training.job import Job
 
 # On fewer rows, a fitted scale does about as much harm as good.
 _LEAST_ROWS = 30
 _MORE_ROWS = "Hold out more with validation_fraction, or use folds."
+# The folds of a model up to this size stay in memory, for further decisions.
+_MOST_WEIGHTS_TO_HOLD = 2**23
 
 
 def finished(members: Members, job: Job, asked: Mapping[str, Any]) -> Ensemble:
@@ -29,17 +32,22 @@ def finished(members: Members, job: Job, asked: Mapping[str, Any]) -> Ensemble:
     `asked` has the user's options of sampling. Validation decides what they leave open.
     """
     spec, sampling = job.spec, asked_sampling(job, asked)
-    features = fit_feature_scores(members, job.data.train) if spec.training.feature_scores else None
-    ensemble, decisions = Ensemble.of(members, features), Decisions()
+    known = fit_known(members, job.data.train)
+    ensemble, decisions = Ensemble.of(members, known), Decisions()
     if not spec.training.calibrate:
         return ensemble
     try:
-        validation = _validation(members, job)
+        validation = _validation(ensemble, job)
+        if validation.source.folds and count_values(members) <= _MOST_WEIGHTS_TO_HOLD:
+            ensemble = ensemble.replace(spec=ensemble.spec.remembering(folds=validation))
         # The test split comes next, and padding to its batches costs less than compiling twice.
         pad_to = len(job.data.test.targets) if job.data.test else 0
         sampling = chosen_sampling(spec, validation, sampling, asked, pad_to=pad_to)
-        rows = validation.sampled(sampling, pad_to=pad_to)
-        decisions = fit_decisions(spec.task, *rows, Goals(calibrate=True), validation.source)
+        source = validation.source
+        goals = default_goals(spec.task, spec.training.unfamiliar_rate, source.num_examples)
+        score = known.scores[0] if goals.unfamiliar_rate else None
+        rows = validation.rows(sampling, score, pad_to=pad_to)
+        decisions = fit_decisions(spec.task, rows, goals, source)
     except InputError as error:  # The training must not be lost over this.
         warnings.warn(f"The model is not calibrated. {error}", stacklevel=2)
     return ensemble.with_decisions(decisions, sampling)
@@ -50,14 +58,13 @@ def asked_sampling(job: Job, asked: Mapping[str, Any]) -> Sampling:
     return Sampling.default(job.spec, key_of(job.spec.provenance.seed)).changed(job.spec, **asked)
 
 
-def _validation(members: Members, job: Job) -> Validation:
+def _validation(model: Ensemble, job: Job) -> Validation:
     spec, data = job.spec, job.data
-    if unseen_rows.init_may_have_seen(spec, data):
-        raise InputError(f"{unseen_rows.SEEN_BY_INIT} Give unseen rows as validation_split.")
     has_enough = len(data.train.targets) >= FEW_ROWS
     if spec.training.folds and has_enough and unseen_rows.can_cross_validate(spec, data):
         return unseen_rows.cross_validated(job, spec.training.folds)
-    validation = unseen_rows.held_out(members, data)
+    if validation := unseen_rows.held_out(model, data):
+        unseen_rows.refuse_flawed(validation)
     count = validation.source.num_examples if validation else 0
     if validation is None or count < _LEAST_ROWS:
         raise InputError(

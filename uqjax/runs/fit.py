@@ -234,6 +234,7 @@ def _resolved(given: dict[str, Any], resumed: Spec | None, own: OwnArchitecture 
     if earlier:
         rows = spec.provenance.rows | {"before": unseen_rows.learned_before(spec)}
         spec = spec.with_provenance(rows=rows)
+    spec = spec.with_provenance(from_outside=unseen_rows.is_from_outside(spec))
     if resumed:
         spec = spec.with_provenance(sampling=resumed.provenance.sampling)
     return unseen_rows.for_last_step(dataclasses.replace(job, spec=spec))

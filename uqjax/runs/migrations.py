@@ -42,10 +42,18 @@ def _from_version_2(stored: Config) -> Config:
     _fill(stored, "training", cutout=0, mixup=0.0, ema=0.0, head_dropout=0.0, folds=0)
     _fill(stored, "training", keep_best=False, warm_heads=False, feature_scores=False)
     _fill(stored, "training", calibrate=False, linear_probe=False)
+    _fill(stored, "training", stopping_share=1.0, stopping_margin=0.0)
+    _fill(stored, "training", std_weighting=False, unfamiliar_rate=0.0)
+    _fill(stored, "reading", "keep", "time", group="", stratify=False)
     _fill(stored, "architecture", "norm_epsilon")
     kind = "image" if len(stored["inputs"]["shape"]) == 3 else "table"
     _fill(stored, "inputs", "border", crop_mode="center", kind=kind)
-    return {"measured": (), "init_outputs": None, "sampling": {}} | stored
+    _fill(stored, "inputs", "offset", "target_offset", day_first=())
+    if kind == "table":
+        _fill(stored, "inputs", "knots")
+    if stored["task"]["name"] == "regression":
+        _fill(stored, "task", nonnegative=())
+    return {"measured": (), "init_outputs": None, "from_outside": None, "sampling": {}} | stored
 
 
 def _fill(stored: Config, part: str, *nones: str, **values: Any) -> None:

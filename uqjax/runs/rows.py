@@ -17,7 +17,7 @@ from uqjax.storage.files import replacing
 from uqjax.training.run_data import dataset_of
 
 _ROWS = "rows.npz"
-_SETS = ("training", "validation", "before")
+_SETS = ("training", "validation", "stopping", "before")
 
 
 def write_rows(workdir: Path, spec: Spec) -> None:

@@ -6,30 +6,48 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from uqjax.core.members import Members
 from uqjax.core.provenance import OWN_TRUNK
 from uqjax.core.rows import row_hashes
 from uqjax.core.spec import Spec
 from uqjax.data.arrays import Split
 from uqjax.data.dataset import Dataset
+from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
+from uqjax.evaluation.features import fit_known
 from uqjax.evaluation.validation import Fold, Validation
-from uqjax.inputs.lazy import subset
 from uqjax.runs.config import is_run, read_config
 from uqjax.runs.rows import with_recovered_rows, with_stored_rows
 from uqjax.storage.buckets import as_path
 from uqjax.training.folds import train_folds
 from uqjax.training.job import Job
 
-SEEN_BY_INIT = "The validation data is part of the training split, and init may have trained on it."
+SEEN_BY_INIT = "the validation rows are part of the training split, which init may have trained on"
+CHOSE_THE_EPOCH = "all the validation rows chose the epoch"
 
 
-def held_out(model: Members, data: Dataset) -> Validation | None:
-    """Returns the validation split, without the rows that a run behind the model has learned."""
-    if data.validation is None or not (rows := _unseen(model.spec, data.validation)).size:
+def held_out(model: Ensemble, data: Dataset) -> Validation | None:
+    """Returns the validation rows that neither the model nor a run behind it has learned from.
+
+    Where there are none such, it returns rows with a `flaw` if it can.
+    """
+    if data.validation is None:
         return None
-    split = Split(*(subset(part, rows) for part in data.validation))
-    return Validation((Fold(model, split),))
+    flaw = SEEN_BY_INIT if init_may_have_seen(model.spec, data) else None
+    stopping, rows = data.validation_rows(model.spec.stopping_share)
+    if not rows.size:
+        rows, flaw = stopping, flaw or CHOSE_THE_EPOCH
+    if not (rows := np.intersect1d(rows, _unseen(model.spec, data.validation))).size:
+        return None
+    fold = Fold(model, data.validation, data.ties["validation"].groups)
+    return Validation((fold.take(rows),), flaw=flaw)
+
+
+def refuse_flawed(validation: Validation) -> None:
+    if validation.flaw:
+        raise InputError(
+            f"No decision is fitted, because {validation.flaw}. Name unseen rows with "
+            "validation_split in training, or give them to uqjax.calibrate as validation."
+        )
 
 
 def for_last_step(job: Job) -> Job:
@@ -53,18 +71,26 @@ def cross_validated(job: Job, count: int) -> Validation:
             "Set folds to 0."
         )
     folds = []
-    for model, split in train_folds(job, count):
-        if (rows := _unseen(job.spec, split)).size:
-            folds.append(Fold(model, Split(*(subset(part, rows) for part in split))))
+    unseen, groups = _unseen(job.spec, job.data.train), job.data.ties["train"].groups
+    for members, train, held in train_folds(job, count):
+        if (rows := np.intersect1d(held, unseen)).size:
+            model = Ensemble.of(members, fit_known(members, train))
+            folds.append(Fold(model, job.data.train, groups).take(rows))
     return Validation(tuple(folds))
 
 
 def init_may_have_seen(spec: Spec, data: Dataset) -> bool:
     """Whether the validation rows were cut from a training split that unknown weights predict."""
-    *_, first = _chain(spec)
+    return data.held_out and is_from_outside(spec)
+
+
+def is_from_outside(spec: Spec) -> bool:
+    """Works out the provenance's `from_outside`. A run stores it, as those behind it may move."""
+    for first in _chain(spec):
+        if first.provenance.from_outside is not None:
+            return first.provenance.from_outside
     origin = first.provenance.init
-    predicts = origin and origin.source != OWN_TRUNK and not first.training.new_output
-    return bool(data.held_out and predicts)
+    return bool(origin and origin.source != OWN_TRUNK and not first.training.new_output)
 
 
 def learned_before(spec: Spec) -> np.ndarray:
@@ -78,7 +104,9 @@ def learned_before(spec: Spec) -> np.ndarray:
         known = with_recovered_rows(earlier).provenance.rows
         # Where a run held a row out too, an equal training row is a twin that new data can have.
         own = np.setdiff1d(known.get("training", none), known.get("validation", none))
-        found += [own, known.get("before", none)]
+        # A run of format 2 records no such rows, and all its validation rows chose the epoch.
+        stopping = known.get("stopping", known.get("validation", none))
+        found += [own, known.get("before", none), stopping if earlier.stopping_share else none]
     return np.unique(np.concatenate(found))
 
 

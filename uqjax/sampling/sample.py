@@ -14,10 +14,11 @@ from uqjax.core.members import Members
 from uqjax.core.sampling import Sampling
 from uqjax.data.examples import load_unlabelled
 from uqjax.inputs.lazy import in_memory
+from uqjax.inputs.numbers import centred
 from uqjax.machine.batches import padded_batches
 from uqjax.machine.devices import compiler_options, examples_per_chunk
 from uqjax.machine.side_by_side import batches_at_once, default_batch_size, run_batches
-from uqjax.machine.stacking import length, map_chunks
+from uqjax.machine.stacking import length, map_chunks, swap_axes, take
 from uqjax.machine.tracing import is_tracing
 from uqjax.options import check_range
 from uqjax.sampling.samplers import (
@@ -84,9 +85,10 @@ def sample(
         views=views,
     )
     inputs = checked_inputs(ensemble, inputs)
-    return sample_checked(
+    samples = sample_checked(
         ensemble, inputs, sampling, sampler=sampler, batch_size=batch_size, chunk_size=chunk_size
     )
+    return ensemble.task.moved(samples, ensemble.scaling.target_offset)
 
 
 def checked_inputs(ensemble: Members, inputs: Any) -> Any:
@@ -98,7 +100,7 @@ def checked_inputs(ensemble: Members, inputs: Any) -> Any:
         part = load_unlabelled(inputs, ensemble.scaling, reading, None, "all", "test")
         return in_memory(part.inputs)
     inputs = inputs if isinstance(inputs, Array) else np.asarray(inputs)
-    return ensemble.scaling.check(inputs, "inputs")
+    return centred(ensemble.scaling.check(inputs, "inputs"), ensemble.scaling.offset)
 
 
 def sample_checked(
@@ -107,13 +109,15 @@ def sample_checked(
     sampling: Sampling,
     *,
     are_features: bool = False,
+    with_features: bool = False,
     sampler: SamplerName | None = None,
     batch_size: int | None = None,
     chunk_size: int | None = None,
 ) -> Any:
     """Does what `sample` does, for inputs that have been checked or that the trunk has run on.
 
-    With several views, features are `[N, views, ...]`.
+    With several views, features are `[N, views, ...]`. `with_features` also returns what the
+    first member's output layer sees without noise, `[views, N, D]`, from the same run of the trunk.
     """
     ensemble, shape = ensemble.weights, ensemble.scaling.shape
     nested, total = is_tracing(), length(inputs)
@@ -130,6 +134,7 @@ def sample_checked(
         ensemble,
         sampling,
         are_features=are_features,
+        with_features=with_features,
         sampler=sampler,
         batch_size=examples,
         chunk_size=chunk_size,
@@ -151,7 +156,7 @@ def _side_by_side(function: functools.partial[Any], inputs: np.ndarray, batch_si
 def _compiled(nested: bool, tree: bool) -> Callable[..., Any]:
     return jax.jit(
         _sample,
-        static_argnames=("are_features", "sampler", "batch_size", "chunk_size"),
+        static_argnames=("are_features", "with_features", "sampler", "batch_size", "chunk_size"),
         compiler_options=None if nested else compiler_options(tree=tree),
     )
 
@@ -162,6 +167,7 @@ def _sample(
     inputs: Array,
     *,
     are_features: bool,
+    with_features: bool,
     sampler: SamplerName,
     batch_size: int,
     chunk_size: int,
@@ -170,22 +176,27 @@ def _sample(
     noise, views, distinct = scheme.noise, scheme.views, scheme.num_distinct
     run_passes = output_layer if noise.output_only else SAMPLERS[sampler]
 
-    def sample_view(x: Array, draws: PassNoise) -> Array:
+    def sample_view(x: Array, draws: PassNoise) -> tuple[Array, Array | None]:
         if not are_features:
             x, _ = ensemble.trunk_network.apply(ensemble.trunk, ensemble.scaling(x))
-        return run_passes(ensemble, noise, x, draws, chunk_size)
+        features = None
+        if with_features:
+            first = ensemble.first_features
+            features = first.head_network.apply(take(first.heads, 0), x)[0][None]
+        return run_passes(ensemble, noise, x, draws, chunk_size), features
 
-    def sample_each_view(x: Array) -> Array:
+    def sample_each_view(x: Array) -> Any:
         if are_features:
             seen = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), x)
         else:
             seen = jnp.stack([ensemble.spec.kind.view(x, number) for number in range(views)])
         by_view = jax.tree.map(lambda a: jnp.stack([a[n::views] for n in range(views)]), draws)
-        return lax.map(lambda each: sample_view(*each), (seen, by_view)).swapaxes(0, 1)
+        return swap_axes(lax.map(lambda each: sample_view(*each), (seen, by_view)))
 
-    def sample_batch(x: Array) -> Array:
-        outputs = sample_each_view(x) if views > 1 else sample_view(x, draws)
-        return outputs.reshape(distinct, length(x), -1).swapaxes(0, 1)
+    def sample_batch(x: Array) -> Any:
+        found = sample_each_view(x) if views > 1 else sample_view(x, draws)
+        return swap_axes(jax.tree.map(lambda a: a.reshape(-1, length(x), a.shape[-1]), found))
 
-    outputs = map_chunks(sample_batch, inputs, batch_size).swapaxes(0, 1)
-    return ensemble.task.decode(jnp.tile(outputs, (scheme.num_samples // distinct, 1, 1)))
+    outputs, features = swap_axes(map_chunks(sample_batch, inputs, batch_size))
+    samples = ensemble.task.decode(jnp.tile(outputs, (scheme.num_samples // distinct, 1, 1)))
+    return (samples, features) if with_features else samples

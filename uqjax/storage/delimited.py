@@ -15,10 +15,12 @@ from pyarrow import csv as arrow_csv
 from uqjax.errors import InputError
 from uqjax.storage.text import folded
 
-_MAX_ROWS_ABOVE_HEADER = 50
+MAX_ROWS_ABOVE_HEADER = 50
 _BLOCK = 2**21  # The bytes that are parsed at a time, and so the limit of one row.
 _DELIMITERS = (",", ";", "\t", "|", " ")
 BLANKS = " \t\r\n\u00a0\u2009\u202f\u3000\ufeff\x1a\0"
+# In a row of full width, a cell like #17 is an id.
+_COMMENT = r"^#($|[\s#])"
 _NUMBER = r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?"
 
 
@@ -124,7 +126,7 @@ def _first_rows(text: str, delimiter: str) -> Iterator[tuple[list[str], int, int
 
     reader, begin = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True), 0
     try:
-        for cells in itertools.islice(reader, _MAX_ROWS_ABOVE_HEADER):
+        for cells in itertools.islice(reader, MAX_ROWS_ABOVE_HEADER):
             yield [cell.strip(BLANKS) for cell in cells], begin, ends[-1]
             begin = ends[-1]
     except csv.Error:  # This delimiter does not lead to a header.
@@ -138,6 +140,11 @@ def body_of(text: str, start: Start) -> bytes:
         file.writelines(text[i : i + _BLOCK].encode(errors="replace") for i in pieces)
         body = file.getvalue()
     quoted = rb'("(?:[^"]|"")*+")'  # Whatever is inside quotes stays as it is.
+    # Pyarrow gives a blank line empty cells, like a row that has no values. A comment differs.
+    if re.search(rb"(\A|\n)[ \t]*\r?\n|\r\r", body):
+        blank = rb"(?:\A|(?<=\n)|(?<=\r)(?!\n))[ ]*(?=[\r\n])"
+        in_cell = rb"(?:\A|(?<=[\r\n" + re.escape(start.delimiter.encode()) + rb"])) *" + quoted
+        body = _replaced(in_cell + b"|" + blank, lambda found: found[0] if found[1] else b"#", body)
     if start.delimiter == " ":
         padding = rb"(?m)(?<!\S)" + quoted + rb"|^[ \t]+|[ \t]+(?=\r?$)|([ \t]{2,}|\t)"
         return _replaced(padding, lambda found: found[1] or (b" " if found[2] else b""), body)
@@ -159,7 +166,7 @@ def _replaced(pattern: bytes, replace: Callable[[re.Match[bytes]], bytes], body:
 def parse_rows(body: bytes, start: Start, name: str) -> tuple[list[str], list[Any], np.ndarray]:
     """Returns the names, the columns of trimmed text, and each row's number in the file.
 
-    Blank rows, comments and repeats of the header are passed over.
+    Blank lines, comments and repeats of the header are passed over.
     """
     names = start.names
     odd: dict[int, Any] = {}  # The rows of another width, with their cells if they hold data.
@@ -229,9 +236,10 @@ def _arrow_columns(
 
 def _is_data(cells: list[str], names: list[str]) -> bool:
     """Whether a row is neither blank, a comment nor a repeat of the header."""
-    is_comment = (
-        cells[:1] and cells[0].startswith("#") and (len(cells) != len(names) or not any(cells[1:]))
-    )
+    if len(cells) == len(names):
+        is_comment = bool(re.match(_COMMENT, cells[0])) and not any(cells[1:])
+    else:
+        is_comment = bool(cells) and cells[0].startswith("#")
     return any(cells) and not is_comment and list(map(folded, cells)) != list(map(folded, names))
 
 
@@ -241,9 +249,8 @@ def _misfits_header(cells: list[str], names: list[str]) -> bool:
 
 
 def _has_data(columns: list[Any], names: list[str]) -> np.ndarray:
-    """Does what `_is_data` does, for all rows of full width at once."""
-    is_comment = pc.starts_with(columns[0], "#").to_numpy()
-    filled = (pc.binary_length(columns[0]).to_numpy() > 0) & ~is_comment
+    """Does what `_is_data` does for all rows of full width at once, but keeps empty ones."""
+    filled = ~pc.match_substring_regex(columns[0], _COMMENT).to_numpy()
     for column in columns[1:]:
         filled |= pc.binary_length(column).to_numpy() > 0
     repeats = np.full(len(filled), not all(name.isdecimal() for name in names))

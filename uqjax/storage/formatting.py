@@ -32,6 +32,7 @@ FIGURE_NAMES = {
     "ood_auroc": "OOD AUROC",
 }
 _SHARES = {"error", "coverage_95", "coverage", "answered", "risk", "disagreement"}
+_SHARES |= {"lowest_class_coverage", "flagged", "rate"}
 
 
 def figure(name: str, value: float) -> str:

@@ -1,31 +1,27 @@
-"""A table from delimited text, Parquet or a DataFrame, and the numbers in its cells."""
+"""A table of typed columns, and the numbers and dates in its cells."""
 
 import collections
 import dataclasses
 import functools
 import re
 import warnings
-from collections.abc import Collection
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from uqjax.errors import InputError
-from uqjax.storage import delimited
+from uqjax.storage import dates
 from uqjax.storage.formatting import first_few
-from uqjax.storage.text import TextFormat, check_table_size, folded, read_text, whole_number_text
+from uqjax.storage.text import folded, whole_number_text
 
-if TYPE_CHECKING:
-    from pandas import DataFrame, Series
-
-PARQUET = (".parquet", ".pq")
 MISSING = ("", "na", "n/a", "nan", "null", "<na>", "#n/a", "?", "-")
 _INDEX_NAMES = {"", "#", "id", "idx", "index", "row", "unnamed: 0", "__index_level_0__"}
 # Each decimal mark, and the mark that then divides thousands.
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
+_SEPARATOR = "[ '\N{RIGHT SINGLE QUOTATION MARK}]"
+_SPACED_NUMBER = rf"^[+-]? ?(\d{{1,3}}({_SEPARATOR}\d{{3}})+|\d+)([.,]\d*)? ?%?$"
 
 
 def _number_pattern(decimal: str) -> str:
@@ -36,7 +32,7 @@ def _number_pattern(decimal: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """Named pyarrow columns, each of integers, floats, booleans or trimmed text.
+    """Named pyarrow columns, each of integers, floats, booleans, timestamps or trimmed text.
 
     Attributes:
         source: What messages call the table.
@@ -45,6 +41,7 @@ class Table:
         decimal: The decimal mark, if it is known.
         delimiter: What stood between the cells, if it was a text file.
         may_lack_header: Whether its names were taken from a file's first row without being told.
+        categories: The columns whose type says that they hold categories, even if of numbers.
     """
 
     source: str
@@ -54,6 +51,7 @@ class Table:
     decimal: str | None
     delimiter: str = ""
     may_lack_header: bool = False
+    categories: frozenset[int] = frozenset()
     # What has been found out about the columns, since each answer takes a pass over one.
     _cache: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False)
 
@@ -80,15 +78,48 @@ class Table:
 
     def holds_numbers(self, column: int) -> bool:
         """Whether the column has a numeric type, and so needs no parsing."""
-        return _is_numeric(self.columns[column].type)
+        return is_numeric(self.columns[column].type)
+
+    def holds_times(self, column: int) -> bool:
+        return bool(pa.types.is_timestamp(self.columns[column].type))
+
+    def has_written_dates(self, column: int) -> bool:
+        """Whether nearly all of the column's filled cells are texts in the form of a date."""
+        if self.columns[column].type != pa.string():
+            return False
+        filled = self.columns[column].filter(~self.is_missing(column))[:1000]
+        return len(filled) > 0 and dates.are_written(filled).mean() >= 0.9
+
+    def days(self, column: int, day_first: bool | None = None) -> np.ndarray:
+        """Reads a column of dates as days since 1970, with NaN for any missing cells."""
+        missing = self.is_missing(column)
+        if self.holds_times(column):
+            return dates.of_timestamps(self.columns[column])
+        if (self.is_number(column) | missing).all():
+            found = dates.of_numbers(self.numbers(column, allow_missing=True))
+            days = np.full(len(missing), np.nan) if found is None else found
+        else:
+            texts, codes = self.texts(column)
+            days = dates.of_texts(texts, dates.day_comes_first(texts, day_first))[codes]
+        if (invalid := np.isnan(days) & ~missing).any():
+            raise InputError(
+                f"In {self.place(row := invalid.argmax())}, {self.names[column]!r} is "
+                f"{self.cell(column, row)!r}, but must be a date. Fix or remove that row."
+            )
+        return days
 
     def cell(self, column: int, row: Any) -> str:
         return _spelled(self.columns[column].slice(int(row), 1))[0]
 
     def texts(self, column: int) -> tuple[list[str], np.ndarray]:
         """Returns the column's different texts, and for each row the position of its text there."""
-        encoded = self.columns[column].combine_chunks().dictionary_encode(null_encoding="encode")
-        return _spelled(encoded.dictionary), encoded.indices.to_numpy()
+        if self._cache.get("last texts", (None,))[0] != column:  # All would take too much memory.
+            cells = self.columns[column].combine_chunks().dictionary_encode(null_encoding="encode")
+            self._cache["last texts"] = (
+                column,
+                (_spelled(cells.dictionary), cells.indices.to_numpy()),
+            )
+        return self._cache["last texts"][1]
 
     def without_rows(self, dropped: np.ndarray) -> "Table":
         columns = [column.filter(~dropped) for column in self.columns]
@@ -141,7 +172,7 @@ class Table:
     def numbers(self, column: int, *, allow_missing: bool = False) -> np.ndarray:
         """Reads a column of numbers or booleans as float64, with NaN for any missing cells."""
         missing, is_text = self.is_missing(column), self.columns[column].type == pa.string()
-        readable = self.is_number(column) if is_text else ~missing
+        readable = self.is_number(column) if is_text or self.holds_times(column) else ~missing
         if not (valid := readable | (missing & allow_missing)).all():
             cell = self.cell(column, row := valid.argmin())
             raise InputError(
@@ -208,7 +239,8 @@ class Table:
         raise InputError(message)
 
     def _has_decimal_comma(self, column: int) -> bool:
-        if not pc.any(pc.match_substring(self.columns[column], ",")).as_py():
+        cells = self.columns[column]
+        if cells.type != pa.string() or not pc.any(pc.match_substring(cells, ",")).as_py():
             return False
         fits = self._fits_by_mark(column)
         return bool(
@@ -217,7 +249,7 @@ class Table:
         )
 
 
-def _is_numeric(kind: pa.DataType) -> bool:
+def is_numeric(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind)
 
 
@@ -225,6 +257,8 @@ def _spelled(cells: pa.Array | pa.ChunkedArray) -> list[str]:
     """Returns cells as the names of classes, categories or rows. A missing one is empty."""
     if cells.type == pa.string():
         return cells.to_pylist()
+    if pa.types.is_timestamp(cells.type):
+        return [str(time or "").removesuffix(" 00:00:00") for time in cells.to_pylist()]
     # NumPy writes a float32 with the few digits that it has.
     values = (
         cells.to_numpy(zero_copy_only=False) if cells.type == pa.float32() else cells.to_pylist()
@@ -233,104 +267,14 @@ def _spelled(cells: pa.Array | pa.ChunkedArray) -> list[str]:
 
 
 def _respelled(cells: Any) -> Any:
-    """Removes spaces and apostrophes between digits, and makes minus signs plain."""
+    """Makes digits and minus signs plain, and removes spaces and apostrophes between thousands."""
     if not pc.all(pc.string_is_ascii(cells)).as_py():
-        cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\N{MINUS SIGN}", "-")
-    for separator in " '\N{RIGHT SINGLE QUOTATION MARK}":
-        cells = pc.replace_substring(cells, separator, "")
-    return cells
+        plain = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\N{MINUS SIGN}", "-")
+        # A power or a fraction would become digits.
+        cells = pc.if_else(pc.match_substring_regex(cells, r"\p{No}"), cells, plain)
+    joined = pc.replace_substring_regex(cells, _SEPARATOR, "")
+    return pc.if_else(pc.match_substring_regex(cells, _SPACED_NUMBER), joined, cells)
 
 
 def _fits(cells: Any, decimal: str) -> np.ndarray:
     return np.asarray(pc.match_substring_regex(cells, _number_pattern(decimal)).to_numpy(), bool)
-
-
-def read_table(
-    path: Path, keys: Collection[str], form: TextFormat, *, alone: bool = False
-) -> Table:
-    """Reads a Parquet or text file. A text file's header is the row that names one of `keys`."""
-    if path.suffix.lower() in PARQUET:
-        return _read_parquet(path)
-    name, text = str(path), read_text(path, form.encoding)
-    start = delimited.find_start(text, name, keys, form.header, alone)
-    body = delimited.body_of(text, start)
-    del text  # A large file must not be held three times.
-    names, columns, rows = delimited.parse_rows(body, start, name)
-    del body
-    if not len(rows):
-        raise InputError(f"{name} has a header but no rows.")
-    used = [
-        i
-        for i, own in enumerate(names[: len(columns)])
-        if own or pc.any(pc.not_equal(columns[i], "")).as_py()
-    ]
-    return Table(
-        name,
-        [names[i] for i in used],
-        [columns[i] for i in used],
-        rows,
-        form.decimal,
-        start.delimiter,
-        form.header is None,
-    )
-
-
-def _read_parquet(path: Path) -> Table:
-    from pyarrow import parquet
-
-    try:
-        with parquet.ParquetFile(path) as file:
-            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
-            check_table_size(path, sum(group.total_byte_size for group in groups))
-            stored = file.read()
-        stored.validate(full=True)
-        names = stored.column_names
-        columns = [_from_arrow(column) for column in stored.columns]
-    except InputError:
-        raise
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise InputError(f"{path} is damaged, or is no Parquet file ({error}).") from error
-    if not stored.num_rows:
-        raise InputError(f"{path} has no rows.")
-    return Table(str(path), names, columns, np.arange(1, stored.num_rows + 1), "point")
-
-
-def _from_arrow(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Keeps numbers and booleans as they are. Any other value counts by its text."""
-    if column.type == pa.float16():  # pyarrow computes little on these.
-        return column.cast(pa.float32())
-    if _is_numeric(column.type) or column.type == pa.bool_():
-        return column
-    if pa.types.is_nested(column.type) or column.type in (pa.binary(), pa.large_binary()):
-        return pa.chunked_array([pa.repeat("(no plain value)", len(column))])
-    return pc.utf8_trim_whitespace(pc.cast(column, pa.string()).fill_null(""))
-
-
-def frame_table(frame: "DataFrame", name: str) -> Table:
-    """Takes over a DataFrame's columns. An index that has a name becomes the column `index`."""
-    if not len(frame):
-        raise InputError(f"{name} has no rows.")
-    named = [(str(label).strip(delimited.BLANKS), series) for label, series in frame.items()]
-    if frame.index.name is not None and "index" not in (folded(label) for label, _ in named):
-        named.insert(0, ("index", frame.index.to_series()))
-    columns = [_from_series(series) for _, series in named]
-    return Table(name, [label for label, _ in named], columns, np.arange(len(frame)), "point")
-
-
-def _from_series(series: "Series") -> pa.ChunkedArray:
-    """Keeps numbers and booleans as they are. Any other value counts by its text."""
-    from pandas import SparseDtype
-
-    if isinstance(series.dtype, SparseDtype):
-        series = series.sparse.to_dense()
-    if series.dtype in ("category", object):
-        series = series.astype(object).infer_objects()
-    if series.dtype.kind in "biuf":
-        return _from_arrow(_chunked(pa.array(series)))
-    written = series.map(str) if series.dtype == object else series.astype(str)
-    texts = pa.array(written.where(series.notna(), ""), pa.string())
-    return pc.utf8_trim(_chunked(texts), delimited.BLANKS)
-
-
-def _chunked(cells: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
-    return cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])

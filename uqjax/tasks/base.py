@@ -78,6 +78,10 @@ class Task(abc.ABC):
     """What a network's outputs must be, for a message."""
     refused_settings: ClassVar[Mapping[str, str]] = {}
     """The training settings and goals that this task cannot honour, each with its message."""
+    default_coverage: ClassVar[float | None] = None
+    """The coverage that a new model is calibrated for."""
+    scaling_moves_sets: ClassVar[bool] = True
+    """Whether conformal sets depend on the scaling, and so need other rows than it."""
     training_defaults: ClassVar[Mapping[str, Any]] = {}
     """The training settings that suit this task, whatever the inputs."""
 
@@ -132,17 +136,34 @@ class Task(abc.ABC):
     # Predicting
 
     @abc.abstractmethod
-    def predict(self, samples: Samples, decisions: Decisions) -> Prediction:
+    def predict(
+        self, samples: Samples, decisions: Decisions, distance: Array | None = None
+    ) -> Prediction:
         """Averages samples and applies the decisions. Nothing else in uqjax applies one.
 
-        An export traces it, so it uses only operations that ONNX has.
+        `distance` `[N]` is the one that the decisions name. An export traces this function, so it
+        uses only operations that ONNX has.
         """
 
-    def predict_in_blocks(self, samples: Samples, decisions: Decisions) -> Prediction:
+    @abc.abstractmethod
+    def uncertainty(self, prediction: Prediction) -> Array:
+        """Returns the OOD score `[N]` of a model that has no distances."""
+
+    def moved(self, found: Any, offset: tuple[float, ...] | None) -> Any:
+        """Adds a layout's `target_offset` back to samples, or to a prediction."""
+        return found
+
+    def predict_in_blocks(
+        self, samples: Samples, decisions: Decisions, distance: np.ndarray | None = None
+    ) -> Prediction:
         """Does what `predict` does for samples of any size, and returns NumPy arrays."""
         # What a decision was fitted on must not cause another compilation.
         plain = Decisions(*(each and each.replace(source=None) for each in decisions))
-        return over_blocks(lambda x, *_: (_predict(self.bare, x, plain), None), samples)[0]
+
+        def of_block(block: Samples, distance: Array | None, _: Any) -> tuple[Prediction, None]:
+            return _predict(self.bare, block, plain, distance), None
+
+        return over_blocks(of_block, samples, distance)[0]
 
     @abc.abstractmethod
     def as_samples(self, prediction: Prediction) -> Samples:
@@ -177,16 +198,19 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def fit_thresholds(
-        self, prediction: Prediction, targets: np.ndarray, goals: Goals
+        self, prediction: Prediction, targets: np.ndarray, goals: Goals, independent: np.ndarray
     ) -> dict[str, Fitted]:
-        """Fits the other decisions that `goals` asks for, on a scaled prediction."""
+        """Fits the sets and the abstention that `goals` asks for, on a scaled prediction.
+
+        `independent` marks rows of which no two are of one group.
+        """
 
     def read_decisions(self, entries: Mapping[str, Any]) -> Decisions:
         """Undoes `Decisions.entries`, and refuses what this task cannot apply."""
         outputs = jax.ShapeDtypeStruct((1, 1, self.num_outputs), np.float32)
         try:
             decisions = Decisions.of_entries(entries)
-            jax.eval_shape(lambda x: self.predict(self.decode(x), decisions), outputs)
+            jax.eval_shape(lambda x: self.predict(self.decode(x), decisions, x[0, :, 0]), outputs)
         except (ValueError, KeyError, AttributeError, TypeError) as error:
             raise InputError(
                 f"These are no decisions for this model ({type(error).__name__}: {error})."
@@ -197,7 +221,7 @@ class Task(abc.ABC):
     def tie(self, nll: float) -> float:
         """Returns the largest gain on this NLL that is too small to matter."""
 
-    def doubt_about_scaling(self, prediction: Prediction, targets: np.ndarray) -> str | None:
+    def doubt_about_scaling(self, samples: Samples, targets: np.ndarray) -> str | None:
         """Says why a scale that is fitted on these rows is mostly noise, however many they are."""
         return None
 
@@ -255,8 +279,8 @@ def for_each_row(metric: Callable[..., Array], predicted: Any, targets: Array) -
 
 
 @functools.partial(jit_by_size, most_values=_FEW_VALUES, static_argnums=0)
-def _predict(task: Task, samples: Samples, decisions: Decisions) -> Prediction:
-    return task.predict(samples, decisions)
+def _predict(task: Task, samples: Samples, decisions: Decisions, distance: Any) -> Prediction:
+    return task.predict(samples, decisions, distance)
 
 
 @functools.partial(jit_by_size, most_values=_FEW_VALUES, static_argnums=0)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import re
 import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Self
@@ -14,12 +15,13 @@ import optax
 from jax import Array
 
 from uqjax import calibration, metrics
-from uqjax.calibration._conformal import conformal_scores
+from uqjax.calibration._conformal import conformal_scores, with_top_class
 from uqjax.data.dataset import Dataset
 from uqjax.machine.blocks import over_blocks, shape_of
 from uqjax.metrics._bins import bin_of, sum_by_bin
 from uqjax.metrics._calibration import TopLabel, errors_if_calibrated
 from uqjax.metrics._checks import checked
+from uqjax.tasks.abstention import fit_abstention
 from uqjax.tasks.base import REPORT_SEED, Arrays, BlockFigures, Fitted, Tally, Task, for_each_row
 from uqjax.tasks.decisions import Decision, Decisions, Goals, Source
 from uqjax.tasks.running import running_means, running_mixture_nll
@@ -55,6 +57,8 @@ class ClassPrediction(NamedTuple):
     """Which classes are in the conformal set, `[N, C]`. It is None without a `coverage`."""
     abstain: Array | None = None
     """Whether not to answer, `[N]`. It is None without a `target_risk`."""
+    unfamiliar: Array | None = None
+    """Whether the input is unlike the training data, `[N]`. It is None at `unfamiliar_rate=0`."""
 
     @property
     def probs(self) -> Array:
@@ -75,6 +79,9 @@ class Classification(Task):
     ood_scores = ("mutual_information", "confidence", "energy", "max_logit")
     losses = ("brier", "error", "nll")
     meaning_of_outputs = "a logit for each class"
+    refused_settings: ClassVar[Mapping[str, str]] = {
+        "std_weighting": "std_weighting is for regression, so leave it out."
+    }
     from_logits: ClassVar[bool] = True
 
     classes: tuple[str, ...]
@@ -115,7 +122,9 @@ class Classification(Task):
 
     # Predicting
 
-    def predict(self, samples: Array, decisions: Decisions) -> ClassPrediction:
+    def predict(
+        self, samples: Array, decisions: Decisions, distance: Array | None = None
+    ) -> ClassPrediction:
         logits = samples if self.from_logits else jnp.log(samples)
         each = jax.nn.log_softmax(logits)
         log_probs = _log_mean(each)
@@ -123,7 +132,7 @@ class Classification(Task):
         # Rounding noise must not rank the inputs on which all samples agree.
         differ = (samples.max(axis=0) - samples.min(axis=0) > 0).astype(total.dtype).max(axis=-1)
         epistemic = differ * jnp.maximum(total - aleatoric, 0)
-        scaling, conformal, abstention = decisions
+        scaling, conformal, abstention, _ = decisions
         if scaling:
             if "sample_temperature" in scaling.values:
                 log_probs = _log_mean(jax.nn.log_softmax(logits / scaling["sample_temperature"]))
@@ -131,10 +140,16 @@ class Classification(Task):
         found = ClassPrediction(log_probs, total, aleatoric, epistemic, logits.max(-1).mean(0))
         if conformal:
             scores = conformal_scores(log_probs, conformal["score"])
-            found = found._replace(set=scores <= conformal["threshold"])
+            threshold = jnp.reshape(conformal["threshold"], (1, -1))
+            found = found._replace(set=with_top_class(scores <= threshold, log_probs))
+        found = found._replace(unfamiliar=decisions.flags(distance, self.uncertainty(found)))
         if abstention:
-            found = found._replace(abstain=found.confidence < abstention["threshold"])
+            unsure, unfamiliar = found.confidence < abstention["threshold"], found.unfamiliar
+            found = found._replace(abstain=unsure if unfamiliar is None else unsure | unfamiliar)
         return found
+
+    def uncertainty(self, prediction: ClassPrediction) -> Array:
+        return prediction.total
 
     def as_samples(self, prediction: ClassPrediction) -> Array:
         return prediction.log_probs[None]
@@ -144,7 +159,7 @@ class Classification(Task):
         return Classification(self.classes)
 
     def outputs(self, prediction: ClassPrediction) -> dict[str, Array]:
-        names = ("total", "aleatoric", "epistemic", "set", "abstain")
+        names = ("total", "aleatoric", "epistemic", "set", "abstain", "unfamiliar")
         found = {name: x for name in names if (x := getattr(prediction, name)) is not None}
         return {"probabilities": prediction.probs} | found
 
@@ -159,14 +174,20 @@ class Classification(Task):
         columns: dict[str, Any] = {"class": names[log_probs.argmax(1)], "confidence": probs.max(1)}
         columns |= {name: getattr(prediction, name) for name in ("total", "aleatoric", "epistemic")}
         if prediction.set is not None:
+            has_bar = any(SET_SEPARATOR in name for name in self.classes)
             ranks = np.argsort(-log_probs, axis=1, kind="stable")
-            sets = (names[r[row[r]]] for row, r in zip(prediction.set, ranks, strict=True))
+            escaped = np.array(
+                [re.sub(r"([|\\])", r"\\\1", n) if has_bar else n for n in self.classes]
+            )
+            sets = (escaped[r[row[r]]] for row, r in zip(prediction.set, ranks, strict=True))
             columns["set"] = np.array([SET_SEPARATOR.join(members) for members in sets])
             columns["set_size"] = prediction.set.sum(axis=1)
         if prediction.abstain is not None:
             columns["abstain"] = prediction.abstain
         if distances:
             columns |= {"max_logit": prediction.max_logit} | distances
+        if prediction.unfamiliar is not None:
+            columns["unfamiliar"] = prediction.unfamiliar
         if len(names) <= _MOST_COLUMNS if each_class is None else each_class:
             columns |= {f"p_{name}": column for name, column in zip(names, probs.T, strict=True)}
         return columns
@@ -192,24 +213,41 @@ class Classification(Task):
         return fit({"sample_temperature": best})[1]
 
     def fit_thresholds(
-        self, prediction: ClassPrediction, targets: np.ndarray, goals: Goals
+        self,
+        prediction: ClassPrediction,
+        targets: np.ndarray,
+        goals: Goals,
+        independent: np.ndarray,
     ) -> dict[str, Fitted]:
-        found, rows = {}, (prediction.log_probs, targets)
+        found: dict[str, Fitted] = {}
         if (coverage := goals.coverage) is not None:
-            score = goals.conformal_score or "lac"
-            threshold = calibration.conformal_threshold(
-                *rows, alpha=1 - coverage, score=score, from_logits=True
+            how: Any = {
+                "score": goals.conformal_score or "lac",
+                "per_class": goals.per_class is not False,
+            }
+            fit = (
+                calibration.conformal_class_thresholds
+                if how["per_class"]
+                else calibration.conformal_threshold
             )
-            found["conformal"] = {"coverage": coverage, "score": score, "threshold": threshold}
+            threshold = fit(
+                prediction.log_probs,
+                targets,
+                alpha=1 - coverage,
+                score=how["score"],
+                from_logits=True,
+            )
+            found["conformal"] = {"coverage": coverage, **how, "threshold": threshold}
         if (risk := goals.target_risk) is not None:
-            threshold = calibration.abstention_threshold(
-                *rows, risk=risk, confidence=prediction.confidence, from_logits=True
-            )
-            found["abstention"] = {"risk": risk, "threshold": threshold}
+            familiar = True if prediction.unfamiliar is None else ~prediction.unfamiliar
+            is_wrong = prediction.log_probs.argmax(axis=1) != targets
+            rows = map(np.asarray, (prediction.confidence, is_wrong, independent & familiar))
+            found["abstention"] = {"risk": risk, "threshold": fit_abstention(*rows, risk=risk)}
         return found
 
-    def doubt_about_scaling(self, prediction: ClassPrediction, targets: np.ndarray) -> str | None:
-        mistakes = (prediction.log_probs.argmax(axis=1) != targets).sum()
+    def doubt_about_scaling(self, samples: Array, targets: np.ndarray) -> str | None:
+        answers = self.predict_in_blocks(samples, Decisions()).log_probs.argmax(axis=1)
+        mistakes = (answers != targets).sum()
         if mistakes >= _FEW_MISTAKES:
             return None
         return (
@@ -225,7 +263,10 @@ class Classification(Task):
         found: dict[str, Any] = {"scaling": {n: scores[n] for n in ("nll", "brier", "ece")}}
         if (sets := prediction.set) is not None:
             covered = sets[np.arange(len(sets)), targets]
-            found["conformal"] = {"coverage": covered.mean(), "set_size": sets.sum(1).mean()}
+            counts = np.bincount(targets)
+            lowest = (np.bincount(targets, covered)[counts > 0] / counts[counts > 0]).min()
+            found["conformal"] = {"coverage": covered.mean(), "lowest_class_coverage": lowest}
+            found["conformal"]["set_size"] = sets.sum(axis=1).mean()
         if prediction.abstain is not None:
             wrong = (prediction.log_probs.argmax(axis=1) != targets)[~prediction.abstain]
             risk = wrong.sum() / max(len(wrong), 1)

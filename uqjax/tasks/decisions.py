@@ -13,7 +13,9 @@ from uqjax.errors import InputError
 from uqjax.options import check_options, option
 
 # The entries of `fitted` that were asked for, as opposed to found.
-_GOALS = ("coverage", "score", "risk")
+_GOALS = ("coverage", "score", "per_class", "risk", "rate")
+# The OOD score of a model that has no distances to its training data.
+UNCERTAINTY = "uncertainty"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,8 +35,17 @@ class Goals:
     conformal_score: Literal["lac", "aps", "raps"] | None = option(
         None, "for conformal sets; by default lac"
     )
+    per_class: bool | None = option(
+        None, "false covers all classes together, and not each one; the sets are then smaller"
+    )
     target_risk: float | None = option(
-        None, "fit the confidence below which to abstain, for this error rate", low=0, below=1
+        None,
+        "abstain so that the answers have at most this error rate, with 90% probability",
+        low=0,
+        below=1,
+    )
+    unfamiliar_rate: float | None = option(
+        None, "flag this share of familiar inputs as unfamiliar; 0 flags nothing", low=0, below=1
     )
 
     def __post_init__(self) -> None:
@@ -43,13 +54,19 @@ class Goals:
             raise InputError("scale_samples needs calibrate.")
         if self.conformal_score not in (None, "lac") and self.coverage is None:
             raise InputError("conformal_score needs a coverage, such as 0.9.")
+        if self.per_class is not None and self.coverage is None:
+            raise InputError("per_class needs a coverage, such as 0.9.")
 
     @property
     def fits_scaling(self) -> bool:
         return bool(self.calibrate or self.scale_samples)
 
+    @property
+    def fits_thresholds(self) -> bool:
+        return any(x is not None for x in (self.coverage, self.target_risk, self.unfamiliar_rate))
+
     def __bool__(self) -> bool:
-        return self.fits_scaling or self.coverage is not None or self.target_risk is not None
+        return self.fits_scaling or self.fits_thresholds
 
     def added_to(self, earlier: Self) -> Self:
         """Returns these goals, with the `earlier` ones wherever these say nothing."""
@@ -57,7 +74,7 @@ class Goals:
         if self.fits_scaling:
             given |= {"calibrate": True, "scale_samples": self.scale_samples}
         if self.coverage is not None:
-            given |= {"conformal_score": self.conformal_score}
+            given |= {"conformal_score": self.conformal_score, "per_class": self.per_class}
         return dataclasses.replace(earlier, **given)
 
 
@@ -102,11 +119,12 @@ class Decision(struct.PyTreeNode):
 
 
 class Decisions(NamedTuple):
-    """A model's decisions, in the order in which they apply. Any of them may be missing."""
+    """A model's decisions. Scaling applies first. Any of them may be missing."""
 
     scaling: Decision | None = None
     conformal: Decision | None = None
     abstention: Decision | None = None
+    unfamiliar: Decision | None = None
 
     @classmethod
     def of_entries(cls, entries: Mapping[str, Any]) -> Self:
@@ -142,9 +160,25 @@ class Decisions(NamedTuple):
         if self.conformal:
             found["coverage"] = self.conformal["coverage"]
             found["conformal_score"] = dict(self.conformal.goals).get("score")
+            if found["conformal_score"]:
+                found["per_class"] = dict(self.conformal.goals).get("per_class", False)
+        if self.unfamiliar:
+            found["unfamiliar_rate"] = self.unfamiliar["rate"]
         if self.abstention:
             found["target_risk"] = self.abstention["risk"]
         return Goals(**found)
+
+    @property
+    def distance(self) -> str | None:
+        """The name of the distance from the training data that these decisions need, if any."""
+        name = self.unfamiliar["score"] if self.unfamiliar else None
+        return None if name == UNCERTAINTY else name
+
+    def flags(self, distance: Any, uncertainty: Any) -> Any:
+        """Says which inputs are unfamiliar, by whichever of their two scores the decision uses."""
+        if self.unfamiliar is None:
+            return None
+        return (distance if self.distance else uncertainty) > self.unfamiliar["threshold"]
 
     def __bool__(self) -> bool:
         return bool(self.named)

@@ -24,6 +24,8 @@ from uqjax.tasks.running import running_means, running_mixture_nll
 # In units of the target's variance. It keeps the loss finite where there is no noise.
 _MIN_VARIANCE = 1e-6
 _LEVEL = 0.95
+# With at least so many rows, every third one places the intervals, and the others size them.
+_LEAST_FOR_SHIFT = 300
 
 
 class ValuePrediction(NamedTuple):
@@ -41,11 +43,16 @@ class ValuePrediction(NamedTuple):
     """The lower end of the conformal interval, or else of the Gaussian 95% interval."""
     high: Array
     """The upper end of that interval."""
+    unfamiliar: Array | None = None
+    """Whether the input is unlike the training data, `[N]`. It is None at `unfamiliar_rate=0`."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Regression(Task):
-    """The network works in z-scores, which `target_mean` and `target_std` define."""
+    """The network works in z-scores, which `target_mean` and `target_std` define.
+
+    `nonnegative` marks the targets that were never below 0. Their intervals stop there.
+    """
 
     name = "regression"
     error_score = "rmse"
@@ -55,24 +62,29 @@ class Regression(Task):
     meaning_of_outputs = "the means, then raw variances"
     refused_settings: ClassVar[Mapping[str, str]] = {
         "mixup": "mixup is for classification. Blended targets would distort the variance.",
-        "feature_scores": "feature_scores is for classification, so leave it out.",
         "scale_samples": "scale_samples is for classification, so leave it out.",
     }
+    default_coverage = _LEVEL
+    scaling_moves_sets = False
     training_defaults: ClassVar[Mapping[str, Any]] = {
         "optimizer": "adam",
         "batch_size": 32,
         "flip": False,  # A mirror image can have another target.
-        "feature_scores": False,
         "warm_heads": False,
     }
     classes: ClassVar[None] = None  # type: ignore[misc]
 
     target_mean: tuple[float, ...]
     target_std: tuple[float, ...]
+    nonnegative: tuple[bool, ...] = ()
 
     @classmethod
     def of(cls, data: Dataset) -> Self:
-        return cls(*column_moments(data.train.targets))
+        targets = data.train.targets
+        is_plain = np.equal(data.layout.target_offset or 0, 0)
+        return cls(
+            *column_moments(targets), tuple(((targets >= 0).all(axis=0) & is_plain).tolist())
+        )
 
     @property
     def num_outputs(self) -> int:
@@ -80,7 +92,7 @@ class Regression(Task):
 
     @property
     def bare(self) -> Self:
-        return type(self)((), ())
+        return type(self)((), (), self.nonnegative if any(self.nonnegative) else ())
 
     def fits(self, classes: tuple[str, ...] | None, targets: np.ndarray) -> bool:
         return classes is None and targets.shape[1] == len(self.target_mean)
@@ -90,6 +102,8 @@ class Regression(Task):
         goals = settings if isinstance(settings, Goals) else Goals()
         if goals.target_risk is not None or goals.conformal_score not in (None, "lac"):
             raise InputError("target_risk and conformal_score are for classification.")
+        if goals.per_class:
+            raise InputError("per_class is for classification, so leave it out.")
 
     # Training
 
@@ -124,8 +138,10 @@ class Regression(Task):
 
     # Predicting
 
-    def predict(self, samples: Gaussian, decisions: Decisions) -> ValuePrediction:
-        scaling, conformal, _ = decisions
+    def predict(
+        self, samples: Gaussian, decisions: Decisions, distance: Array | None = None
+    ) -> ValuePrediction:
+        scaling, conformal = decisions.scaling, decisions.conformal
         scale = scaling["variance_scale"] if scaling else 1
         first = samples.mean[:1]
         moved = samples.mean - first  # So that a large offset cannot swamp the spread.
@@ -135,14 +151,27 @@ class Regression(Task):
         parts = aleatoric + epistemic, aleatoric, epistemic
         mean, stds = first + shift, [jnp.sqrt(part * _by_target(scale)) for part in parts]
         usual = statistics.NormalDist().inv_cdf((1 + _LEVEL) / 2)
-        reach = stds[0] * _by_target(conformal["radius"] if conformal else usual)
-        return ValuePrediction(*(x.squeeze(0) for x in (mean, *stds, mean - reach, mean + reach)))
+        rule = conformal.values if conformal else {"radius": usual}
+        radius, centre = _by_target(rule["radius"]), _by_target(rule.get("shift", 0))
+        ends = [mean + stds[0] * (centre - radius), mean + stds[0] * (centre + radius)]
+        if conformal and any(self.nonnegative):
+            floor = _by_target(np.where(self.nonnegative, 0, -np.inf))
+            ends = [jnp.maximum(end, floor) for end in ends]
+        found = ValuePrediction(*(x.squeeze(0) for x in (mean, *stds, *ends)))
+        return found._replace(unfamiliar=decisions.flags(distance, self.uncertainty(found)))
+
+    def uncertainty(self, prediction: ValuePrediction) -> Array:
+        return jnp.log(prediction.std).mean(axis=-1)  # In logs, no target's unit counts.
+
+    def moved(self, found: Any, offset: tuple[float, ...] | None) -> Any:
+        names = {"mean", "low", "high"} & {*found._fields} if offset else ()
+        return found._replace(**{name: getattr(found, name) + np.array(offset) for name in names})
 
     def as_samples(self, prediction: ValuePrediction) -> Gaussian:
         return Gaussian(prediction.mean[None], prediction.std[None] ** 2)
 
     def outputs(self, prediction: ValuePrediction) -> dict[str, Array]:
-        return prediction._asdict()
+        return {name: x for name, x in prediction._asdict().items() if x is not None}
 
     def precision_of(self, prediction: ValuePrediction, tolerance: float) -> np.ndarray:
         """Returns the training targets' standard deviation, plus the predicted one."""
@@ -153,12 +182,14 @@ class Regression(Task):
     def columns(
         self, prediction: ValuePrediction, distances: Arrays, each_class: bool | None
     ) -> Arrays:
-        width = len(self.target_mean)
-        return {
+        width, outputs = len(self.target_mean), self.outputs(prediction)
+        flags: dict[str, Any] = {n: outputs.pop(n) for n in ("unfamiliar",) if n in outputs}
+        values: dict[str, Any] = {
             name if width == 1 else f"{name}_{target}": column[:, target]
             for target in range(width)
-            for name, column in prediction._asdict().items()
-        } | distances
+            for name, column in outputs.items()
+        }
+        return values | distances | flags
 
     def arrays(self, samples: Gaussian, targets: np.ndarray | None) -> dict[str, Any]:
         return samples._asdict() | {"targets": targets}
@@ -170,12 +201,21 @@ class Regression(Task):
         return {"variance_scale": calibration.fit_variance_scale(mixture, targets)}
 
     def fit_thresholds(
-        self, prediction: ValuePrediction, targets: np.ndarray, goals: Goals
+        self,
+        prediction: ValuePrediction,
+        targets: np.ndarray,
+        goals: Goals,
+        independent: np.ndarray,
     ) -> dict[str, Fitted]:
         if (coverage := goals.coverage) is None:
             return {}
-        radius = calibration.conformal_radius(_gaussian(prediction), targets, alpha=1 - coverage)
-        return {"conformal": {"coverage": coverage, "radius": radius}}
+        rows, alpha = (_gaussian(prediction), targets), 1 - coverage
+        places = (np.arange(len(targets)) % 3 == 0) & (len(targets) >= _LEAST_FOR_SHIFT)
+        shift = np.zeros(prediction.mean.shape[1:], np.float32)
+        if places.any():
+            shift = np.asarray(calibration.conformal_shift(*rows, alpha=alpha, where=places))
+        radius = calibration.conformal_radius(*rows, alpha=alpha, shift=shift, where=~places)
+        return {"conformal": {"coverage": coverage, "radius": radius, "shift": shift}}
 
     def tie(self, nll: float) -> float:
         # This NLL depends on the targets' units. A standard deviation 1% lower gains 0.01.

@@ -123,6 +123,8 @@ def check_training(spec: Spec, data: Dataset, *, all_trained: bool, can_probe: b
         spec.output_shape(spec.network.without_output())  # It refuses hidden features.
     if training.folds:
         check_folds(spec, has_trained_members=all_trained or bool(spec.kept_members))
+    if training.std_weighting and training.loss:
+        raise InputError("std_weighting has no effect on your own loss, so leave it out.")
     if training.folds == 1:
         raise InputError("folds must be at least 2, or 0 to use the validation split.")
     if training.keep_best and data.validation is None:

@@ -60,6 +60,11 @@ _MOST_EPOCHS = 500
 _ON_SMALL_SET = {"keep_best": True, "weight_decay": 1e-3, "learning_rate": 5e-3}
 # Where the last epoch must be kept, more weight decay and larger steps hold it back instead.
 _TO_THE_END = {"keep_best": False, "weight_decay": 1e-2, "learning_rate": 2e-2}
+# The recipe of `tabular` was chosen on Adult, California and abalone. Its weight decay is a
+# Gaussian prior, which counts for less as the rows grow.
+_TABULAR_RATE, _PRIOR_PRECISION, _PRIOR_ROWS = 1.5e-2, 16, 2000
+_BATCH_PER_ROOT, _MOST_BATCH = 2.7, 512
+_USUAL_ROWS, _STEPS_AT_USUAL_ROWS, _GROWTH_OF_STEPS = 9000, 1600, 0.25
 
 
 def model_for(data: Dataset, init: Members | Weights | None, chosen: Settings) -> Settings:
@@ -91,12 +96,19 @@ def of_method(method: Method, init: Members | Weights | None, chosen: Settings) 
 
 
 def training_for(
-    data: Dataset, spec: Spec, chosen: Settings, *, num_trained: int, changes_output: bool = False
+    data: Dataset,
+    spec: Spec,
+    chosen: Settings,
+    *,
+    num_trained: int,
+    changes_output: bool = False,
+    is_pretrained: bool = False,
 ) -> Settings:
     """Returns the training defaults that go with the settings `chosen` so far.
 
     `num_trained` counts the members that start from a trained one. With `changes_output`, the
-    method gives them another kind of output layer.
+    method gives them another kind of output layer. `is_pretrained` says that they come from a
+    weights file.
     """
     all_trained = num_trained == spec.method.num_members
     new_output = chosen.get("new_output")
@@ -111,6 +123,9 @@ def training_for(
     defaults |= data.kind.training_defaults(data.train.inputs)
     defaults |= spec.task.training_defaults
     defaults |= _BY_DATASET.get(data.name, {})
+    if data.classes is None and data.kind.has_prototypes:
+        defaults["feature_scores"] = False
+        defaults["std_weighting"] = traits.embeds_cells and not chosen.get("loss")
     if frozen:
         defaults |= _ON_FROZEN_TRUNK
         if spec.head.stages[0].name == HIDDEN:
@@ -142,6 +157,10 @@ def training_for(
         # New statistics change the features, and then the network has to learn them again.
         if is_deep and not (new_output and spec.method.needs_batch_statistics):
             rate *= _gentler_on_few(data)
+    elif is_pretrained and num_trained and not frozen:
+        # Further heads must not forget what the first one has learned from far more data.
+        defaults |= {"warm_heads": True, "epochs": 10}
+        rate *= _gentler_on_few(data) ** 2
     count = len(devices.all_devices())
     defaults |= {
         "learning_rate": float(f"{rate:.2g}"),
@@ -153,7 +172,9 @@ def training_for(
         batch_size = chosen.get("batch_size", defaults["batch_size"])
         defaults.setdefault("warm_heads", _suits_warm_heads(data, batch_size))
     is_open = optimizer == "adam" and "epochs" not in chosen
-    if traits.trains_long_on_little and from_scratch and is_open:
+    if traits.embeds_cells and from_scratch:
+        defaults |= _for_embeddings(data, spec.method, chosen, is_adam=optimizer == "adam")
+    elif traits.trains_long_on_little and from_scratch and is_open:
         defaults |= _for_small_set(data, spec.method, {**defaults, **chosen})
     has_dense_heads = frozen and spec.head.stages[0].name in (HIDDEN, OUTPUT)
     if has_dense_heads:
@@ -161,11 +182,13 @@ def training_for(
         defaults["epochs"] = max(
             defaults["epochs"], _epochs_for(_LEAST_HEAD_STEPS, data, batch_size)
         )
-    is_quick = "keep_best" in defaults or has_dense_heads
+    is_quick = ("keep_best" in defaults and "epochs" not in chosen) or has_dense_heads
     gave_code = any(callable(value) for name, value in chosen.items() if name in names_of(Training))
     has_code = traits.needs_code or gave_code or not isinstance(optimizer, str)
     if is_quick and not (num_trained or has_code) and _needs_folds(data, {**defaults, **chosen}):
         defaults["folds"] = _FOLDS
+    if chosen.get("folds", defaults.get("folds")):
+        defaults["stopping_share"] = 1.0
     return defaults
 
 
@@ -185,16 +208,35 @@ def _epochs_for(steps: int, data: Dataset, batch_size: int) -> int:
     return math.ceil(steps / max(len(data.train.inputs) // batch_size, 1))
 
 
-def _for_small_set(data: Dataset, method: Method, settings: Settings) -> Settings:
-    """Returns longer training for data whose usual epochs would be too few steps."""
-    if not data.validation or data.name in _BY_DATASET:
-        return {}
-    epochs = _epochs_for(data.kind.least_steps, data, settings["batch_size"])
-    if epochs <= Training.epochs:
-        return {}
+def _may_stop_early(method: Method) -> bool:
     # Going back to the best epoch would undo what a method gathers in its later steps.
-    may_stop = method.may_stop_early or not method.overrides("after_step")
-    return (_ON_SMALL_SET if may_stop else _TO_THE_END) | {"epochs": min(epochs, _MOST_EPOCHS)}
+    return method.may_stop_early or not method.overrides("after_step")
+
+
+def _for_embeddings(data: Dataset, method: Method, chosen: Settings, *, is_adam: bool) -> Settings:
+    """Returns the recipe of the model `tabular`, which changes smoothly with the number of rows."""
+    rows, count = len(data.train.inputs), len(devices.all_devices())
+    batch_size = min(2 ** round(math.log2(_BATCH_PER_ROOT * math.sqrt(rows))), _MOST_BATCH, rows)
+    batch_size = chosen.get("batch_size", max(batch_size // count, 1) * count)
+    steps = _STEPS_AT_USUAL_ROWS * (rows / _USUAL_ROWS) ** _GROWTH_OF_STEPS
+    found = {
+        "batch_size": batch_size,
+        "epochs": min(_epochs_for(round(steps), data, batch_size), _MOST_EPOCHS),
+        "keep_best": data.validation is not None and _may_stop_early(method),
+        "stopping_share": 0.33,
+        "stopping_margin": 4.0,
+    }
+    decay = float(f"{_PRIOR_PRECISION / (rows + _PRIOR_ROWS):.2g}")
+    return found | ({"learning_rate": _TABULAR_RATE, "weight_decay": decay} if is_adam else {})
+
+
+def _for_small_set(data: Dataset, method: Method, settings: Settings) -> Settings:
+    """Returns longer training, and a best epoch, for the kinds of data that have least steps."""
+    if not (data.validation and data.kind.least_steps) or data.name in _BY_DATASET:
+        return {}
+    epochs = max(_epochs_for(data.kind.least_steps, data, settings["batch_size"]), Training.epochs)
+    recipe = _ON_SMALL_SET if _may_stop_early(method) else _TO_THE_END
+    return recipe | {"epochs": min(epochs, _MOST_EPOCHS)}
 
 
 def _suits_warm_heads(data: Dataset, batch_size: int) -> bool:
@@ -206,7 +248,8 @@ def _suits_warm_heads(data: Dataset, batch_size: int) -> bool:
 
 def _needs_folds(data: Dataset, settings: Settings) -> bool:
     """Whether too few rows were held out to calibrate on, and there are enough to divide."""
-    if not (data.held_out and data.validation) or len(data.validation.inputs) >= FEW_ROWS:
+    share = settings.get("stopping_share", Training.stopping_share) * settings.get("keep_best", 0)
+    if not data.held_out or len(data.validation_rows(share)[1]) >= FEW_ROWS:
         return False
     return bool(len(data.train.inputs) >= 2 * settings["batch_size"] >= 2 * _FOLDS)
 

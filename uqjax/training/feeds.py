@@ -93,8 +93,11 @@ Feed = Resident | Streamed
 
 
 def make_feeds(job: Job, trainer: Trainer, trunk: Variables) -> list[Feed]:
-    """Returns the feed of the training split, then that of any validation split."""
-    splits = [split for split in (job.data.train, job.data.validation) if split]
+    """Returns the feed of the training split, then that of any rows to validate each epoch on."""
+    splits = [job.data.train]
+    if validation := job.data.validation:
+        stopping, _ = job.data.validation_rows(job.spec.stopping_share)
+        splits.append(validation.take(stopping) if stopping.size else validation)
     if trainer.cached:
         splits = [Split(_features(trainer, trunk, x), targets) for x, targets in splits]
     kind = Streamed if job.data.streams and not trainer.cached else Resident

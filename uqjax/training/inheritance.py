@@ -40,7 +40,7 @@ def data_settings_from(source: Spec, chosen: Settings) -> Settings:
         return found
     found["task"] = source.task.name
     found["validation_fraction"] = source.training.validation_fraction
-    for name in ("target", "header", "decimal", "merge_classes", "class_order"):
+    for name in ("target", "header", "decimal", "merge_classes", "class_order", "stratify"):
         found[name] = getattr(reading, name)
     return found
 
@@ -61,6 +61,8 @@ def method_settings_from(source: Spec, method: type, chosen: Settings) -> Settin
                 "calibrate",
                 "folds",
                 "feature_scores",
+                "stopping_share",
+                "unfamiliar_rate",
                 *training.custom,
             )
             if source.method.num_members == 1:  # It had no further heads to decide about.
@@ -76,9 +78,8 @@ def method_settings_from(source: Spec, method: type, chosen: Settings) -> Settin
 def scaling_from(init: Init | None, data: Dataset, chosen: Settings) -> Scaling:
     """Returns the normalisation that `init` expects, or else the one that suits the data."""
     if isinstance(init, Members):
-        return dataclasses.replace(
-            init.scaling, shape=data.layout.shape, bit_depth=data.layout.bit_depth
-        )
+        names = ("shape", "bit_depth", "target_offset")
+        return dataclasses.replace(init.scaling, **{n: getattr(data.layout, n) for n in names})
     own = scaling_of(data.typical_inputs(), data.layout)
     return _normalised_for(init, own, data.name, chosen) if init else own
 
@@ -137,16 +138,16 @@ def starting_weights(
     return _members(jax.device_get(init), spec), body
 
 
-def fine_tunes_copies(init: Init | None, spec: Spec) -> bool:
-    """Whether further whole networks start as copies of those of `init`, and all are fine-tuned.
+def is_pretrained(init: Init | None) -> bool:
+    """Whether `init` began elsewhere, so that a member from scratch would not match it."""
+    if isinstance(init, Members):
+        return init.spec.provenance.init is not None and not init.spec.kept_members
+    return init is not None
 
-    A network from scratch is a match only for one that came about in the same way.
-    """
-    if init is None or spec.trunk.stages:
-        return False
-    if isinstance(init, Weights):
-        return True
-    return init.spec.provenance.init is not None and not init.spec.kept_members
+
+def fine_tunes_copies(init: Init | None, spec: Spec) -> bool:
+    """Whether further whole networks start as copies of those of `init`, and all are fine-tuned."""
+    return is_pretrained(init) and not spec.trunk.stages
 
 
 def augmentation_from(init: Init | None, spec: Spec, chosen: Settings) -> Settings:
@@ -193,6 +194,9 @@ def known_rows(data: Dataset, spec: Spec, init: Init | None) -> dict[str, np.nda
     none = np.zeros(0, np.uint64)
     earlier = init.spec.provenance.rows.get("training", none) if isinstance(init, Members) else none
     rows = {"validation": row_hashes(data.validation.inputs)} if data.validation else {}
+    stopping, others = data.validation_rows(spec.stopping_share)
+    if stopping.size:  # A row's twin among the others is one that new data can have too.
+        rows["stopping"] = np.setdiff1d(rows["validation"][stopping], rows["validation"][others])
     return rows | {
         "training": np.union1d(earlier, row_hashes(data.train.inputs) if learns else none)
     }

@@ -12,10 +12,8 @@ import numpy as np
 from jax import Array
 
 from uqjax.core.members import Members
-from uqjax.data.arrays import Split
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
-from uqjax.inputs.lazy import subset
 from uqjax.machine import devices, hosts
 from uqjax.machine.progress import Progress
 from uqjax.machine.stacking import is_key, take
@@ -112,7 +110,7 @@ def finish(job: Job, state: State) -> Members:
     key = jax.random.fold_in(job.key, _AFTER_TRAINING)
     validation = None
     if job.data.validation and job.unseen is not None and job.unseen.size:
-        validation = Split(*(subset(part, job.unseen) for part in job.data.validation))
+        validation = job.data.validation.take(job.unseen)
     return after_training(ensemble, job.data.train, key, job.finished, validation)
 
 
@@ -175,7 +173,8 @@ def _train_phase(
             for feed in feeds[1:]:
                 scores = jax.device_get(feed.validate(trainer, learners.current, ensemble.trunk))
                 if job.spec.training.keep_best:
-                    learners = trainer.keep_if_best(learners, scores["nll"])
+                    loss = _stopping_loss(job, scores, is_last=step == job.steps_per_phase)
+                    learners = trainer.keep_if_best(learners, loss)
                 figures |= {f"validation_{name}": values for name, values in scores.items()}
             history += (rows := _history_rows(trainer, phase, epoch, figures))
             if job.spec.training.callback and _callback_stops(
@@ -187,6 +186,18 @@ def _train_phase(
         else:
             state = State(first_step + step, ensemble, _storable(learners), history)
         yield state, epoch, float(figures["loss"].mean())
+
+
+def _stopping_loss(job: Job, scores: dict[str, Any], *, is_last: bool) -> np.ndarray:
+    """Returns each member's loss for `keep_best`, in nats for one row."""
+    training, loss = job.spec.training, scores["nll"]
+    if training.std_weighting:  # The variance overfits sooner than the mean, so both have a say.
+        loss = (loss + np.log(scores["rmse"])) / 2
+    if not is_last:
+        return loss
+    # Among many epochs, one will look a little better than the last by chance.
+    count = len(job.data.validation_rows(job.spec.stopping_share)[0])
+    return loss - training.stopping_margin / max(count, 1)
 
 
 def _storable(learners: Learners) -> tuple[Any, ...]:

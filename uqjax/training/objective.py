@@ -26,7 +26,7 @@ class Learners(NamedTuple):
     optimizer: Any
     epoch_loss: Array  # Summed over the epoch's steps so far.
     average: Variables | None = None  # The moving average of `variables`, with `ema`.
-    best: tuple[Array, Variables] | None = None  # A validation NLL and its weights, with keep_best.
+    best: tuple[Array, Variables] | None = None  # The lowest validation loss and its weights.
 
     @property
     def current(self) -> Variables:
@@ -181,7 +181,12 @@ class Objective:
 
     def _losses(self, outputs: Array, targets: Array) -> Array:
         task, own, weights = self.spec.task, self.training.loss, self.training.class_weight
-        losses = jnp.asarray((own.value if own else task.loss)(*task.for_loss(outputs, targets)))
+        predicted, truth = task.for_loss(outputs, targets)
+        losses = jnp.asarray((own.value if own else task.loss)(predicted, truth))
+        if self.training.std_weighting:
+            # Beta-NLL with beta 0.5 (Seitzer et al., 2022). The loss keeps its value.
+            value, std = jax.lax.stop_gradient((losses, jnp.sqrt(predicted.variance)))
+            losses = value + std / std.mean(axis=0) * (losses - value)
         if (weights or self.training.mixup) and losses.shape != targets.shape:
             setting = "class_weight" if weights else "mixup"
             raise InputError(f"With {setting}, loss must return one value for each example.")

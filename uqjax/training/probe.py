@@ -41,6 +41,7 @@ def probe_job(job: Job, start: Variables) -> Job:
         loss=own.loss,
         # A predicted variance shrinks for as long as the training rows are fitted better.
         keep_best=not job.data.classes and job.data.validation is not None,
+        stopping_share=own.stopping_share,
         new_output=True,
     )
     spec = dataclasses.replace(spec, method=method, training=training, kept_members=0)

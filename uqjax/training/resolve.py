@@ -85,7 +85,12 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
     all_trained = len(inherited) == method.num_members
     changes_output = inheritance.changes_output_layer(init, spec)
     usual = defaults.training_for(
-        data, spec, settings, num_trained=len(inherited), changes_output=changes_output
+        data,
+        spec,
+        settings,
+        num_trained=len(inherited),
+        changes_output=changes_output,
+        is_pretrained=isinstance(init, Weights),
     )
     settings.maps.append(usual)
     settings.maps.insert(-1, inheritance.augmentation_from(init, spec, settings))
@@ -162,7 +167,8 @@ def _load_data(settings: Settings, resumed: Spec | None, init: Init | None) -> D
     check_range("validation_fraction", fraction, 0, 1)
     model = resumed or init
     try:
-        data = load_dataset(source, settings.get("task"), reading, model.scaling if model else None)
+        like = model.scaling if model else None
+        data = load_dataset(source, settings.get("task"), reading, like, is_new_job=not resumed)
     except InputError as error:
         if resumed and isinstance(source, str) and source != resumed.provenance.dataset.source:
             there = resumed.provenance.dataset.source
@@ -190,6 +196,8 @@ def _spec_for_prediction(
     method = dataclasses.replace(method, head_depth=depth)
     if not (architecture.traits.standardises_inputs or resumed or init):
         scaling = scaling.unscaled()
+    if architecture.traits.embeds_cells and not (resumed or init):
+        scaling = scaling.for_embeddings(data.train.inputs)  # type: ignore[attr-defined]
     scaling = scaling.with_moments(settings.get("input_mean"), settings.get("input_std"))
     task = init.task if isinstance(init, Members) and not settings["new_output"] else task_of(data)
     spec = Spec(method, architecture, task, scaling)

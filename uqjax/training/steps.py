@@ -53,16 +53,16 @@ class Trainer(Objective):
         return Learners(variables, optimizer, zeros, average, best)
 
     @_bookkeeping
-    def keep_if_best(self, learners: Learners, nll: Array) -> Learners:
-        """Remembers each member's variables, unless an earlier epoch had a lower validation NLL."""
+    def keep_if_best(self, learners: Learners, loss: Array) -> Learners:
+        """Remembers each member's variables, unless an earlier epoch had a lower `loss`."""
 
         def better(best: Any, now: Any) -> Any:
-            # A NaN compares as false, so until there is a finite NLL the latest weights count.
+            # A NaN compares as false, so until there is a finite loss the latest weights count.
             is_better = (now[0] < best[0]) | jnp.isinf(best[0])
             now = jnp.nan_to_num(now[0], nan=jnp.inf, posinf=jnp.inf), now[1]
             return jax.tree.map(functools.partial(jnp.where, is_better), now, best)
 
-        best = jax.vmap(better)(learners.best, (nll, learners.current))
+        best = jax.vmap(better)(learners.best, (loss, learners.current))
         return learners._replace(best=self._on_every_device(best))
 
     def is_finite(self, variables: Variables, epoch_loss: Array) -> Array:

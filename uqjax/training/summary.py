@@ -1,9 +1,13 @@
 """A job in a few lines, so that whatever was guessed about the data can be seen."""
 
+import shlex
 from collections.abc import Sequence
 
 import jax
 
+from uqjax.data.dataset import Dataset
+from uqjax.inputs.layout import CALENDAR, Layout
+from uqjax.inputs.table import words_of
 from uqjax.options import values_of
 from uqjax.storage.formatting import printable
 from uqjax.training.job import Job
@@ -36,6 +40,7 @@ def describe_job(job: Job) -> str:
         f"mixup {training.mixup:g}" * bool(training.mixup),
         f"weights averaged with decay {training.ema:g}" * bool(training.ema),
         "the best epoch kept" * training.keep_best,
+        "loss weighted by std" * training.std_weighting,
         "heads start from the first" * training.warm_heads,
         f"head dropout {training.head_dropout:g}" * bool(training.head_dropout),
         "class weights" * bool(training.class_weight),
@@ -56,14 +61,42 @@ def describe_job(job: Job) -> str:
         + f", read as {data.reading.encoding}" * bool(data.reading.encoding)
         + f", {spec.scaling.bit_depth}-bit images (see --bit_depth)" * bool(spec.scaling.bit_depth),
         **{title: _listed(names) for title, names in guessed.items()},
+        "split": _how_it_is_split(data),
         "task": f"{spec.task.name} of {' x '.join(map(str, spec.scaling.shape))} inputs"
         + (f" into {len(data.classes):,} classes: {_listed(data.classes)}" if data.classes else ""),
         "output": f"new, because {job.reasons['new_output']}"
         if "new_output" in job.reasons
         else "",
         "training": ", ".join(filter(None, how)) if training.epochs else "none",
+        "stores": "features of up to 10,000 training examples (see --feature_scores)"
+        * training.feature_scores,
     }
     return "\n".join(printable(f"{name:10}{text}") for name, text in lines.items() if text)
+
+
+def _how_it_is_split(data: Dataset) -> str:
+    reading = data.reading
+    if not (data.held_out or data.test_held_out):
+        return ""
+    rules = [f"the rows of each {reading.group} stay together"] * bool(reading.group)
+    if reading.time:
+        return ", and ".join([f"the latest rows by {' '.join(reading.time)} are held out", *rules])
+    text = "at random" + "".join(f", but {rule}" for rule in rules)
+    if not (times := _time_columns(data.layout)):
+        return text * bool(rules)
+    return f"{text}; to test on the latest rows, give --time {shlex.join(times)}"
+
+
+def _time_columns(layout: Layout) -> list[str]:
+    """Guesses which columns say when a row was taken: a date, or else a year and a month."""
+    if dates := [name for name, part in layout.features or () if part in CALENDAR]:
+        return dates[:1]
+    named = {
+        " ".join(words_of(name)): name for name in layout.columns or () if name != layout.target
+    }
+    if year := named.get("year", named.get("yr")):
+        return [year, *(named[word] for word in ("month", "week") if word in named)][:2]
+    return [named[word] for word in ("date", "time", "timestamp", "week") if word in named][:1]
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -1,0 +1,111 @@
+"""Reads the column of a table that a model is to predict."""
+
+import contextlib
+import re
+import warnings
+
+import numpy as np
+
+from uqjax.data.arrays import TaskName
+from uqjax.data.reading import Reading
+from uqjax.data.tables.features import finite_numbers
+from uqjax.data.tables.roles import is_numeric
+from uqjax.errors import InputError
+from uqjax.inputs.layout import Layout
+from uqjax.storage.delimited import first_row_is_data
+from uqjax.storage.table import MISSING, Table
+from uqjax.storage.text import folded, whole_number_text
+
+_MOST_NUMBERED_CLASSES = 100
+# With fewer rows for each class, a column can follow the target by chance.
+_LEAST_ROWS_PER_CLASS = 10
+
+
+def read_targets(
+    table: Table, column: int, task: TaskName | None, reading: Reading
+) -> tuple[Table, np.ndarray]:
+    """Returns the rows that have a target, and their values or class names."""
+    name = table.names[column]
+    has_numbers = any(re.fullmatch(r"-?[\d.,]+", other) for other in table.names)
+    if table.may_lack_header and has_numbers and name in table.texts(column)[0]:
+        raise first_row_is_data(table.source, table.names)
+    are_numbers = task == "regression" or is_numeric(table, column, is_target=True)
+    if are_numbers:
+        missing = table.is_missing(column)
+    else:
+        texts, codes = table.texts(column)
+        missing = (np.array(texts, object) == "")[codes]
+    if missing.all():
+        raise InputError(f"{name!r} is missing in every row of {table.source}.")
+    if missing.any():
+        warnings.warn(
+            f"Leaving out {missing.sum()} rows of {table.source} that have no {name!r}.",
+            stacklevel=2,
+        )
+        table = table.without_rows(missing)
+    if task is None and are_numbers:
+        values = np.unique(finite_numbers(table, column))
+        is_few = len(values) <= min(_MOST_NUMBERED_CLASSES, len(table.rows) // 5)
+        # Very many numbers could still be classes if none is left out between them.
+        are_values = len(values) > _MOST_NUMBERED_CLASSES and np.ptp(values) >= len(values)
+        if are_values or (values != values.round()).any():
+            task = "regression"
+        elif len(values) > 2 and not (is_few and np.array_equal(values, np.arange(len(values)))):
+            raise InputError(
+                f"{name!r} in {table.source} holds {len(values)} different whole numbers, which "
+                "could be classes or values. Set task to classification or regression."
+            )
+    if task == "regression":
+        return table, finite_numbers(table, column)
+    texts, codes = table.texts(column)
+    classes = list(map(whole_number_text, texts))
+    merged = _merge_spellings(texts, np.bincount(codes))
+    if reading.merge_classes is None and len(set(merged)) < len(set(classes)):
+        warnings.warn(
+            f"Some classes of {name!r} differ only in case or in how a number is written. They "
+            "stay apart; --merge_classes joins them, and --merge_classes=false silences this.",
+            stacklevel=2,
+        )
+    for text in (text for text in texts if folded(text) in MISSING and len(texts) > 2):
+        warnings.warn(
+            f"{text!r} is a class of {name!r}. If it means missing, empty those cells.",
+            stacklevel=2,
+        )
+    return table, np.array(merged if reading.merge_classes else classes)[codes]
+
+
+def _merge_spellings(texts: list[str], counts: np.ndarray) -> list[str]:
+    """Gives `Cat` and `cat` their commonest spelling, and likewise 1 and 1e0."""
+    keys = [folded(text) for text in texts]
+    for index, text in enumerate(texts):
+        with contextlib.suppress(ValueError):
+            keys[index] = (
+                str(int(v)) if (v := float(text.replace(",", "."))).is_integer() else keys[index]
+            )
+    best = {keys[i]: texts[i] for i in np.argsort(-counts, kind="stable")[::-1]}
+    is_plain = re.compile(r"-?[\d.,]+(e[+-]?\d+)?").fullmatch
+    return [key if is_plain(key) and not re.match(r"0\d", best[key]) else best[key] for key in keys]
+
+
+def check_no_copy(
+    table: Table, inputs: np.ndarray, layout: Layout, targets: np.ndarray, reading: Reading
+) -> None:
+    """Refuses a feature that is the target under another name, unless the user keeps it."""
+    rows = slice(None, None, max(len(targets) // 10_000, 1))
+    names, labels = np.unique(targets[rows], return_inverse=True)
+    are_values = targets.dtype.kind == "f"
+    if len(labels) < _LEAST_ROWS_PER_CLASS * (2 if are_values else len(names)) or len(names) < 2:
+        return
+    kept = set(map(folded, reading.keep or ()))
+    for (name, part), values in zip(layout.features or (), inputs[rows].T, strict=True):
+        if are_values:
+            is_copy = part is None and np.array_equal(values, targets[rows])
+        else:
+            distinct, codes = np.unique(values, return_inverse=True)
+            is_copy = len(names) == len(distinct) == len(np.unique(codes * len(names) + labels))
+        if is_copy and folded(name) not in kept:
+            raise InputError(
+                f"{name!r} in {table.source} gives away {reading.target!r} in every row, so a "
+                "model would learn nothing else. Leave it out with --ignore, or if it is known "
+                "when you predict, name it in --keep."
+            )
