@@ -73,7 +73,7 @@ class Training:
     std_weighting: bool = option(
         False,
         "in regression, weight each row's loss by its predicted std, so that noisy rows still "
-        "teach the mean; keep_best then goes by NLL and RMSE; by default true for the model tabular",
+        "teach the mean; keep_best then goes by NLL and RMSE; by default true for tabular",
     )
     validation_fraction: float = option(
         0.1,

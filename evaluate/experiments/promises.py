@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _fit(data: Any, **options: Any) -> uqjax.Ensemble:
-    return uqjax.fit(None, None, data, key=jax.random.key(0), **options)  # type: ignore[no-any-return]
+    return uqjax.fit(None, None, data, key=jax.random.key(0), **options)
 
 
 def _rare_class(path: str) -> Found:
@@ -58,6 +58,7 @@ def _rare_class(path: str) -> Found:
         )
         kinds = {"the common class": 0, f"the {labels.sum()} rare rows": 1}
         found[f"mammography, {name}"] = {n: sets[labels == c, c].mean() for n, c in kinds.items()}
+        found[f"mammography, {name}"]["sets with both classes"] = sets.all(axis=1).mean()
     return found
 
 
@@ -91,7 +92,7 @@ def _paintings(folder: Path) -> Found:
     model = uqjax.calibrate(_fit(folder / "photo", init=_TRUNK), coverage=0.9, target_risk=0.05)
     found = {}
     for name, data in (("photos", None), ("paintings", folder / "art_painting")):
-        results = uqjax.evaluate(model, data, **({"test_split": "all"} if data else {}))
+        results = uqjax.evaluate(model, data, test_split=data and "all")
         tested = {name: entry["test"] for name, entry in results["decisions"].items()}
         figures = {"error": results["calibrated"]["error"]} | tested["unfamiliar"]
         figures |= tested["abstention"] | {"coverage": tested["conformal"]["coverage"]}

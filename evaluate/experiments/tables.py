@@ -108,7 +108,7 @@ def _encoded(frames: Frames, target: str, task: Any) -> tuple[Dataset, list[int]
 
 def _boosting(frames: Frames, target: str, task: Any, seed: int) -> Figures:
     data, categories = _encoded(frames, target, task)
-    options = {"learning_rate": 0.05, "max_iter": 5000, "early_stopping": True}
+    options: dict[str, Any] = {"learning_rate": 0.05, "max_iter": 5000, "early_stopping": True}
     options |= {"categorical_features": categories or None, "random_state": seed}
     if task == "regression":
         return _of_values(lambda: ensemble.HistGradientBoostingRegressor(**options), data)

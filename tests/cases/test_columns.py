@@ -224,3 +224,10 @@ def test_a_caller_can_follow_the_metadata_of_an_export(tmp_path):
     x = [[value(row, feature) for feature in features] for _, row in frame.iterrows()]
     found = exported.run(tmp_path / "model.onnx", np.array(x))["mean"][:, 0]
     np.testing.assert_allclose(found, uqjax.predict(model, frame)["mean"], atol=1e-4)
+
+
+def test_a_class_is_one_however_its_accent_is_stored_and_a_full_stop_is_pointed_out():
+    assert len(load(BASE.assign(y=["K\u00e4fer", "Ka\u0308fer", "bee", "bee"] * 50)).classes) == 2
+    with pytest.warns(UserWarning, match="a full stop.*--merge_classes"):
+        load(frame := BASE.assign(y=["ant", "ant.", "bee", "bee"] * 50))
+    assert len(load(frame, merge_classes=True).classes) == 2

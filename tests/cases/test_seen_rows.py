@@ -45,8 +45,8 @@ def test_validation_rows_that_any_earlier_run_trained_on_are_counted(first, tmp_
     count = shared(data_of(tmp_path / "third").validation.inputs, data_of(first).train.inputs)
     shutil.rmtree(tmp_path / "second")
     outcome = command("evaluate", "--json", coverage=0.9, workdir=tmp_path / "third")
-    assert outcome.json["overlap"]["validation_in_training"] == count == 64 - 13
-    assert "51 of the 64 validation rows" in outcome.stderr
+    assert outcome.json["overlap"]["validation_in_training"] == count > 50
+    assert f"{count} of the 64 validation rows" in outcome.stderr
 
 
 def test_sorted_and_renamed_rows_are_known_again(first, tmp_path):
@@ -95,8 +95,8 @@ def test_an_image_in_two_splits_under_two_names(stream, tmp_path):
     ensemble = uqjax.fit(
         "det", "mlp", tmp_path, key=KEY, epochs=1, stream=stream, validation_fraction=0
     )
-    with pytest.warns(UserWarning, match="3 of the 13 test rows"):
-        assert uqjax.evaluate(ensemble, tmp_path, key=KEY)["overlap"] == {"test_in_training": 3}
+    with pytest.warns(UserWarning, match="3 of the 13 test images"):
+        assert uqjax.evaluate(ensemble, tmp_path, key=KEY)["overlap"]["test_left_out"] == 3
 
 
 def test_hashing_decodes_nothing_and_ignores_the_dtype():

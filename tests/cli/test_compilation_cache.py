@@ -14,6 +14,7 @@ from jax._src import lru_cache
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from tests import tiny
+from uqjax import resources
 from uqjax.cli import score
 from uqjax.cli.compilation_cache import stop_keeping_programs
 
@@ -37,7 +38,7 @@ def configure():
 
 @pytest.fixture
 def folder(tmp_path):
-    return tmp_path / "cache" / "compiled"
+    return tmp_path / "cache" / "compiled" / f"{resources.schedulable_cores()}-cores"
 
 
 @pytest.fixture
@@ -100,7 +101,7 @@ def test_a_full_disk_leaves_no_half_entry(run, folder, monkeypatch):
 
 
 def test_a_folder_that_cannot_be_made_is_done_without(run, folder):
-    folder.parent.write_text("a file")
+    folder.parents[1].write_text("a file")
     assert [run(), run()] == [False, False]
 
 
@@ -151,3 +152,9 @@ def test_a_processor_with_other_instructions_has_its_own_entries():
         subprocess.check_output([sys.executable, "-c", code], env=os.environ | f) for f in flags
     }
     assert len(keys) == 2
+
+
+def test_another_number_of_cores_has_programs_of_its_own(run, monkeypatch):
+    assert [run(), run()] == [False, True]
+    monkeypatch.setattr("uqjax.cli.compilation_cache.schedulable_cores", lambda: 999)
+    assert [run(), run()] == [False, True]

@@ -97,6 +97,7 @@ def test_bad_arrays(arrays, options, message):
 def trained(folder, data):
     dataset, workdir = tiny.saved(folder / "data.npz", data), folder / "run"
     flags = {"model": "mlp", "epochs": 3, "validation_fraction": 0.5, "unfamiliar_rate": 0}
+    flags |= {"sampling_rate": 0.1}
     assert command("train", method="mcdo", dataset=dataset, workdir=workdir, **flags).status == 0
     return {"workdir": workdir, "num_samples": 2, "ood": dataset, "save_samples": folder / "s.npz"}
 

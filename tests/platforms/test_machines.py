@@ -87,7 +87,7 @@ def machine(tmp_path, monkeypatch):
 
 
 GPU, PCI = {"dev/nvidia0": ""}, "sys/bus/pci/devices/0000:00:04.0"
-TPU = {f"{PCI}/vendor": "0x1ae0\n", f"{PCI}/device": "0x0063\n"}
+TPU = {f"{PCI}/vendor": "0x1ae0\n", f"{PCI}/class": "0xff0000\n"}
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_an_unused_accelerator_is_named_with_its_cure(machine, files, plugins, m
 
 def test_no_warning_for_a_network_card_or_a_chosen_cpu(machine):
     with warnings.catch_warnings(action="error"):
-        machine(TPU | {f"{PCI}/device": "0x0042\n"})
+        machine(TPU | {f"{PCI}/class": "0x020000\n"})
         fallback.warn_of_unused_accelerator()
         jax.config.update("jax_platforms", "cpu")
         machine(GPU)

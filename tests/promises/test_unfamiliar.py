@@ -22,12 +22,13 @@ def every_way(model, x, folder):
 
 @pytest.mark.parametrize("regression", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_images(regression, tmp_path):
-    data = tiny.images(count=600, channels=3)
+    labels, random = np.arange(600) % 2, np.random.default_rng(0)
+    pixels = random.integers(0, 100, (600, 8, 8, 3)) + 150 * labels[:, None, None, None]
+    data = tiny.with_test_split(np.uint8(pixels), labels, 19)
     data |= {name: data[name] + 0.5 for name in ("y_train", "y_test") if regression}
     options = noisy.QUICK | {"num_members": 2, "views": 2, "validation_fraction": 0.3}
     options |= {"learning_rate": 3e-4}
     model = uqjax.fit("sub_ensemble", "mlp", data, key=KEY, **options)
-    random = np.random.default_rng(0)
     stripes = np.uint8(255 * random.integers(0, 2, (19, 1, 8, 3)).repeat(8, axis=1))
     flags = every_way(model, np.r_[data["x_test"], stripes], tmp_path)
     assert flags[:19].sum() <= 3

@@ -1,5 +1,4 @@
 import functools
-import os
 import threading
 
 import chex
@@ -17,7 +16,7 @@ from uqjax.machine.side_by_side import default_batch_size, run_batches
 @pytest.fixture
 def cores(monkeypatch):
     def pretend(count):
-        monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(count), raising=False)
+        monkeypatch.setattr(side_by_side, "cores", lambda: count)
 
     pretend(3)
     return pretend

@@ -27,7 +27,7 @@ def run(argv: Sequence[str]) -> None:
     add("--output", type=flag_tools.path, action="append", metavar="FILE", help=text)
     flag_tools.add_overwrite(parser)
     add("--from_logits", action="store_true", help="a table holds logits, and not probabilities")
-    flag_tools.add_fields(parser, ScoreFormat, only=("columns",))
+    flag_tools.add_fields(parser, ScoreFormat, only=("columns", "truth"))
     add_test_data_flags(parser)
     add_scoring_flags(parser)
     flags = parser.parse(argv)

@@ -1,7 +1,8 @@
 """Keeps the programs that a command compiles, so that the next command only loads them.
 
 JAX does the storing. Its key covers the program, the compiler's version and options, and the
-device, down to a CPU's instruction sets, so different machines may share one folder.
+device, down to a CPU's instruction sets, so different machines may share one folder. It leaves out
+the number of cores, which XLA compiles in, so each number has a folder of its own.
 """
 
 import contextlib
@@ -18,6 +19,7 @@ import jax
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from uqjax.machine.console import WARNINGS
+from uqjax.resources import schedulable_cores
 from uqjax.storage.files import cache_folder
 
 _DEFAULT_BYTES = 500_000_000
@@ -31,7 +33,7 @@ def keeping_programs() -> Iterator[None]:
     """Turns the cache on, unless the user has turned JAX's off or has given it a folder."""
     before = dict(jax.config.values)
     is_wanted = before["jax_enable_compilation_cache"] and not before["jax_compilation_cache_dir"]
-    if not (is_wanted and _is_private(folder := _folder())):
+    if not (is_wanted and all(map(_is_private, ((folder := _folder()).parent, folder)))):
         yield
         return
     settings = {
@@ -52,7 +54,7 @@ def keeping_programs() -> Iterator[None]:
     finally:
         _configure({name: before[name] for name in settings})
         limit = before["jax_compilation_cache_max_size"]
-        _trim(folder, _DEFAULT_BYTES if limit == _NO_LIMIT else limit)
+        _trim(folder.parent, _DEFAULT_BYTES if limit == _NO_LIMIT else limit)
 
 
 def stop_keeping_programs() -> None:
@@ -62,7 +64,7 @@ def stop_keeping_programs() -> None:
 
 
 def _folder() -> Path:
-    return cache_folder().absolute() / "compiled"
+    return cache_folder().absolute() / "compiled" / f"{schedulable_cores()}-cores"
 
 
 def _is_private(folder: Path) -> bool:
@@ -108,7 +110,7 @@ def _trim(folder: Path, limit: int) -> None:
     """Deletes the entries that were used longest ago, until the rest fit into `limit` bytes."""
     # If another command is trimming too, or the folder is read-only, a later one will do it.
     with contextlib.suppress(OSError):
-        entries = {entry: entry.stat() for entry in folder.glob("*-cache")}
+        entries = {entry: entry.stat() for entry in folder.rglob("*-cache")}
         size = sum(status.st_size for status in entries.values())
         for entry in sorted(entries, key=lambda entry: entries[entry].st_atime):
             if size <= limit:

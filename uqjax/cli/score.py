@@ -20,7 +20,9 @@ def run(argv: Sequence[str]) -> None:
     add = parser.add_argument
     add("file", type=flag_tools.path, metavar="FILE", help="an .npz or CSV file")
     add("--from_logits", action="store_true", help="a table holds logits, and not probabilities")
-    flag_tools.add_fields(parser, ScoreFormat, only=("columns", "encoding", "decimal"))
+    flag_tools.add_fields(
+        parser, ScoreFormat, only=("columns", "truth", "confidence", "encoding", "decimal")
+    )
     add(
         "--validation", type=flag_tools.path, metavar="FILE", help="predictions to fit decisions on"
     )

@@ -90,7 +90,9 @@ def run_comparison(
     }
     form, paths = from_settings(ScoreFormat, options), list(map(as_path, output))
     options = {
-        name: value for name, value in options.items() if name not in ("from_logits", "columns")
+        name: value
+        for name, value in options.items()
+        if name not in ("from_logits", "columns", "truth")
     }
 
     def check_outputs(inputs: list[Any]) -> None:

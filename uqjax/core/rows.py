@@ -55,6 +55,11 @@ def count_overlap(splits: Mapping[str, np.ndarray | None]) -> dict[str, int]:
     return counts
 
 
+def are_files(inputs: Inputs) -> bool:
+    """Whether equal rows are copies of one file, which no new data would have."""
+    return isinstance(inputs, LazyImages) and not isinstance(inputs.source, np.ndarray)
+
+
 def _hash_arrays(rows: np.ndarray) -> np.ndarray:
     rows = rows.reshape(len(rows), -1)
     if rows.dtype == np.uint8:

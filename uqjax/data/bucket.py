@@ -8,7 +8,7 @@ from uqjax.data.image_folder import is_image_name
 from uqjax.data.published.catalogue import folder_names
 from uqjax.errors import InputError
 from uqjax.storage import buckets
-from uqjax.storage.files import cache_folder
+from uqjax.storage.files import private_cache
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def local_data_dir(data_dir: Path, name: str) -> Path:
 
 
 def _cached_folder(folder: Path) -> Path:
-    return cache_folder() / "buckets" / hashlib.sha256(str(folder).encode()).hexdigest()[:16]
+    return private_cache("buckets") / hashlib.sha256(str(folder).encode()).hexdigest()[:16]
 
 
 def _copy(path: Path, local: Path) -> Path:

@@ -14,7 +14,13 @@ from uqjax.data.holding_out import Ties, as_strata, divided
 from uqjax.data.labels import Classes, find_classes, is_text
 from uqjax.data.reading import NO_COLUMN_OPTIONS, Reading
 from uqjax.data.sources import DataLike, open_data
-from uqjax.data.splits import first_split, is_unsplit, read_split, with_test_split
+from uqjax.data.splits import (
+    first_split,
+    is_unsplit,
+    read_split,
+    with_test_split,
+    without_unlabelled_test,
+)
 from uqjax.data.stored import SPLITS, Stored, fixed_shuffle, split_named
 from uqjax.errors import InputError
 from uqjax.inputs import Kind, kind_of, lazy, recognise
@@ -40,6 +46,7 @@ class Dataset:
         decoded: Whether the inputs have to be decoded from files or resized.
         sorted_classes: Whether the order of `classes` is ours, because the data has only names.
         new_columns: The columns of a table that the model which it was read for has never met.
+        labels_from: As in `Stored`.
         ties: The groups and times of each split's rows.
     """
 
@@ -56,6 +63,7 @@ class Dataset:
     decoded: bool = False
     sorted_classes: bool = False
     new_columns: tuple[str, ...] = ()
+    labels_from: str = ""
     ties: dict[str, Ties] = dataclasses.field(default_factory=lambda: dict.fromkeys(SPLITS, Ties()))
 
     @property
@@ -154,7 +162,11 @@ def load_dataset(
     reading = reading or Reading()
     stored = open_data(data, reading, pair_is="train", task=task, like=like)
     _check_table_options(stored, reading)
-    if stored.table:  # A run must find the same rows again, whatever a later uqjax would guess.
+    if not reading.test_split:
+        stored = without_unlabelled_test(stored)
+    if (
+        stored.has_columns
+    ):  # A run must find the same rows again, whatever a later uqjax would guess.
         reading = dataclasses.replace(reading, group=stored.group or "")
     unsplit, stored = is_unsplit(stored), with_test_split(stored, reading.test_fraction)
     task = task or stored.task or ("regression" if stored.name in REGRESSION_SETS else None)
@@ -218,6 +230,7 @@ def load_dataset(
         decoded=isinstance(train.inputs, LazyImages),
         sorted_classes=we_sort_classes,
         new_columns=_new_columns(stored, reading, like),
+        labels_from=stored.labels_from,
         ties=ties,
     )
 
@@ -258,6 +271,6 @@ def _new_columns(stored: Stored, reading: Reading, like: Layout | None) -> tuple
 
 
 def _check_table_options(stored: Stored, reading: Reading) -> None:
-    for name in ("target", *NO_COLUMN_OPTIONS) if stored.table is None else ():
+    for name in ("target", *NO_COLUMN_OPTIONS) if not stored.has_columns else ():
         if getattr(reading, name):
             raise InputError(f"{name} names a table's column, so leave it out for {stored.name}.")

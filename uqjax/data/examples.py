@@ -16,7 +16,7 @@ from uqjax.data.image_folder import is_image_name
 from uqjax.data.labels import Classes, class_numbers
 from uqjax.data.reading import NO_COLUMN_OPTIONS, Reading
 from uqjax.data.sources import DataLike, open_data
-from uqjax.data.splits import first_split, read_split, with_test_split
+from uqjax.data.splits import first_split, read_split, with_test_split, without_unlabelled_test
 from uqjax.data.stored import Part, Stored
 from uqjax.errors import InputError
 from uqjax.inputs import decoding, kind_of, read_inputs
@@ -91,6 +91,7 @@ def load_test_split(
     if isinstance(data, Split):  # A run's own split has been read and checked already.
         return Split(scaling.accept(data.inputs, "the run's data"), data.targets)
     stored = open_for(scaling, classes, data, reading)
+    stored = stored if reading.test_split else without_unlabelled_test(stored)
     default = first_split(stored, "test", "validation", "all") or "test"
     part = read_split(with_test_split(stored, reading.test_fraction), reading.test_split, default)
     name = describe(stored, reading.test_split or default)
@@ -116,7 +117,7 @@ def load_unlabelled(
     if is_array or isinstance(data, list):
         data = {"x": kind_of(scaling).as_batch(data, scaling)}
     reading = dataclasses.replace(reading, target=None, classes=None, **NO_COLUMN_OPTIONS)
-    stored = open_data(data, reading, pair_is="test", like=scaling)
+    stored = open_data(data, reading, pair_is="test", like=scaling, needs_targets=False)
     default = first_split(stored, *defaults) or defaults[0]
     part, name = read_split(stored, split, default), describe(stored, split or default)
     return part._replace(inputs=_inputs_for_model(part, stored, scaling, name))

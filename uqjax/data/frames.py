@@ -76,7 +76,9 @@ def open_frames(
     layout = like
     if first not in splits and is_table(frame := given[input_keys[first]], like):
         layout = dataclasses.replace(like, columns=tuple(map(str, frame.columns)))
-    return Stored(name, others | splits, by_position.classes, layout, reading.group, task)
+    return Stored(
+        name, others | splits, by_position.classes, layout, reading.group, task, has_columns=True
+    )
 
 
 def is_table(inputs: object, like: Layout | None) -> bool:

@@ -1,5 +1,6 @@
 """Folders of images: one folder per class, with or without train and test folders above."""
 
+import collections
 import functools
 import os
 import re
@@ -10,15 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
+from uqjax.data.folder_levels import File, levels_of
 from uqjax.data.labels import naturally
-from uqjax.data.stored import (
-    SPLITS,
-    Part,
-    Stored,
-    fixed_shuffle,
-    in_one_piece,
-    split_named,
-)
+from uqjax.data.stored import Part, Stored, fixed_shuffle, in_one_piece
 from uqjax.errors import InputError
 from uqjax.inputs.lazy import EncodedImages
 from uqjax.storage import buckets
@@ -28,6 +23,8 @@ _SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif"),
     *(".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm"),
 )
+# Images without labels are often put into one such folder.
+_NO_CLASS = {"images", "imgs", "img", "test", "unknown", "unlabeled", "unlabelled"}
 _SYSTEM_FILES = {"__macosx", "@eadir", "thumbs.db", "desktop.ini", "icon\r"}
 
 
@@ -35,57 +32,60 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
 
 
-def open_images(path: Path, classes: str | None = None) -> Stored:
-    """Opens a folder or a single image. The split `all` has every image, sorted by name."""
+def open_images(path: Path, classes: str | None = None, listed: list[File] | None = None) -> Stored:
+    """Opens a folder or a single image. The split `all` has every image, sorted by name.
+
+    `listed` are the files below the folder, if they are known already.
+    """
     root = path if path.is_dir() else path.parent
-    files: list[tuple[str, ...]] = _find_images(path) if path.is_dir() else [(path.name,)]
+    files: list[File] = find_images(path, listed, warns=True) if path.is_dir() else [(path.name,)]
     if not files:
         raise InputError(f"There are no images in {path}. These are read: {' '.join(_SUFFIXES)}.")
-    split_of_top = {top: split_named(top) for top in {file[0] for file in files if len(file) > 1}}
-    # A folder `train` beside `car` and `plane` is a class.
-    tops_with_folders = {split_of_top[file[0]] for file in files if len(file) > 2}
-    only_splits = bool(split_of_top) and set(split_of_top.values()) <= set(SPLITS)
-    has_splits = only_splits or bool({"train", "test"} & tops_with_folders)
-    depth = int(has_splits)
-
-    def label(file: tuple[str, ...]) -> str:
-        # macOS stores accents decomposed.
-        return unicodedata.normalize("NFC", file[depth]) if len(file) > depth + 1 else ""
-
+    levels = levels_of(files)
+    # macOS stores accents decomposed.
+    label = collections.defaultdict(str) | {
+        file: unicodedata.normalize("NFC", file[len(above)])
+        for own, above in levels.values()
+        for file in own
+        if len(file) > len(above) + 1
+    }
+    groups = {"all": files} | {name: level.files for name, level in levels.items()}
     if classes is not None:
-        chosen = _choose_classes(
-            sorted({label(file) for file in files} - {""}, key=naturally), classes
-        )
-        files = [file for file in files if label(file) in chosen]
-
-    groups = {"all": files}
-    for file in files if has_splits else ():
-        if len(file) > 1:
-            groups.setdefault(split_of_top[file[0]], []).append(file)
+        chosen = _choose_classes(sorted(set(label.values()), key=naturally), classes)
+        groups = {name: [f for f in group if label[f] in chosen] for name, group in groups.items()}
+        groups = {name: group for name, group in groups.items() if group}
     for name, group in groups.items():
         if name != "all":  # So that a slice of a split has every class.
             groups[name] = [group[i] for i in fixed_shuffle(len(group))]
 
-    def read(group: list[tuple[str, ...]]) -> Part:
-        names, labels = np.array(["/".join(file) for file in group]), np.array([*map(label, group)])
+    def read(group: list[File]) -> Part:
+        names, labels = np.array(["/".join(f) for f in group]), np.array([label[f] for f in group])
         images = EncodedImages(
             [f"{root}/{n}" for n in names], lambda row: read_file(root / names[row])
         )
         return Part(images, labels if any(labels) else None, names)
 
     splits = {name: in_one_piece(functools.partial(read, group)) for name, group in groups.items()}
-    return Stored(str(path), splits)
+    found = {name: {label[file] for file in level.files} - {""} for name, level in levels.items()}
+    main = "train" if "train" in levels else next(iter(levels))
+    unlabelled = frozenset(
+        name for name, own in found.items() if {x.lower() for x in own} <= _NO_CLASS - found[main]
+    )
+    where = "/".join((root.name, *levels[main].above))
+    source = f"the folders in {where}" if len(found[main]) > 1 else ""
+    return Stored(str(path), splits, unlabelled=unlabelled, labels_from=source)
 
 
-def _find_images(root: Path) -> list[tuple[str, ...]]:
+def find_images(root: Path, listed: list[File] | None = None, *, warns: bool = False) -> list[File]:
     """Lists the images below `root`, each as the parts of its relative path."""
-    images: list[tuple[str, ...]] = []
-    others: list[tuple[str, ...]] = []
-    for file in _files_below(root):
+    images: list[File] = []
+    others: list[File] = []
+    for file in files_below(root) if listed is None else listed:
         (images if is_image_name(file[-1]) else others).append(file)
-    # A README or a licence in a folder above all the images needs no warning.
+    # A README or a licence in a folder above all the images needs no warning, nor does a table.
     shallowest = min(map(len, images), default=0)
-    if strays := images and [file for file in others if len(file) >= shallowest]:
+    strays = [file for file in others if len(file) >= shallowest and not file[-1].endswith(".csv")]
+    if warns and images and strays:
         warnings.warn(
             f"Passing over {len(strays)} files in {root} that are not of a known image type, "
             f"such as {'/'.join(min(strays))}.",
@@ -94,7 +94,7 @@ def _find_images(root: Path) -> list[tuple[str, ...]]:
     return sorted(images, key=lambda parts: tuple(map(naturally, parts)))
 
 
-def _files_below(root: Path) -> Iterator[tuple[str, ...]]:
+def files_below(root: Path) -> Iterator[File]:
     if buckets.is_remote(root):
         listed = (tuple(name.split("/")) for name in buckets.list_files(root))
         yield from (file for file in listed if all(map(_is_visible, file)))

@@ -9,10 +9,11 @@ from typing import IO
 import numpy as np
 
 from uqjax.errors import InputError
+from uqjax.resources import within_memory
 from uqjax.storage.formatting import first_few
 
 # Data sets live in memory, so a larger file is refused before it is unpacked.
-MAX_BYTES = 16 * 2**30
+MAX_BYTES = within_memory(16 * 2**30)
 
 
 def read_npz(path: Path, names: Collection[str]) -> dict[str, np.ndarray]:
@@ -30,7 +31,7 @@ def check_unpacked_size(
     if size > MAX_BYTES:
         raise InputError(
             f"{path} unpacks to at least {size / 2**30:.1f} GiB, and the limit is "
-            f"{MAX_BYTES // 2**30} GiB. {remedy}"
+            f"{MAX_BYTES / 2**30:.3g} GiB. {remedy}"
         )
 
 

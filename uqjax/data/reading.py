@@ -34,7 +34,7 @@ class Reading(TextFormat):
         None, "a column of times, or several like year month; the latest rows are held out"
     )
     merge_classes: bool | None = option(
-        None, "join a table's classes that differ only in case or in how a number is written"
+        None, "join a table's classes that differ only in case, a full stop or a number's form"
     )
     bit_depth: int | None = option(
         None,

@@ -34,6 +34,7 @@ def open_data(
     pair_is: str,
     task: TaskName | None = None,
     like: Layout | None = None,
+    needs_targets: bool = True,
 ) -> Stored:
     """Opens `data`, for a model with the layout `like` if there is one already.
 
@@ -46,7 +47,7 @@ def open_data(
     ):
         raise InputError("classes picks among the folders of a folder of images, so leave it out.")
     if is_frame(data):
-        return _open_table(data, GIVEN, reading, task, like)
+        return _open_frame(data, reading, task, like)
     if isinstance(data, tuple) and len(data) == 2:
         data = {f"x_{pair_is}": data[0], f"y_{pair_is}": data[1]}
     if isinstance(data, Mapping):
@@ -61,10 +62,10 @@ def open_data(
     if data in BUILTIN:
         return open_mapping(str(data), BUILTIN[str(data)]())
     if buckets.is_remote(path := buckets.as_path(data)):
-        stored = _open_path(bucket.readable(path), reading, task, like)
+        stored = _open_path(bucket.readable(path), reading, task, like, needs_targets)
         return dataclasses.replace(stored, name=str(path))
     if data and path.exists():
-        return _open_path(path.resolve(), reading, task, like)
+        return _open_path(path.resolve(), reading, task, like, needs_targets)
     if isinstance(data, str):
         if buckets.is_remote(data_dir := data_directory(reading.data_dir)):
             data_dir = bucket.local_data_dir(data_dir, data)
@@ -76,16 +77,30 @@ def open_data(
     )
 
 
-def _open_path(path: Path, reading: Reading, task: TaskName | None, like: Layout | None) -> Stored:
+def _open_path(
+    path: Path, reading: Reading, task: TaskName | None, like: Layout | None, needs_targets: bool
+) -> Stored:
     if not buckets.is_remote(path) and (stored := open_published(path)):
         return stored
-    suffix = path.suffix.lower()
-    is_packed = suffix == ".gz" and Path(path.stem).suffix.lower() in DELIMITED
-    is_table = suffix in (*DELIMITED, *PARQUET, *WORKBOOKS) or is_packed
-    if _has_parquet_parts(path) if path.is_dir() else is_table:
-        return _open_table(path, str(path), reading, task, like)
-    if path.is_dir() or image_folder.is_image_name(suffix):
-        return image_folder.open_images(path, reading.classes)
+    suffix, tables = path.suffix.lower(), [path] * _is_table_name(path.name)
+    if path.is_dir():
+        files = list(image_folder.files_below(path))
+        names = [
+            file for file in files if _is_table_name(file[-1]) and not file[-1].endswith(".txt")
+        ]
+        tables = [path.joinpath(*file) for file in sorted(names)]
+        if not tables or any(image_folder.is_image_name(file[-1]) for file in files):
+            stored = image_folder.open_images(path, reading.classes, files)
+            # Class folders say what the labels are, unless the user names a column.
+            is_enough = not needs_targets or (stored.labels_from and not reading.target)
+            if is_enough or not tables:
+                return stored
+    if tables:
+        from uqjax.data.tables.files import open_files  # It loads pyarrow.
+
+        return open_files(path, tables, reading, task, like, needs_targets=needs_targets)
+    if image_folder.is_image_name(suffix):
+        return image_folder.open_images(path)
     if suffix == ".npy":
         return open_mapping(str(path), {"x": npz.read_npy(path)})
     if suffix in (".zip", ".tar", ".gz", ".tgz"):
@@ -93,23 +108,17 @@ def _open_path(path: Path, reading: Reading, task: TaskName | None, like: Layout
     return open_npz_data(path)
 
 
-def _has_parquet_parts(path: Path) -> bool:
-    """Whether a folder holds nothing but a table's parts, perhaps in folders like year=2020."""
-    entries = list(path.glob("[!._]*")) if path.is_dir() else []
-    return bool(entries) and all(
-        _has_parquet_parts(entry) if "=" in entry.name else entry.suffix.lower() in PARQUET
-        for entry in entries
-    )
+def _is_table_name(name: str) -> bool:
+    name = name.lower()
+    return name.removesuffix(".gz").endswith(DELIMITED) or name.endswith((*PARQUET, *WORKBOOKS))
 
 
-def _open_table(
-    source: Any, name: str, reading: Reading, task: TaskName | None, like: Layout | None
-) -> Stored:
+def _open_frame(frame: Any, reading: Reading, task: TaskName | None, like: Layout | None) -> Stored:
     from uqjax.data.tables.rows import open_table  # It loads pyarrow.
 
     if like and not like.features:
         raise InputError(
-            f"The model was not trained on a table, so it knows no columns of {name}. "
+            f"The model was not trained on a table, so it knows no columns of {GIVEN}. "
             "Give inputs of the kind that it was trained on."
         )
-    return open_table(source, name, reading, task, like)
+    return open_table(frame, GIVEN, reading, task, like)

@@ -51,6 +51,15 @@ def is_unsplit(stored: Stored) -> bool:
     return set(stored.splits) == {"all"}
 
 
+def without_unlabelled_test(stored: Stored) -> Stored:
+    """Sets aside a test split that has no labels, as competitions ship it."""
+    if "test" not in stored.unlabelled or "train" not in stored.splits:
+        return stored
+    splits = {name: reader for name, reader in stored.splits.items() if name != "test"}
+    splits = splits if "validation" in splits else {"all": splits["train"]}
+    return dataclasses.replace(stored, splits=splits)
+
+
 def with_test_split(stored: Stored, fraction: float) -> Stored:
     """Divides data that has no splits into `train` and `test`, the same way for any seed."""
     if not is_unsplit(stored):

@@ -54,6 +54,9 @@ class Stored:
         table: The layout that its columns give, if it is a table.
         group: The column of a table whose equal cells keep rows together, if it has one.
         task: The task, if the reader has decided it.
+        unlabelled: The splits that are known to have no targets.
+        labels_from: Where the reader found the labels, if it had to look for them.
+        has_columns: Whether it was read from a table, so that options may name columns.
     """
 
     name: str
@@ -62,6 +65,9 @@ class Stored:
     table: Layout | None = None
     group: str | None = None
     task: TaskName | None = None
+    unlabelled: frozenset[str] = frozenset()
+    labels_from: str = ""
+    has_columns: bool = False
 
 
 def split_named(name: str) -> str:

@@ -12,7 +12,6 @@ from jax.sharding import Mesh
 from uqjax.core.members import Members
 from uqjax.core.sampling import Sampling, Scheme
 from uqjax.core.trunk_features import CachedFeatures, is_worth_caching
-from uqjax.data.npz import MAX_BYTES
 from uqjax.errors import InputError
 from uqjax.machine import devices
 from uqjax.machine.batches import map_batches
@@ -20,8 +19,11 @@ from uqjax.machine.side_by_side import default_batch_size
 from uqjax.machine.stacking import length, swap_axes, take
 from uqjax.models.noise import Noise
 from uqjax.options import check_range
+from uqjax.resources import within_memory
 from uqjax.sampling.sample import sample_checked
 from uqjax.sampling.samplers import SamplerName, drops_only_blocks
+
+_MAX_BYTES = within_memory(16 * 2**30, share=0.4)
 
 
 def sample_in_batches(
@@ -29,10 +31,11 @@ def sample_in_batches(
 ) -> Any:
     """Runs `sample` a batch at a time over all devices, and gathers the samples on the host."""
     count = sampling.scheme.num_samples
-    if (size := 4 * count * len(inputs) * ensemble.task.num_outputs) > MAX_BYTES:
+    # The batches and their joined copy are held at once.
+    if (size := 4 * count * len(inputs) * ensemble.task.num_outputs) > _MAX_BYTES:
         raise InputError(
-            f"{count:,} samples of {len(inputs):,} examples take {size / 2**30:.0f} GiB, and the "
-            f"limit is {MAX_BYTES // 2**30} GiB. Lower num_samples, or score fewer rows."
+            f"{count:,} samples of {len(inputs):,} examples take {size / 2**30:.3g} GiB, and the "
+            f"limit is {_MAX_BYTES / 2**30:.3g} GiB. Lower num_samples, or score fewer rows."
         )
     return joined(list(sample_batches(ensemble, inputs, title, sampling, **batching)))
 

@@ -10,6 +10,15 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from uqjax.errors import InputError
+from uqjax.evaluation.score_columns import (
+    LABEL,
+    MANY_ROWS,
+    family_of,
+    is_confidence,
+    key_of,
+    predicted_column,
+    truth_column,
+)
 from uqjax.options import option
 from uqjax.storage.text import TextFormat, folded, whole_number_text
 
@@ -18,9 +27,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_LABEL = ("label", "true_label", "y_true")
-_PREDICTED = ("pred_label", "predicted_label", "y_pred", "prediction", "predicted", "pred")
 _CONFIDENCE = "confidence"
+# Names that say which of two classes is class 1.
+_AS_NUMBER = dict.fromkeys(("0", "false", "no", "neg", "negative"), 0)
+_AS_NUMBER |= dict.fromkeys(("1", "true", "yes", "pos", "positive"), 1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -30,6 +40,10 @@ class ScoreFormat(TextFormat):
     from_logits: bool = False
     columns: tuple[str, ...] | None = option(
         None, "a table's columns of class scores, where it has other numbers too"
+    )
+    truth: str | None = option(None, "the column of true labels; by default label or true_label")
+    confidence: str | None = option(
+        None, "the column with the probability of the predicted label, in a table of such labels"
     )
 
 
@@ -54,25 +68,31 @@ def read_csv_predictions(path: Path, form: ScoreFormat) -> ClassColumns | TopLab
 
     if form.header is False:
         raise InputError("A table of predictions needs a header, with a column named 'label'.")
-    table = read_table(path, _LABEL, form)
-    names = list(map(folded, table.names))
-    truths = [name for name in _LABEL if name in names] or ["label"]
-    if len(truths) > 1:
-        raise InputError(
-            f"{path} has both {' and '.join(truths)}. Rename the one that is not the truth."
-        )
-    goal = table.column(truths[0])
+    table = read_table(path, [form.truth] if form.truth else LABEL, form)
+    goal = table.column(form.truth) if form.truth else truth_column(table)
     texts, codes = table.texts(goal)
-    labels = list(map(_key, texts))
-    candidates = [i for i in range(len(names)) if i != goal]
-    predicted = next((name for name in _PREDICTED if name in names), None)
-    if predicted and _CONFIDENCE in names and not form.columns:
-        candidates = [i for i in candidates if names[i] not in (predicted, _CONFIDENCE)]
+    labels = list(map(key_of, texts))
+    candidates = [i for i in range(len(table.names)) if i != goal]
+    predicted = predicted_column(table, candidates, set(labels))
+    # Other columns of labels are no scores, whatever numbers they hold.
+    candidates = [i for i in candidates if i != predicted and folded(table.names[i]) not in LABEL]
+    if form.confidence:
+        if predicted is None:
+            raise InputError(f"{path} needs a column of predicted labels, such as pred_label.")
+        return _top_labels(table, goal, predicted, table.column(form.confidence))
+    named_so = [i for i in candidates if folded(table.names[i]) == _CONFIDENCE]
+    if predicted is not None and named_so and not form.columns:
+        candidates.remove(named_so[0])
         headers = {i: table.names[i] for i in candidates}
-        if not (_family(headers, set(labels)) or set(labels) & set(map(_key, headers.values()))):
-            return _top_labels(table, goal, table.column(predicted))
+        if not (
+            family_of(headers, set(labels)) or set(labels) & set(map(key_of, headers.values()))
+        ):
+            return _top_labels(table, goal, predicted, named_so[0])
 
     named = _class_columns(table, candidates, set(labels), form)
+    is_open, lone = len(named) == 1 and not (form.columns or form.from_logits), next(iter(named))
+    if is_open and is_confidence(table, predicted, lone):
+        return _top_labels(table, goal, predicted, lone)  # type: ignore[arg-type]
     log.info("The classes are the columns %s.", ", ".join(table.names[i] for i in [*named][:20]))
     values = np.empty((len(table.rows), len(named)), order="F")
     for place, column in enumerate(named):
@@ -82,9 +102,15 @@ def read_csv_predictions(path: Path, form: ScoreFormat) -> ClassColumns | TopLab
         _check_columns(path, classes, values, set(labels))
         if form.from_logits and classes == tuple(table.names[column] for column in named):
             _check_logit_columns(path, classes, set(labels))
-    keys = list(map(_key, classes))
+    keys, both = list(map(key_of, classes)), None
     if len(keys) == 1:
-        classes, positions = ("0", "1"), {"0": 0, "1": 1, "false": 0, "true": 1}
+        classes, positions = ("0", "1"), _AS_NUMBER
+        if predicted is not None and not set(labels) <= positions.keys():
+            # The label that is predicted at the highest score is the one that it scores.
+            top = key_of(table.cell(predicted, values.argmax()))
+            positions = {label: int(label == top) for label in labels if len(labels) == 2}
+    elif (both := _two_classes(classes, labels)) is not None:
+        positions = both
     elif any(label in keys for label in labels):
         positions = {key: i for i, key in enumerate(keys)} | {c: i for i, c in enumerate(classes)}
         labels = [text if text in classes else key for text, key in zip(texts, labels, strict=True)]
@@ -106,24 +132,50 @@ def read_csv_predictions(path: Path, form: ScoreFormat) -> ClassColumns | TopLab
             f"In {table.place(row)}, the label {table.cell(goal, row)!r} is none "
             f"of {', '.join(list(positions)[:12])}. Labels are column names or count from 0."
         )
+    if len(keys) == 2 and not (form.columns or set(labels) & set(keys) or both):
+        _check_order(table, named, values, numbers)
     return ClassColumns(table, values, numbers, classes)
 
 
-def _key(label: str) -> str:
-    """Returns a label as it is matched with a column that does not have its very text."""
-    is_whole = re.fullmatch(r"[+-]?\d{1,18}", text := whole_number_text(folded(label)))
-    return str(int(text)) if is_whole else text
+def _two_classes(classes: tuple[str, ...], labels: list[str]) -> dict[str, int] | None:
+    """Matches labels like 1 and 0 with columns like True and False, or p_yes and p_no."""
+    last_words = (re.findall(r"[a-z]+|\d+", key_of(name))[-1:] or [""] for name in classes)
+    meanings = [_AS_NUMBER.get(word) for (word,) in last_words]
+    if set(meanings) != {0, 1} or len(classes) != 2 or not set(labels) <= _AS_NUMBER.keys():
+        return None
+    return {label: meanings.index(_AS_NUMBER[label]) for label in labels}
 
 
-def _top_labels(table: "Table", goal: int, predicted: int) -> TopLabels:
-    texts, codes = zip(*map(table.texts, (goal, predicted)), strict=True)
+def _check_order(
+    table: "Table", named: dict[int, str], values: np.ndarray, labels: np.ndarray
+) -> None:
+    """Refuses two columns that are far better than chance only when taken the other way round."""
+    wrong, count = (values.argmax(axis=1) != labels).sum(), len(labels)
+    if count >= MANY_ROWS and wrong > count / 2 + 1.5 * count**0.5:
+        first, second = (table.names[column] for column in named)
+        raise InputError(
+            f"If label 0 in {table.source} is {first!r}, {wrong / count:.0%} of the predictions "
+            f"are wrong, so it may be {second!r}. Give the columns in the labels' order: "
+            f"--columns {first} {second}, or --columns {second} {first}."
+        )
+
+
+def _top_labels(table: "Table", goal: int, predicted: int, score: int) -> TopLabels:
+    (truths, rows), (answers, answer_rows) = map(table.texts, (goal, predicted))
     # Names become numbers, since an array of texts pads every row to the longest.
     numbers: dict[str, int] = {"": 0}
-    labels, guesses = (
-        np.array([numbers.setdefault(whole_number_text(text), len(numbers)) for text in own])[rows]
-        for own, rows in zip(texts, codes, strict=True)
-    )
-    confidence = table.numbers(table.column(_CONFIDENCE))
+    for text in map(whole_number_text, truths):
+        numbers.setdefault(text, len(numbers))
+
+    def loosely(text: str) -> str:
+        return str(_AS_NUMBER.get(key_of(text), key_of(text)))
+
+    # A prediction is the true label of its own spelling, or else one that differs only in form.
+    alike = {loosely(text): number for text, number in numbers.items()}
+    labels = np.array([numbers[whole_number_text(text)] for text in truths])[rows]
+    found = [numbers.get(whole_number_text(x), alike.get(loosely(x), -1)) for x in answers]
+    guesses, confidence = np.array(found)[answer_rows], table.numbers(score)
+    log.info("The column %s is the probability of the predicted label.", table.names[score])
     # NA is a class only if it is predicted too.
     is_predicted = np.isin(labels, guesses)
     unknown = table.is_missing(goal) & ~is_predicted | (guesses == numbers[""])
@@ -144,11 +196,11 @@ def _class_columns(
     """Maps each column of scores to the name of its class."""
     if form.columns:
         headers = {table.column(name): name for name in form.columns}
-        return family if len(family := _family(headers, labels)) == len(headers) else headers
+        return family if len(family := family_of(headers, labels)) == len(headers) else headers
     headers = {i: table.names[i] for i in columns if _may_be_class(table, i, labels)}
     if not headers:
         raise InputError(f"{table.source} has no column of numbers besides label.")
-    family = _family(headers, labels)
+    family = family_of(headers, labels)
     named = family or headers
     for column in columns:
         if column not in named and not table.is_index(column):
@@ -158,25 +210,10 @@ def _class_columns(
 
 
 def _may_be_class(table: "Table", column: int, labels: set[str]) -> bool:
-    if (name := table.names[column]) and _key(name) in labels:
+    if (name := table.names[column]) and key_of(name) in labels:
         return True
     counts_rows = table.is_index(column) or table.serial_start(column) in (0, 1)
     return not counts_rows and bool(table.is_number(column).any())
-
-
-def _family(headers: dict[int, str], labels: set[str]) -> dict[int, str]:
-    """Finds the classes in columns of one pattern, such as `2`, `prob_cat`, `p0` or `P(0)`."""
-    families: dict[tuple[str, str], dict[int, str]] = {}
-    for column, header in headers.items():
-        if match := re.fullmatch(r"(\D*)(\d+)(\D*)|(.*?[_ .:])(.+)()", header):
-            prefix, name, suffix = (part for part in match.groups() if part is not None)
-            families.setdefault((prefix.lower(), suffix.lower()), {})[column] = name
-    by_name = labels & set(map(_key, headers.values()))
-    several = [
-        f for form, f in families.items() if len(f) > 1 and (form == ("", "") or not by_name)
-    ]
-    fitting = [family for family in several if labels <= set(map(_key, family.values()))]
-    return fitting[0] if len(fitting) == 1 else {}
 
 
 def _check_columns(
@@ -191,7 +228,7 @@ def _check_columns(
     if all(whole):
         return
     for name, column, is_whole in zip(classes, values.T, whole, strict=True):
-        if is_whole and np.ptp(column) > 1 and _key(name) not in labels:
+        if is_whole and np.ptp(column) > 1 and key_of(name) not in labels:
             raise InputError(
                 f"The column {name!r} of {path} holds whole numbers, unlike the others, so "
                 "it is probably no class. List the columns of the classes as --columns."
@@ -200,7 +237,7 @@ def _check_columns(
 
 def _check_logit_columns(path: Path, classes: tuple[str, ...], labels: set[str]) -> None:
     """Refuses a column that no label names. Unlike probabilities, logits have no sum to check."""
-    keys = list(map(_key, classes))
+    keys = list(map(key_of, classes))
     names = keys if labels & set(keys) else map(str, range(len(keys)))
     unused = [name for name, label in zip(classes, names, strict=True) if label not in labels]
     if unused and len(classes) > 2 and not all(map(str.isdecimal, classes)):

@@ -25,6 +25,7 @@ from uqjax.evaluation.top_labels import score_top_labels
 from uqjax.machine.blocks import shape_of
 from uqjax.metrics._checks import checked
 from uqjax.options import check_keywords, from_settings
+from uqjax.resources import for_this_memory
 from uqjax.tasks import Task
 from uqjax.tasks.base import REPORT_SEED, Arrays, Prediction, Samples, Tally
 from uqjax.tasks.decisions import Decisions, Goals
@@ -60,12 +61,29 @@ def score(
     if validation is not None:
         test = with_validation(test, with_samples(open_predictions(validation, form), validation))
     test.task.check_settings(goals)
+    for samples in (test.samples, test.ood, test.validation and test.validation[0]):
+        if samples is not None:
+            _check_size(shape_of(samples), test.task, has_decisions=bool(goals))
     if not goals:
         return score_samples(test)
     if test.validation is None:
         raise InputError(f"{NO_VALIDATION} Give validation, or add val_ arrays to the file.")
     decisions = fit_decisions(test.task, Rows(*test.validation), goals)
     return score_samples(test) | score_calibrated(test, decisions)[1]
+
+
+def _check_size(shape: tuple[int, ...], task: Task, *, has_decisions: bool) -> None:
+    """Refuses what would not fit. Samples are read in blocks, but some figures are held whole."""
+    samples, examples, width = shape
+    sizes = [("examples", examples, 4_000_000), ("values for one example", samples * width, 10**7)]
+    if has_decisions:
+        sizes.append(("values in one sample", examples * width, (5 if task.classes else 1) * 10**7))
+    for name, count, usual in sizes:
+        if count > (limit := for_this_memory(usual)):
+            raise InputError(
+                f"The predictions have {count:,} {name}, and the limit for this job's memory is "
+                f"{limit:,}. Score a part of them."
+            )
 
 
 def score_samples(predictions: Predictions, num_members: int = 1) -> Results:

@@ -12,11 +12,12 @@ from uqjax.evaluation.batches import joined, sample_in_batches
 from uqjax.evaluation.decisions import Rows
 from uqjax.evaluation.features import ood_score
 from uqjax.inputs.lazy import spread_rows
+from uqjax.resources import within_memory
 from uqjax.tasks.base import Samples
 from uqjax.tasks.decisions import UNCERTAINTY, Source
 
 # The samples of all rows are held at once, so rows are left out beyond this many values.
-_MOST_VALUES = 2**29
+_MOST_VALUES = within_memory(2**31, share=0.125) // 4
 
 
 class Fold(NamedTuple):

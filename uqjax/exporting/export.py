@@ -73,6 +73,7 @@ def export(
     # An accelerator's default precision would differ from a CPU's by more than the tolerance.
     with jax.default_matmul_precision("highest"):
         function, batch, metadata = _program(ensemble)
+        metadata = writer.NEEDS | metadata
         content = writer.serialise(function, batch, metadata)
         model = writer.load(content)
 

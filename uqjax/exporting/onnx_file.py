@@ -32,6 +32,7 @@ _CALLS = {
     "remat2": "jaxpr",
 }
 _IR_VERSION = 8  # That of this opset. A later one would shut out older runtimes.
+NEEDS = {"opset": OPSET}
 
 # A model begins with its IR version and the name of its producer.
 is_ours = begins_like(r"(?s)\x08.\x12\x05uqjax")

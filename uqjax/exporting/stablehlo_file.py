@@ -12,6 +12,13 @@ from uqjax.exporting.limits import check_size
 from uqjax.storage.files import to_json
 
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+# What a reader must have, for the metadata. This window is the one that JAX promises.
+NEEDS = {
+    "jax": {
+        "written_by": jax.__version__,
+        "read_by": "versions up to 6 months newer, or 3 weeks older",
+    }
+}
 _TRACEBACKS = "jax_traceback_in_locations_limit"
 _ENDING = b'"producer": "uqjax"}\n'
 

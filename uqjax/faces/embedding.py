@@ -15,8 +15,9 @@ from uqjax.evaluation.batches import sample_batches
 from uqjax.faces.scoring import PairEmbeddings
 from uqjax.machine.progress import showing_progress
 from uqjax.models.noise import Noise
+from uqjax.resources import within_memory
 
-MAX_BYTES = 8 * 2**30
+MAX_BYTES = within_memory(8 * 2**30)
 
 
 def embed(
@@ -71,7 +72,7 @@ def _gathered(batches: Iterator[np.ndarray], total: int) -> np.ndarray:
     if (size := first[:, 0].nbytes * total) > MAX_BYTES:
         raise InputError(
             f"The embeddings of {total:,} images would take {size / 2**30:.0f} GiB, and the limit "
-            f"is {MAX_BYTES // 2**30} GiB. Lower num_samples, or use fewer people."
+            f"is {MAX_BYTES / 2**30:.3g} GiB. Lower num_samples, or use fewer people."
         )
     embeddings, done = np.empty((len(first), total, first.shape[2]), np.float32), 0
     for batch in itertools.chain([first], batches):

@@ -5,10 +5,11 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 from jax import Array
 
 from uqjax.core.provenance import UNKNOWN
-from uqjax.core.rows import count_overlap, row_hashes
+from uqjax.core.rows import are_files, count_overlap, row_hashes
 from uqjax.core.sampling import SAMPLING_OPTIONS
 from uqjax.data.arrays import Split
 from uqjax.data.dataset import Dataset, load_dataset
@@ -26,6 +27,7 @@ from uqjax.evaluation.scoring import Results
 from uqjax.inference.calibrate import CannotRefitError, check_model, decided
 from uqjax.inference.validation_rows import ValidationRows, labelled_split
 from uqjax.machine.progress import showing_progress
+from uqjax.machine.stacking import take
 from uqjax.options import check_keywords, check_range, from_settings, names_of
 from uqjax.runs.results import labelled
 from uqjax.runs.rows import with_recovered_rows
@@ -145,7 +147,16 @@ def evaluate_model(
     wants_rows = samples_validation or (has_rows and raw.scheme.varies)
     validation = rows.for_baseline() if wants_rows else None
     known = (with_recovered_rows(spec, rows.loaded) if rows.loaded else spec).provenance.rows
-    overlap = count_overlap(known | rows.hashes | {"test": row_hashes(test.inputs)})
+    groups = rows.own_data.ties["test"].groups if own_test and not reading.test_split else None
+    hashes, overlap = row_hashes(test.inputs), {}
+    is_copy = np.isin(hashes, known.get("training", hashes[:0]))
+    # Where all are copies, the user has asked for the training rows.
+    if are_files(test.inputs) and is_copy.any() and not is_copy.all():
+        message = f"Leaving out {is_copy.sum():,} of the {len(hashes):,} test images"
+        warnings.warn(f"{message}, which are copies of training files.", stacklevel=2)
+        new, overlap = np.flatnonzero(~is_copy), {"test_left_out": int(is_copy.sum())}
+        test, hashes, groups = test.take(new), hashes[new], take(groups, new)
+    overlap |= count_overlap(known | rows.hashes | {"test": hashes})
     is_all = isinstance(source, Stored) and is_unsplit(source) and not reading.test_split
     if is_all and "training" not in known:
         warnings.warn(
@@ -162,7 +173,7 @@ def evaluate_model(
         num_keys=num_keys,
         scale_samples=goals.scale_samples,
         samples_validation=samples_validation,
-        groups=rows.own_data.ties["test"].groups if own_test and not reading.test_split else None,
+        groups=groups,
         **batching,
     )
     results = _only(results, is_whole) | {"overlap": overlap}

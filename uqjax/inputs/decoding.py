@@ -27,6 +27,7 @@ def decode(data: bytes, name: str) -> np.ndarray:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise InputError(too_large)
+            _check_one_page(image, name)
             return np.atleast_3d(_visible_pixels(ImageOps.exif_transpose(image), name))
     except InputError:
         raise
@@ -38,6 +39,19 @@ def decode(data: bytes, name: str) -> np.ndarray:
             f"{name} is damaged or is not an image{cause}. Replace it; or remove it, unless a "
             "run that has begun on it is to resume."
         ) from error
+
+
+def _check_one_page(image: Image.Image, name: str) -> None:
+    """Refuses a TIFF whose second page is as large as its first. A smaller one is a preview."""
+    if image.format == "TIFF" and getattr(image, "is_animated", False):
+        size = image.size
+        image.seek(1)
+        if image.size == size:
+            raise InputError(
+                f"{name} has several pages, and all but the first would be lost. Save the pages as "
+                "the channels of an array in an .npz file, or as images of their own."
+            )
+        image.seek(0)
 
 
 def encode(image: Any) -> bytes:

@@ -12,9 +12,10 @@ from uqjax.inputs import decoding
 from uqjax.inputs.layout import Layout
 from uqjax.machine.progress import Progress
 from uqjax.machine.threads import CORES, in_threads
+from uqjax.resources import within_memory
 
-MAX_BYTES = 16 * 2**30
-STREAM_BYTES = 2 * 2**30
+MAX_BYTES = within_memory(16 * 2**30)
+STREAM_BYTES = within_memory(2 * 2**30, share=0.2)
 _IMAGES_PER_UPDATE = 256
 _IMAGES_TO_INSPECT, _SAMPLE_SIZE = 256, 1000
 _LARGEST_DEFAULT_SIDE = 224
@@ -122,7 +123,7 @@ def in_memory(inputs: Inputs) -> np.ndarray:
     if inputs.nbytes > MAX_BYTES:
         raise InputError(
             f"{len(inputs):,} images of {inputs.shape[1]} x {inputs.shape[2]} pixels take "
-            f"{inputs.nbytes / 2**30:.1f} GiB, and the limit is {MAX_BYTES // 2**30} GiB. "
+            f"{inputs.nbytes / 2**30:.1f} GiB, and the limit is {MAX_BYTES / 2**30:.3g} GiB. "
             "Use a smaller image_size, or stream them."
         )
     array = np.empty(inputs.shape, inputs.dtype)

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from uqjax import resources
 from uqjax.errors import InputError
 from uqjax.machine.fallback import warn_of_unused_accelerator
 
@@ -104,9 +105,7 @@ def memory_bytes() -> int:
         return stand_in[1]
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         return int(limit)
-    import psutil
-
-    return int(psutil.virtual_memory().total) // jax.local_device_count()
+    return resources.memory_bytes() // jax.local_device_count()
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -9,8 +9,9 @@ from pathlib import Path
 import jax
 
 ROOT = Path("/")
-# Google's PCI vendor number, and the device numbers of its TPUs from v2 to TPU7x.
-_GOOGLE, _TPUS = "0x1ae0", {"0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}
+# Google's PCI vendor number. Its disks, network cards, displays and bridges have these classes, and
+# its other devices are TPUs.
+_GOOGLE, _OTHER_CLASSES = "0x1ae0", ("0x01", "0x02", "0x03", "0x06")
 # The package that each extra of JAX installs.
 _PLUGINS = {"cuda13": "jax-cuda13-plugin", "cuda12": "jax-cuda12-plugin", "tpu": "libtpu"}
 
@@ -56,7 +57,7 @@ def _has_gpu() -> bool:
 def _has_tpu() -> bool:
     return any(
         vendor.read_text().strip() == _GOOGLE
-        and vendor.with_name("device").read_text().strip() in _TPUS
+        and not vendor.with_name("class").read_text().startswith(_OTHER_CLASSES)
         for vendor in ROOT.glob("sys/bus/pci/devices/*/vendor")
     )
 

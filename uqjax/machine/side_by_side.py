@@ -8,7 +8,6 @@ import collections
 import functools
 import itertools
 import math
-import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -17,6 +16,7 @@ import jax
 from jax import Array
 
 from uqjax.machine import devices
+from uqjax.resources import cores
 
 # Each batch holds its own activations, so this bounds the memory on a large machine.
 _MAX_AT_ONCE = 16
@@ -26,9 +26,7 @@ def batches_at_once() -> int:
     """Returns how many batches run side by side. With accelerators or several devices, it is 1."""
     if devices.platform() != "cpu" or len(devices.all_devices()) > 1:
         return 1
-    # A scheduler such as Slurm may give this process only some of the machine's cores.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MAX_AT_ONCE)
+    return min(cores(), _MAX_AT_ONCE)
 
 
 def default_batch_size(input_shape: tuple[int, ...], num_examples: int) -> int:

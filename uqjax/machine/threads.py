@@ -1,18 +1,19 @@
 """Reads many files at once. In a bucket or on Google Drive, a read is mostly waiting."""
 
 import itertools
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from uqjax.resources import cores
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-READERS = max(32, os.cpu_count() or 1)
+READERS = max(32, cores())
 # Held while decoding, so that the readers do not each hold a large photograph in memory.
-CORES = threading.BoundedSemaphore(os.cpu_count() or 1)
+CORES = threading.BoundedSemaphore(cores())
 _ITEMS_AHEAD = 8 * READERS
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from uqjax.core.provenance import OWN_TRUNK
-from uqjax.core.rows import row_hashes
+from uqjax.core.rows import are_files, row_hashes
 from uqjax.core.spec import Spec
 from uqjax.data.arrays import Split
 from uqjax.data.dataset import Dataset
@@ -38,6 +38,12 @@ def held_out(model: Ensemble, data: Dataset) -> Validation | None:
         rows, flaw = stopping, flaw or CHOSE_THE_EPOCH
     if not (rows := np.intersect1d(rows, _unseen(model.spec, data.validation))).size:
         return None
+    if are_files(data.validation.inputs):
+        known = model.spec.provenance.rows
+        if len(hashes := known.get("validation", ())) == len(data.validation.targets):
+            rows = rows[~np.isin(hashes[rows], known["training"])]
+        if not rows.size:
+            return None
     fold = Fold(model, data.validation, data.ties["validation"].groups)
     return Validation((fold.take(rows),), flaw=flaw)
 

@@ -38,12 +38,17 @@ def find_start(
 ) -> Start:
     """Finds the header, which names one of `keys` and so reveals the delimiter.
 
+    Without keys, it is the first full row.
     Without a `header`, it finds the first row of data. `alone` admits a table of one column.
     """
     # A lone column is read with semicolons, so that it may have decimal commas.
     choices = [*((d, 2) for d in _DELIMITERS), *[(";", 1)] * alone]
     if header is False:
         return _first_data_row(text, name, choices)
+    if not keys:
+        start = _first_data_row(text, name, choices)
+        cells, _, end = next(_first_rows(text[start.offset :][:_BLOCK], start.delimiter))
+        return Start(start.delimiter, cells, start.rows + 1, start.offset + end)
     found = [each for choice in choices if (each := _find_header(text, *choice, keys))]
     if found:
         # A title has spaces too. Otherwise the first match wins, as a later one is a cell of data.

@@ -7,6 +7,7 @@ import io
 import json
 import math
 import os
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -36,6 +37,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")  # Two writers never share it.
     try:
         with partial.open("wb") as file:
+            with contextlib.suppress(OSError):  # There may be no earlier file, or no modes.
+                shutil.copymode(path, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -54,6 +57,15 @@ def cache_folder() -> Path:
     """Returns the folder for what can be fetched or computed again."""
     chosen = os.environ.get("UQJAX_CACHE_DIR")
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("uqjax")
+
+
+def private_cache(name: str) -> Path:
+    """Makes a folder in the cache that only this user can read, for what comes from their data."""
+    folder = cache_folder() / name
+    with contextlib.suppress(OSError):  # Whoever then writes to it says what is wrong.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.chmod(0o700)
+    return folder
 
 
 def read_file(path: Path) -> bytes:

@@ -13,7 +13,7 @@ import zlib
 from pathlib import Path
 
 from uqjax.errors import InputError
-from uqjax.storage.files import cache_folder
+from uqjax.storage.files import private_cache
 
 VARIABLE, _DEFAULT_GB = "UQJAX_FEATURE_CACHE_GB", 4
 # A file counts as at least this large, which also bounds their number.
@@ -36,7 +36,7 @@ class RowCache:
     """A cache of one kind of result. `kind` is its name, in 32 hexadecimal digits."""
 
     def __init__(self, kind: str, row_bytes: int) -> None:
-        self._folder = cache_folder() / "features" / f"{kind}-{row_bytes}"
+        self._folder = private_cache("features") / f"{kind}-{row_bytes}"
         self._row_bytes, self._room, self._is_writable = row_bytes, 0.0, True
         with contextlib.suppress(OSError):
             os.utime(self._folder)  # What was used last is removed last.

@@ -1,11 +1,12 @@
 """Makes a `Table` of delimited text, Parquet, a workbook or a DataFrame."""
 
+import contextlib
 import datetime
 import decimal
 import numbers
 import uuid
 import zipfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from uqjax.errors import InputError
+from uqjax.resources import for_this_memory
 from uqjax.storage import delimited
 from uqjax.storage.table import Table, is_numeric
 from uqjax.storage.text import (
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
 MAX_DECODED_BYTES = 2**30
+_CELLS_IN_4_GIB = 30_000_000
 
 
 def read_table(
@@ -40,12 +43,12 @@ def read_table(
     alone: bool = False,
     keeps_empty_rows: bool = False,
 ) -> Table:
-    """Reads a file, or a folder of Parquet files. The header is the row that names one of `keys`.
+    """Reads a file. Its header is the row that names one of `keys`, or without keys the first.
 
     `alone` admits a table of one column. A row of empty cells counts only with `keeps_empty_rows`.
     """
-    if path.is_dir() or path.suffix.lower() in PARQUET:
-        return _read_parquet(path)
+    if path.suffix.lower() in PARQUET:
+        return read_parquet(path, [path])
     is_workbook = path.suffix.lower() in WORKBOOKS
     table = _read_workbook(path, keys, form) if is_workbook else _read_text(path, keys, form, alone)
     is_empty = np.ones(len(table.rows), bool)
@@ -73,6 +76,7 @@ def _without_unused(names: Sequence[str], columns: list[Any]) -> tuple[list[str]
 def _read_text(path: Path, keys: Collection[str], form: TextFormat, alone: bool) -> Table:
     name, text = str(path), read_text(path, form.encoding)
     start = delimited.find_start(text, name, keys, form.header, alone)
+    check_cells(path, max(text.count("\n"), text.count("\r")) * len(start.names))
     body = delimited.body_of(text, start)
     del text  # A large file must not be held three times.
     names, columns, rows = delimited.parse_rows(body, start, name)
@@ -98,11 +102,13 @@ def _read_workbook(path: Path, keys: Collection[str], form: TextFormat) -> Table
             if form.header is False and rows:
                 return _of_sheet(path, list(map(str, range(len(rows[0])))), rows, 0, form)
             for number, row in enumerate(rows[: delimited.MAX_ROWS_ABOVE_HEADER], start=1):
-                if wanted & set(map(folded, names := list(map(_as_text, row)))):
+                names = list(map(_as_text, row))
+                if wanted & set(map(folded, names)) if wanted else sum(map(bool, names)) > 1:
                     return _of_sheet(path, names, rows[number:], number, form)
     except (calamine.CalamineError, zipfile.BadZipFile, OSError) as error:
         raise InputError(f"{path} is damaged, or is no workbook ({error}).") from error
-    raise InputError(f"No sheet of {path} has a header with a column named {next(iter(keys))!r}.")
+    named = "".join(f" with a column named {key!r}" for key in list(keys)[:1])
+    raise InputError(f"No sheet of {path} has a header{named}.")
 
 
 def _of_sheet(
@@ -133,7 +139,26 @@ def _as_text(cell: Any) -> str:
     return whole_number_text(text) if isinstance(cell, float) else text
 
 
-def _read_parquet(path: Path) -> Table:
+@contextlib.contextmanager
+def reading_parquet(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise InputError(f"{path} is damaged, or is no Parquet file ({error}).") from error
+
+
+def check_cells(path: Path, count: int) -> None:
+    if count > (limit := for_this_memory(_CELLS_IN_4_GIB)):
+        raise InputError(
+            f"{path} has {count:,} cells, and the limit for this job's memory is {limit:,}. "
+            "Save fewer rows or columns, or use an .npz file."
+        )
+
+
+def read_parquet(path: Path, files: Sequence[Path], without: str | None = None) -> Table:
+    """Reads the `files` that make up the table `path`, apart from the column `without`."""
     from pyarrow import dataset
 
     def check_size(size: int) -> None:
@@ -145,24 +170,24 @@ def _read_parquet(path: Path) -> Table:
 
     def opened(**options: Any) -> Any:
         form = dataset.ParquetFileFormat(**options)
-        return dataset.dataset(path, format=form, partitioning="hive")
+        inside = {"partitioning": "hive", "partition_base_dir": str(path)} if path.is_dir() else {}
+        return dataset.dataset(list(map(str, files)), format=form, **inside)
 
-    try:
+    with reading_parquet(path):
         schema = (found := opened()).schema
+        wanted = [name for name in schema.names if name != without]
         groups = [group for part in found.get_fragments() for group in part.row_groups]
-        check_size(sum(group.total_byte_size for group in groups))
-        check_size(size := 8 * len(schema) * sum(group.num_rows for group in groups))
+        check_cells(path, len(wanted) * sum(group.num_rows for group in groups))
+        chunks = (g.metadata.column(i) for g in groups for i in range(g.metadata.num_columns))
+        own = (x for x in chunks if x.path_in_schema.partition(".")[0] != without)
+        check_size(size := sum(chunk.total_uncompressed_size for chunk in own))
         # A text that repeats is stored once, so its full size shows only in its dictionary.
-        stored = opened(dictionary_columns=schema.names).to_table()
+        stored = opened(dictionary_columns=wanted).to_table(columns=wanted if without else None)
         stored.validate(full=True)
         check_size(size + sum(_text_bytes(part) for x in stored.columns for part in x.chunks))
         columns = [_from_arrow(column) for column in stored.columns]
         described = (schema.pandas_metadata or {}).get("columns", ())
         names = {x.get("field_name") for x in described if x.get("pandas_type") == "categorical"}
-    except InputError:
-        raise
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise InputError(f"{path} is damaged, or is no Parquet file ({error}).") from error
     if not stored.num_rows:
         raise InputError(f"{path} has no rows.")
     names |= {field.name for field in schema if pa.types.is_dictionary(field.type)}

@@ -61,6 +61,7 @@ def describe_job(job: Job) -> str:
         + f", read as {data.reading.encoding}" * bool(data.reading.encoding)
         + f", {spec.scaling.bit_depth}-bit images (see --bit_depth)" * bool(spec.scaling.bit_depth),
         **{title: _listed(names) for title, names in guessed.items()},
+        "labels": data.labels_from,
         "split": _how_it_is_split(data),
         "task": f"{spec.task.name} of {' x '.join(map(str, spec.scaling.shape))} inputs"
         + (f" into {len(data.classes):,} classes: {_listed(data.classes)}" if data.classes else ""),

@@ -1,31 +1,29 @@
 """A table as a data set: one column is the target, and the others are features."""
 
 import dataclasses
-import hashlib
 import itertools
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from uqjax.data.arrays import TaskName, is_frame
+from uqjax.data.arrays import TaskName
 from uqjax.data.reading import Reading, no_target
 from uqjax.data.stored import Part, Stored, in_one_piece
 from uqjax.data.tables import roles
 from uqjax.data.tables.features import encode
 from uqjax.data.tables.targets import check_no_copy, read_targets
+from uqjax.data.tables.ties import ties_of
 from uqjax.errors import InputError
 from uqjax.inputs.layout import Layout
 from uqjax.storage.table import Table
-from uqjax.storage.table_sources import frame_table, read_table
+from uqjax.storage.table_sources import frame_table
 from uqjax.storage.text import folded
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 _TOTALS = {"total", "totals", "sum", "grand total", "subtotal", "average", "avg", "mean", "median"}
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
 
 class TableRows(NamedTuple):
@@ -37,26 +35,21 @@ class TableRows(NamedTuple):
 
 
 def open_table(
-    source: "Path | DataFrame",
+    source: "Table | DataFrame",
     name: str,
     reading: Reading,
     task: TaskName | None,
     like: Layout | None,
 ) -> Stored:
-    """Opens a file or a DataFrame. The columns of a model's layout `like` are found by name."""
-    if not (key := reading.target or (like and like.features and like.features[0][0])):
+    """Opens a table or a DataFrame. The columns of a model's layout `like` are found by name."""
+    if not (reading.target or like):
         raise no_target(name)
-    to_predict = reading.target is None
-    part, layout, group = _read_rows(
-        frame_table(source, name)
-        if is_frame(source)
-        else read_table(source, [key], reading, alone=to_predict, keeps_empty_rows=to_predict),
-        reading,
-        task,
-        like,
-    )
+    table = source if isinstance(source, Table) else frame_table(source, name)
+    part, layout, group = _read_rows(table, reading, task, like)
+    del source, table
     pa.default_memory_pool().release_unused()  # The splits that are made next need the room.
-    return Stored(name, {"all": in_one_piece(lambda: part)}, None, layout, group, task_of(part))
+    splits = {"all": in_one_piece(lambda: part)}
+    return Stored(name, splits, None, layout, group, task_of(part), has_columns=True)
 
 
 def task_of(part: Part) -> TaskName | None:
@@ -102,39 +95,10 @@ def _read_rows(
     if targets is not None and not known:
         check_no_copy(table, inputs, layout, targets, reading)
     names = roles.names_of_rows(table, [c for c in others if folded(table.names[c]) not in used])
-    groups = _groups(table, table.column(reading.group)) if reading.group else None
-    times = _times(table, reading.time, layout) if reading.time else None
     own = Layout(layout.shape, features=layout.features, day_first=layout.day_first)
     own = dataclasses.replace(own, columns=columns, target=target)
-    return TableRows(Part(inputs, targets, names, groups, times), own, reading.group)
-
-
-def _groups(table: Table, column: int) -> np.ndarray:
-    """Hashes each row's group, so that groups are in random order, and equal across tables."""
-    texts, codes = table.texts(column)
-    digests = b"".join(hashlib.sha256(folded(text).encode()).digest()[:8] for text in texts)
-    hashes, alone = np.frombuffer(digests, "<u8")[codes], table.is_missing(column)
-    hashes[alone] = np.random.RandomState(0).randint(2**63, size=alone.sum(), dtype=np.uint64)
-    return hashes
-
-
-def _times(table: Table, names: tuple[str, ...], layout: Layout) -> np.ndarray:
-    """Returns a number that orders the rows by these columns, of which the first counts most."""
-    keys = []
-    for column in map(table.column, names):
-        if (missing := table.is_missing(column)).any():
-            raise InputError(
-                f"In {table.place(missing.argmax())}, {table.names[column]!r} is missing, and "
-                "every row needs a time. Fix or remove that row."
-            )
-        texts, codes = ([], None) if table.holds_numbers(column) else table.texts(column)
-        if texts and all(text.isalpha() and folded(text)[:3] in _MONTHS for text in texts):
-            keys.append(np.array([_MONTHS.index(folded(text)[:3]) for text in texts])[codes])
-        elif roles.is_date(table, column):
-            keys.append(table.days(column, table.names[column] in layout.day_first or None))
-        else:
-            keys.append(table.numbers(column))
-    return keys[0] if len(keys) == 1 else np.unique(keys, axis=1, return_inverse=True)[1].ravel()
+    ties = ties_of(table, reading, are_needed=like is None)  # A test split is not divided.
+    return TableRows(Part(inputs, targets, names, *ties), own, reading.group)
 
 
 def _numbered_like(like: Layout, table: Table) -> list[str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import unicodedata
 import warnings
 
 import numpy as np
@@ -58,11 +59,13 @@ def read_targets(
     if task == "regression":
         return table, finite_numbers(table, column)
     texts, codes = table.texts(column)
+    spellings: dict[str, str] = {}  # An accent is the same however it is stored.
+    texts = [spellings.setdefault(unicodedata.normalize("NFC", text), text) for text in texts]
     classes = list(map(whole_number_text, texts))
     merged = _merge_spellings(texts, np.bincount(codes))
     if reading.merge_classes is None and len(set(merged)) < len(set(classes)):
         warnings.warn(
-            f"Some classes of {name!r} differ only in case or in how a number is written. They "
+            f"Some classes of {name!r} differ only in case, a full stop or a number's form. They "
             "stay apart; --merge_classes joins them, and --merge_classes=false silences this.",
             stacklevel=2,
         )
@@ -76,7 +79,7 @@ def read_targets(
 
 def _merge_spellings(texts: list[str], counts: np.ndarray) -> list[str]:
     """Gives `Cat` and `cat` their commonest spelling, and likewise 1 and 1e0."""
-    keys = [folded(text) for text in texts]
+    keys = [folded(text).removesuffix(".") for text in texts]
     for index, text in enumerate(texts):
         with contextlib.suppress(ValueError):
             keys[index] = (
