@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import uqjax
+import uqjax.sklearn
 
 _TOTALS = (
     "compute",
@@ -21,7 +21,7 @@ _TOTALS = (
 )
 # What is public beside each `__all__`, and beside the fields in a class's signature.
 ATTRIBUTES = {
-    "uqjax": ("__version__",),
+    "uqjax": ("__version__", "sklearn"),
     "uqjax.ClassPrediction": ("confidence", "probs"),
     "uqjax.Ensemble": ("apply", "classes", "history", "member_variables", "num_members"),
     "uqjax.methods.Method": (
@@ -39,6 +39,8 @@ ATTRIBUTES = {
     "uqjax.methods.Plan": ("is_same_as_init", "require_memory"),
     "uqjax.layers.NNXStochasticDepth": ("__call__",),
     "uqjax.layers.StochasticDepth": ("__call__",),
+    "uqjax.sklearn.UQClassifier": ("fit", "predict", "predict_proba", "predict_set"),
+    "uqjax.sklearn.UQRegressor": ("fit", "predict", "predict_interval"),
     "uqjax.metrics.ClassificationTotals": _TOTALS,
     "uqjax.metrics.RegressionTotals": _TOTALS,
     "uqjax.metrics.RiskCoverage": ("accuracy",),

@@ -72,9 +72,11 @@ def main(argv: Sequence[str] | None = None) -> None:
                 for side in sides
             }
         for size in SIZES if flags.sizes else ():
-            train, test = (pd.read_csv(flags.folder / f"adult_{n}.csv") for n in ("train", "test"))
-            frames = {"train": train.iloc[fixed_shuffle(len(train))[:size]], "test": test}
-            sizes[size] = {s: measured(f"rows-{size}", s, frames, "adult", 0) for s in [*sides][:2]}
+            draws = list(enumerate(_draws_of_adult(flags.folder, size)))
+            sizes[size] = {
+                side: [measured(f"rows-{size}-{i}", side, x, "adult", i) for i, x in draws]
+                for side in [*sides][:2]
+            }
     tables = [_scores(results), _intervals(results), *([_by_size(sizes)] if sizes else [])]
     contents = {"hardware": hardware.describe(), "tables": results, "adult_by_rows": sizes}
     write_report(flags.output or flags.workdir, contents, tables, {})
@@ -89,6 +91,14 @@ def splits_of(frame: pd.DataFrame) -> list[Frames]:
         others = np.random.RandomState(number).permutation(np.setdiff1d(order, test))
         splits.append({"train": frame.iloc[others[:_MOST_TRAIN]], "test": frame.iloc[test]})
     return splits
+
+
+def _draws_of_adult(folder: Path, size: int) -> list[Frames]:
+    """Draws training rows, each time from another part of a fixed shuffle."""
+    train, test = (pd.read_csv(folder / f"adult_{name}.csv") for name in ("train", "test"))
+    order, step = fixed_shuffle(len(train)), len(train) // SPLITS
+    rows = (np.roll(order, -number * step)[:size] for number in range(SPLITS))
+    return [{"train": train.iloc[each], "test": test} for each in rows]
 
 
 def _ours(frames: Frames, target: str, task: Any, seed: int) -> Figures:
@@ -180,7 +190,7 @@ def _intervals(results: dict[str, Any]) -> list[list[str]]:
 def _by_size(sizes: dict[int, Any]) -> list[list[str]]:
     rows = [["NLL on Adult, by training rows", *(f"{size:,}" for size in sizes)]]
     for side in next(iter(sizes.values())):
-        rows.append([side, *(f"{each[side]['score']:.3f}" for each in sizes.values())])
+        rows.append([side, *(f"{_mean(each[side], 'score'):.3f}" for each in sizes.values())])
     return rows
 
 
