@@ -33,7 +33,7 @@ ATTRIBUTES = {
     ),
     "uqjax.methods.Noise": (
         *("decay_factor", "gate", "on_activation", "on_variables", "on_network"),
-        *("name_when_off", "output_only", "rate_below"),
+        *("at_progress", "name_when_off", "output_only", "rate_below"),
     ),
     "uqjax.methods.Forward": ("__call__", "last_layer", "batch_statistics", "nll", "validation"),
     "uqjax.methods.Plan": ("is_same_as_init", "require_memory"),

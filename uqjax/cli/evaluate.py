@@ -42,6 +42,11 @@ def add_view_flags(group: Any) -> None:
     group.add_argument("--mirror", help="the same as --views=2", **flag_tools.parsing(bool))
 
 
+def add_corruptions_flag(group: Any) -> None:
+    text = "also score the test images under five corruptions, each at five severities"
+    group.add_argument("--corruptions", help=text, **flag_tools.parsing(bool))
+
+
 def add_all_figures_flag(group: Any) -> None:
     group.add_argument("--all_figures", action="store_true", help="print the full report")
 
@@ -81,6 +86,7 @@ def run(argv: Sequence[str]) -> None:
     add("--workdir", type=flag_tools.path, metavar="DIR", required=True, help="the run")
     add_test_data_flags(parser)
     add_scoring_flags(parser, of_run=True)
+    add_corruptions_flag(parser)
     add_all_figures_flag(parser)
     flag_tools.add_fields(parser, MCSD, only=("stratified",))
     add("--sampler", choices=get_args(SamplerName), help="by default what suits the device")

@@ -1,15 +1,19 @@
 """`uqjax.compare`."""
 
+import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from jax import Array
 
 from uqjax.comparison import tables
 from uqjax.comparison.entries import check_same_examples, open_entries
-from uqjax.comparison.groups import Groups, group_by_settings
+from uqjax.comparison.groups import group_by_settings
 from uqjax.comparison.page import GENERATOR, as_html
+from uqjax.comparison.records import records
+from uqjax.comparison.severity import SUBJECT, as_picture
 from uqjax.core.sampling import TRAINING_OPTIONS
 from uqjax.data.sources import DataLike
 from uqjax.errors import InputError
@@ -19,11 +23,13 @@ from uqjax.machine.progress import showing_progress
 from uqjax.options import check_keywords, from_settings
 from uqjax.runs.results import files_of
 from uqjax.storage.buckets import as_path
-from uqjax.storage.files import write_text
+from uqjax.storage.files import replacing
 from uqjax.storage.outputs import begins_like, check_output
 
+_PICTURES = (".png", ".pdf")
+_TABULAR = r"\\toprule\n.*\n\\midrule\n(.*&.*\n)+\\bottomrule\n\\end\{tabular\}\n"
 # Each kind of output has its writer, and a test that knows an earlier one.
-_FORMS = {
+_FORMS: dict[str, tuple[Callable[[tables.Comparison], str | bytes], Callable[[Path], bool]]] = {
     ".html": (
         as_html,
         begins_like(r'<!doctype html><html lang="en">\s*(<meta [^>]*>\s*){2}' + GENERATOR),
@@ -32,12 +38,18 @@ _FORMS = {
     ".tex": (
         tables.as_latex,
         begins_like(
-            r"\\begin\{tabular\}\{llr+\}\n\\toprule\nmethod & model & seeds &.*\n\\midrule\n"
-            r"(.*&.*\n)+\\bottomrule\n\\end\{tabular\}\n\Z"
+            rf"\\begin\{{tabular\}}\{{llr+\}}\n(?=.*\nmethod & model & seeds &){_TABULAR}"
+            rf"(\n% .*\n\\begin\{{tabular\}}\{{lr+\}}\n{_TABULAR})*\Z"
         ),
     ),
+    **{
+        suffix: (functools.partial(as_picture, suffix[1:]), begins_like(f"(?s).*{SUBJECT}"))
+        for suffix in _PICTURES
+    },
 }
-_EVALUATION = ("ood", "ood_split", *TRAINING_OPTIONS, "test_split", "target", "data_dir")
+_EVALUATION = (
+    *("ood", "ood_split", "corruptions", *TRAINING_OPTIONS, "test_split", "target", "data_dir"),
+)
 
 
 def compare(
@@ -48,6 +60,7 @@ def compare(
     output: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
     overwrite: bool = False,
     from_logits: bool = False,
+    ood_score: str | None = None,
     progress: bool = True,
     **options: Any,
 ) -> Results:
@@ -60,26 +73,33 @@ def compare(
         data: The test data, as in `evaluate`. By default it is each model's own test split, and a
             run gives the results that it stored.
         key: The PRNG key of the noise. By default each model uses its own seed.
-        output: An .html, .csv or .tex file to write, or a list of them.
+        output: An .html, .csv or .tex file to write, or a list of them. With `corruptions`, a .png
+            or .pdf file gets the scores against the severity.
         overwrite: Whether `output` may replace a file that is no earlier comparison.
         from_logits: Whether CSV files of predictions hold logits.
+        ood_score: What the AUROC of an OOD set ranks by, such as `"knn"` or
+            `"mutual_information"`. By default it is the entropy, or in regression the variance.
         progress: Whether to show progress on stderr.
 
     Keyword Args:
-        ood: As in `evaluate`, and so are `ood_split`, `num_samples`, `mirror`, `views`,
-            `test_split`, `target` and `data_dir`.
+        ood: As in `evaluate`, and so are `ood_split`, `corruptions`, `num_samples`, `mirror`,
+            `views`, `test_split`, `target` and `data_dir`.
     """
     check_keywords(options, _EVALUATION, ScoreFormat)
     given = {n: v for n, v in (options | {"dataset": data, "key": key}).items() if v is not None}
     outputs = output if isinstance(output, list | tuple) else [output]
     with showing_progress(progress):
-        groups = run_comparison(models, outputs, overwrite, from_logits=from_logits, **given)
-    return {"rows": tables.records(groups)}
+        how: Any = {"from_logits": from_logits, "ood_score": ood_score}
+        return {"rows": run_comparison(models, outputs, overwrite, **how, **given).rows}
 
 
 def run_comparison(
-    models: Any, output: Sequence[Any] = (), overwrite: bool = False, **options: Any
-) -> Groups:
+    models: Any,
+    output: Sequence[Any] = (),
+    overwrite: bool = False,
+    ood_score: str | None = None,
+    **options: Any,
+) -> tables.Comparison:
     """Scores and groups the models, and writes each file of `output`."""
     if not isinstance(models, Mapping | list | tuple):
         raise InputError(f"compare takes a list or a dict of models, not {type(models).__name__}.")
@@ -99,6 +119,8 @@ def run_comparison(
         for path in paths:
             if path.suffix.lower() not in _FORMS:
                 raise InputError(f"output must end in {' or '.join(_FORMS)}, unlike {path}.")
+            if path.suffix.lower() in _PICTURES and not options.get("corruptions"):
+                raise InputError(f"{path} would show scores by severity, so add --corruptions.")
             check_output(path, _FORMS[path.suffix.lower()][1], inputs, overwrite)
 
     check_outputs([*rows.values(), *options.values()])
@@ -108,6 +130,9 @@ def run_comparison(
     if not (groups and all(groups.values())):
         raise InputError("There is nothing to compare. Give at least one model for each row.")
     check_same_examples([entry for group in groups.values() for entry in group])
+    comparison = tables.Comparison(groups, records(groups, ood_score), ood_score)
     for path in paths:
-        write_text(path, _FORMS[path.suffix.lower()][0](groups))
-    return groups
+        content = _FORMS[path.suffix.lower()][0](comparison)
+        with replacing(path) as file:
+            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+    return comparison

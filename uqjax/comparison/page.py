@@ -12,13 +12,14 @@ from uqjax import metrics, plots
 from uqjax.comparison import tables
 from uqjax.comparison.entries import Entry
 from uqjax.comparison.groups import Groups
+from uqjax.comparison.severity import severity_panels
 from uqjax.data.dataset import fingerprint
 from uqjax.errors import InputError
 from uqjax.evaluation.predictions import Predictions
 from uqjax.inputs.lazy import in_memory
 from uqjax.machine.stacking import take
 from uqjax.plots._axes import to_png
-from uqjax.storage.formatting import FIGURE_NAMES, figure
+from uqjax.storage.formatting import FIGURE_NAMES, Bold, figure
 from uqjax.training.run_data import dataset_of
 
 # A caption, and what draws the figure given `ax`.
@@ -27,12 +28,14 @@ _MAX_CLASSES = 30
 GENERATOR = '<meta name="generator" content="uqjax compare">'
 
 
-def as_html(groups: Groups) -> str:
+def as_html(comparison: tables.Comparison) -> str:
     import jinja2
 
+    groups = comparison.groups
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("uqjax.comparison", "."), autoescape=True, trim_blocks=True
     )
+    templates.tests["bold"] = lambda cell: isinstance(cell, Bold)
     first = _leading({name: group[0] for name, group in groups.items()})[1]
     dataset, classes = first.results.get("dataset"), first.predictions.task.classes or ()
     sources = [[name, ", ".join(entry.source for entry in group)] for name, group in groups.items()]
@@ -40,9 +43,8 @@ def as_html(groups: Groups) -> str:
         generator=GENERATOR,
         title=f"Runs on {Path(dataset).name}" if dataset else "Predictions",
         num_examples=first.results["num_examples"],
-        scores=tables.cells(groups),
-        differences_title=len(groups) > 1 and tables.paired_title(groups),
-        differences=len(groups) > 1 and tables.paired_cells(groups),
+        scores=tables.main_cells(comparison),
+        further=tables.further_tables(comparison),
         figures=[(text, base64.b64encode(to_png([f])).decode()) for text, f in _figures(groups)],
         class_errors=0 < len(classes) <= _MAX_CLASSES and _class_errors(groups, first.predictions),
         sources=[["method", "from"], *sources],
@@ -76,6 +78,8 @@ def _figures(groups: Groups) -> Iterator[_Figure]:
     task = next(iter(runs.values())).predictions.task
     if of_task := _BY_TASK.get(task.name):
         yield from of_task(runs)
+    for score, draw in severity_panels(groups).items():
+        yield f"The {FIGURE_NAMES[score]} under corruptions, ± one std over seeds.", draw
     yield from _ood_figures(runs)
     partial, error = functools.partial, task.error_score
     for score, against, caption in (

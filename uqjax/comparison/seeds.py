@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from uqjax.comparison.tables import RAW_SCORES, calibrated_scores_of, score_title, scores_of
+from uqjax.comparison.records import as_predicted, scores_of
+from uqjax.comparison.tables import RAW_SCORES, score_title, shown
 from uqjax.evaluation.scoring import Results, is_scaled
 from uqjax.storage.formatting import figure, table
 
@@ -12,7 +13,8 @@ from uqjax.storage.formatting import figure, table
 def summarise_seeds(runs: Mapping[int, Results]) -> Results:
     """Returns each run's results, with the mean and the sample standard deviation of the scores."""
     every = list(runs.values())
-    raw, calibrated = (_spread(list(map(of, every))) for of in (scores_of, calibrated_scores_of))
+    raw = _spread(list(map(scores_of, every)))
+    calibrated = _spread([scores_of(as_predicted(results)) for results in every])
     return {"seeds": list(runs)} | raw | {"calibrated": calibrated, "runs": every}
 
 
@@ -21,10 +23,9 @@ def seeds_as_text(summary: Results) -> str:
     any_scaled = any(map(is_scaled, summary["runs"]))
 
     def scores(results: Results) -> dict[str, float]:
-        raw = scores_of(results)
-        if not any_scaled:
-            return raw
-        return calibrated_scores_of(results) | {f"raw {n}": raw[n] for n in RAW_SCORES if n in raw}
+        raw, predicted = scores_of(results), scores_of(as_predicted(results))
+        found = {name: (predicted if any_scaled else raw)[name] for name in shown(list(raw))}
+        return found | {f"raw {n}": raw[n] for n in RAW_SCORES if n in raw and any_scaled}
 
     rows = dict(
         zip((f"seed {s}" for s in summary["seeds"]), map(scores, summary["runs"]), strict=True)

@@ -1,20 +1,15 @@
-"""The comparison's table: as records, text, CSV and LaTeX."""
+"""The comparison's tables: as cells, text, CSV and LaTeX."""
 
 import csv
 import io
-import math
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-
-from uqjax.comparison.entries import Entry
 from uqjax.comparison.groups import Groups
-from uqjax.evaluation.intervals import paired_difference
-from uqjax.evaluation.scoring import Results, by_example, is_scaled
-from uqjax.storage.formatting import FIGURE_NAMES, figure, printable, spreadsheet_text, table
+from uqjax.comparison.records import CORRUPTED, OOD, Record
+from uqjax.evaluation.scoring import UNDER_CORRUPTION, is_scaled
+from uqjax.storage.formatting import FIGURE_NAMES, Bold, figure, printable, spreadsheet_text, table
 
-SCORES = ("error", "rmse", "nll", "crps", "brier", "ece")
 # Beside calibrated figures, tables show these raw ones, which papers report.
 RAW_SCORES = ("nll", "ece")
 _LATEX = str.maketrans(
@@ -23,129 +18,124 @@ _LATEX = str.maketrans(
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
     | {"[": "{[}", "*": "{*}"}  # After a line break, these would be read as its arguments.
 )
+Cells = list[list[str]]
 
 
-def scores_of(results: Results) -> dict[str, float]:
-    """Picks the scores that tables show. The AUROC of each further OOD set has that set's name."""
-    scores = {name: results[name] for name in SCORES if name in results}
-    scores |= {"ood_auroc": results["ood"]["auroc"]} if "ood" in results else {}
-    _, *others = results.get("ood_sets", {"": None}).items()
-    scores |= {f"ood_auroc {name}": ood["auroc"] for name, ood in others}
-    return {name: math.inf if value is None else value for name, value in scores.items()}
+class Comparison(NamedTuple):
+    """The scored models of each row, and the row's record."""
+
+    groups: Groups
+    rows: list[Record]
+    ood_score: str | None = None
 
 
-def calibrated_scores_of(results: Results) -> dict[str, float]:
-    """Does what `scores_of` does for what `predict` gives. A file's predictions are as they are."""
-    return scores_of(results | results.get("calibrated", {}))
-
-
-def score_title(name: str) -> str:
-    if name.startswith("raw "):
-        return f"raw {score_title(name.removeprefix('raw '))}"
+def score_title(name: str, ood_score: str | None = None) -> str:
+    for prefix in ("raw ", CORRUPTED):
+        if name.startswith(prefix):
+            return f"{prefix[:-1]} {score_title(name.removeprefix(prefix))}"
     score, _, ood_set = name.partition(" ")
-    return f"{FIGURE_NAMES[score]} {Path(ood_set).name}".strip()
+    title = f"AUROC {Path(ood_set).name}" if ood_set else FIGURE_NAMES[score]
+    return f"{title} by {ood_score}" if ood_score and score == OOD else title
 
 
-def records(groups: Groups) -> list[dict[str, Any]]:
-    """Returns each group's mean and standard deviation over seeds, and its cost if it is known."""
-    rows = []
-    for name, entries in groups.items():
-        every = [entry.results for entry in entries]
-        results = every[0] | every[0].get("calibrated", {})  # The cost is that of `predict`.
-        row = {"name": name, "model": results.get("model"), "seeds": len(entries)}
-        row |= _mean_and_std(list(map(scores_of, every)))
-        row["calibrated"] = _mean_and_std(list(map(calibrated_scores_of, every)))
-        cost = {key: results.get("cost", {}).get(key) for key in ("prediction_flops", "parameters")}
-        sources = [entry.source for entry in entries]
-        rows.append(row | {"num_samples": results["num_samples"]} | cost | {"runs": sources})
-    return rows
+def shown(scores: list[str]) -> list[str]:
+    """Leaves out `ood_auroc` where the first OOD set has a column under its own name."""
+    is_named = any(name.startswith(f"{OOD} ") for name in scores)
+    return [name for name in scores if name != OOD or not is_named]
 
 
-def _mean_and_std(scores: list[dict[str, float]]) -> dict[str, float | None]:
-    found: dict[str, float | None] = {}
-    for score in (score for score in scores[0] if all(score in each for each in scores)):
-        values = [each[score] for each in scores]
-        found[score] = float(np.mean(values))
-        found[f"{score}_std"] = float(np.std(values, ddof=1)) if len(values) > 1 else None
+def main_cells(comparison: Comparison) -> Cells:
+    """Lays the table out for reading, with its header. It leads with what `predict` gives."""
+    groups, rows, ood_score = comparison
+    scores = shown(list(dict.fromkeys(n for row in rows for n in row if f"{n}_std" in row)))
+    counts = [sum(is_scaled(entry.results) for entry in group) for group in groups.values()]
+    predicted = [row["calibrated"] if any(counts) else row for row in rows]
+    columns = [["method", *(row["name"] or "-" for row in rows)]]
+    columns += [[key, *(str(row[key] or "-") for row in rows)] for key in ("model", "seeds")]
+    first_set = next((score for score in scores if score.startswith(OOD)), None)
+    for score in scores:
+        # The OOD predictions of a file have no name, and stand beside a run's first set.
+        key = OOD if score == first_set else score
+        columns.append(_column(score_title(score, ood_score), predicted, key))
+    if any(counts):
+        seeds = zip(counts, (row["seeds"] for row in rows), strict=True)
+        words = ({0: "no", total: "yes"}.get(n, f"{n} of {total}") for n, total in seeds)
+        columns.append(["calibrated", *words])
+        columns += [_column(score_title(f"raw {n}"), rows, n) for n in RAW_SCORES if n in scores]
+    flops, parameters = ([row[key] for row in rows] for key in ("prediction_flops", "parameters"))
+    columns += [
+        ["samples", *(str(row["num_samples"]) for row in rows)],
+        ["MFLOPs", *(f"{count / 1e6:,.2f}" if count else "-" for count in flops)],
+        ["parameters", *(f"{count:,}" if count else "-" for count in parameters)],
+    ]
+    return list(map(list, zip(*columns, strict=True)))
+
+
+def _column(title: str, rows: list[Record], score: str) -> list[str]:
+    """Returns the title and each row's mean ± std. The best mean, as it is printed, is bold."""
+    name, means = score.removeprefix(CORRUPTED), [row[score] for row in rows if score in row]
+    best = figure(name, (max if score.startswith(OOD) else min)(means)) if len(means) > 1 else None
+    column = [title]
+    for row in rows:
+        parts = [figure(name, x) for x in map(row.get, (score, f"{score}_std")) if x is not None]
+        text = " ± ".join(parts) or "-"
+        column.append(Bold(text) if parts and parts[0] == best else text)
+    return column
+
+
+def further_tables(comparison: Comparison) -> list[tuple[str, Cells]]:
+    """Returns the title and the cells of the paired differences, and of each score by severity."""
+    rows, found = comparison.rows, []
+    if len(rows) > 1:
+        found.append((_paired_title(rows), _paired_cells(rows[1:])))
+    rows = [row for row in rows if "by_severity" in row]
+    for score in (score for score in UNDER_CORRUPTION if rows and score in rows[0]):
+        steps = {"clean": rows}
+        steps |= {s: [row["by_severity"][s] for row in rows] for s in rows[0]["by_severity"]}
+        columns = [["severity", *(row["name"] for row in rows)]]
+        columns += [_column(s, [x["calibrated"] for x in each], score) for s, each in steps.items()]
+        title = f"The {FIGURE_NAMES[score]} under corruptions"
+        found.append((title, list(map(list, zip(*columns, strict=True)))))
     return found
 
 
-def cells(groups: Groups) -> list[list[str]]:
-    """Lays the table out for reading, with its header. It leads with what `predict` gives."""
-    rows = records(groups)
-    scores = list(dict.fromkeys(name for row in rows for name in row if f"{name}_std" in row))
-    counts = [sum(is_scaled(entry.results) for entry in group) for group in groups.values()]
-    raw = [score for score in RAW_SCORES if score in scores and any(counts)]
-
-    def cell(row: dict[str, Any], score: str) -> str:
-        parts = (row.get(score), row.get(f"{score}_std"))
-        return " ± ".join(figure(score, part) for part in parts if part is not None) or "-"
-
-    def mark(row: dict[str, Any], count: int) -> list[str]:
-        word = {0: "no", row["seeds"]: "yes"}.get(count, f"{count} of {row['seeds']}")
-        return [word] if raw else []
-
-    header = ["method", "model", "seeds", *map(score_title, scores), *["calibrated"] * bool(raw)]
-    header += [score_title(f"raw {score}") for score in raw]
-    return [[*header, "samples", "MFLOPs", "parameters"]] + [
-        [
-            *(str(row[key] or "-") for key in ("name", "model", "seeds")),
-            *(cell(row["calibrated"] if raw else row, score) for score in scores),
-            *mark(row, count),
-            *(cell(row, score) for score in raw),
-            str(row["num_samples"]),
-            f"{row['prediction_flops'] / 1e6:,.2f}" if row["prediction_flops"] else "-",
-            f"{row['parameters']:,}" if row["parameters"] else "-",
-        ]
-        for row, count in zip(rows, counts, strict=True)
-    ]
-
-
-def paired_cells(groups: Groups) -> list[list[str]]:
-    """Subtracts the first group from each other, example by example, with 95% intervals."""
-
-    def losses(runs: list[Entry]) -> dict[str, np.ndarray]:
-        each = [by_example(p.task, p.calibrated, p.targets) for p in (r.predictions for r in runs)]
-        names = (name for name in ("error", "mse", "nll", "brier") if name in each[0])
-        return {name: np.array([values[name] for values in each]) for name in names}
-
-    (first_name, first), *others = ((name, losses(runs)) for name, runs in groups.items())
+def _paired_cells(rows: list[Record]) -> Cells:
+    first = rows[0]["paired"]
     names = FIGURE_NAMES | (
-        {"mse": "squared error", "nll": "NLL of one Gaussian"} if "mse" in first else {}
+        {"mse": "squared error", "nll": "NLL of one Gaussian"}
+        if "mse" in first["difference"]
+        else {}
     )
-    rows = [[f"minus {first_name}", *(names[score] for score in first)]]
-    for name, theirs in others:
-        rows.append([name])
-        for score, values in first.items():
-            found = paired_difference(theirs[score], values)
-            mean, low, high = (figure(score, x) for x in found)
-            rows[-1].append(f"{mean} ({low} to {high})")
-    return rows
+    cells = [[f"minus {first['minus']}", *(names[score] for score in first["difference"])]]
+    for row in rows:
+        cells.append([row["name"]])
+        for score, mean in row["paired"]["difference"].items():
+            low, high = (figure(score, end) for end in row["paired"]["intervals"][score])
+            cells[-1].append(f"{figure(score, mean)} ({low} to {high})")
+    return cells
 
 
-def paired_title(groups: Groups) -> str:
-    first, *others = (len(runs) > 1 for runs in groups.values())
-    over = (
-        "examples and seeds" if first or all(others) else "examples, and seeds where a row has some"
-    )
-    over = over if first or any(others) else "examples. Other seeds may differ by more"
+def _paired_title(rows: list[Record]) -> str:
+    first, *others = (row["seeds"] > 1 for row in rows)
+    over = "examples. Other seeds may differ by more"
+    if first or all(others):
+        over = "examples and seeds"
+    elif any(others):
+        over = "examples, and seeds where a row has some"
     return f"Paired differences, with 95% intervals over {over}"
 
 
-def as_text(groups: Groups) -> str:
-    text = table(cells(groups))
-    if len(groups) == 1:
-        return text
-    return f"{text}\n\n{paired_title(groups)}\n{table(paired_cells(groups))}"
+def as_text(comparison: Comparison, *, shows_bold: bool = False) -> str:
+    parts = [table(main_cells(comparison), shows_bold=shows_bold)]
+    parts += (f"{t}\n{table(x, shows_bold=shows_bold)}" for t, x in further_tables(comparison))
+    return "\n\n".join(parts)
 
 
-def as_csv(groups: Groups) -> str:
-    rows: list[dict[str, Any]] = [row | {"runs": " ".join(row["runs"])} for row in records(groups)]
-    for row in rows:
-        row |= {f"calibrated_{n}": x for n, x in row.pop("calibrated").items() if "ood" not in n}
+def as_csv(comparison: Comparison) -> str:
+    rows = list(map(_flat, comparison.rows))
     file = io.StringIO()
     writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
-    writer.writeheader()
+    writer.writerow({key: printable(key) for key in writer.fieldnames})
     writer.writerows(
         {key: spreadsheet_text(v) if isinstance(v, str) else v for key, v in row.items()}
         for row in rows
@@ -153,13 +143,37 @@ def as_csv(groups: Groups) -> str:
     return file.getvalue()
 
 
-def as_latex(groups: Groups) -> str:
-    """Writes a tabular for the booktabs package."""
-    rows = cells(groups)
-    header, *body = (
-        " & ".join(printable(cell).translate(_LATEX) for cell in row) + r" \\" for row in rows
-    )
-    begin = rf"\begin{{tabular}}{{ll{'r' * (len(rows[0]) - 2)}}}"
+def _flat(row: Record) -> Record:
+    """Gives each figure of a record a column, such as `severity_3_calibrated_nll`."""
+    flat = {name: value for name, value in row.items() if not isinstance(value, dict)}
+    flat |= {"runs": " ".join(row["runs"])} if "runs" in row else {}
+    flat |= {f"calibrated_{n}": x for n, x in row["calibrated"].items() if not n.startswith(OOD)}
+    for severity, figures in row.get("by_severity", {}).items():
+        flat |= {f"severity_{severity}_{name}": x for name, x in _flat(figures).items()}
+    for name, mean in row.get("paired", {}).get("difference", {}).items():
+        low, high = row["paired"]["intervals"][name]
+        flat |= {
+            f"{name}_difference{end}": x for end, x in (("", mean), ("_low", low), ("_high", high))
+        }
+    return flat
+
+
+def as_latex(comparison: Comparison) -> str:
+    """Writes a tabular for each table, for the booktabs package."""
+    parts = [_tabular(main_cells(comparison), texts=2)]
+    parts += (f"% {title}\n{_tabular(x, texts=1)}" for title, x in further_tables(comparison))
+    return "\n".join(parts)
+
+
+def _tabular(cells: Cells, texts: int) -> str:
+    """The first `texts` columns are flush left."""
+
+    def escaped(cell: str) -> str:
+        text = printable(cell).translate(_LATEX)
+        return rf"\textbf{{{text}}}" if isinstance(cell, Bold) else text
+
+    header, *body = (" & ".join(map(escaped, row)) + r" \\" for row in cells)
+    begin = rf"\begin{{tabular}}{{{'l' * texts}{'r' * (len(cells[0]) - texts)}}}"
     return "\n".join(
         [begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""]
     )

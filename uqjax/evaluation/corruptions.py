@@ -1,13 +1,15 @@
-"""Scores on a data set like CIFAR-10-C, which has a split for each corruption and severity."""
+"""Scores a model under corruptions: our own, or those of a data set like CIFAR-10-C."""
 
 import dataclasses
 import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
 from uqjax.core.sampling import Sampling
+from uqjax.data.arrays import Split
 from uqjax.data.examples import load_test_split
 from uqjax.data.published.cifar_c import EXTRA
 from uqjax.data.reading import Reading
@@ -17,6 +19,9 @@ from uqjax.evaluation.batches import drawing_once
 from uqjax.evaluation.scoring import Results, summarise, summarise_prediction
 from uqjax.tasks.decisions import Decisions
 
+# The name of a corruption, its severity, and the examples under it.
+Corrupted = tuple[str, int, Split]
+
 
 def is_corrupted(stored: Stored, reading: Reading) -> bool:
     """Whether every split is like `fog_3`, and the user picked none."""
@@ -24,23 +29,34 @@ def is_corrupted(stored: Stored, reading: Reading) -> bool:
     return not picked and all(re.fullmatch(r"\w+_[1-5]", name) for name in stored.splits)
 
 
-def score_corruptions(
-    ensemble: Ensemble, raw: Sampling, stored: Stored, reading: Reading, **batching: Any
-) -> Results:
-    """Means over all splits, then over those of each severity, then each split's own figures."""
-    table: dict[str, dict[str, Results]] = {}
-    task, calibration, total = ensemble.task, ensemble.calibration, 0
+def stored_sets(ensemble: Ensemble, stored: Stored, reading: Reading) -> Iterator[Corrupted]:
+    """Reads a data set that has a split for each corruption and severity."""
     # The four extra corruptions are meant for validation, and stay out of published means.
     for name in sorted(name for name in stored.splits if name[:-2] not in EXTRA) or stored.splits:
         split = dataclasses.replace(reading, test_split=name + (reading.test_split or ""))
-        inputs, targets = load_test_split(stored, ensemble.scaling, ensemble.classes, split)
-        corruption, _, severity = name.rpartition("_")
-        draw = drawing_once(ensemble, inputs, **batching)
+        examples = load_test_split(stored, ensemble.scaling, ensemble.classes, split)
+        yield name[:-2], int(name[-1]), examples
+
+
+def made_sets(ensemble: Ensemble, test: Split) -> Iterator[Corrupted]:
+    """Corrupts the test inputs. It refuses at once those that cannot be."""
+    sets = ensemble.spec.kind.corrupted_sets(test.inputs)
+    return ((name, severity, Split(inputs, test.targets)) for name, severity, inputs in sets)
+
+
+def score_corruptions(
+    ensemble: Ensemble, raw: Sampling, sets: Iterable[Corrupted], **batching: Any
+) -> Results:
+    """Means over all sets, then over those of each severity, then each set's own figures."""
+    table: dict[str, dict[str, Results]] = {}
+    task, calibration, total = ensemble.task, ensemble.calibration, 0
+    for corruption, severity, (inputs, targets) in sets:
+        name, draw = f"{corruption}_{severity}", drawing_once(ensemble, inputs, **batching)
         scaling = Decisions(calibration.decisions.scaling)
         prediction = task.predict_in_blocks(draw(name, calibration.sampling), scaling)
         figures = summarise(task, draw(name, raw), targets)
         figures["calibrated"] = summarise_prediction(task, prediction, targets)
-        table.setdefault(corruption, {})[severity] = figures
+        table.setdefault(corruption, {})[str(severity)] = figures
         total += len(targets)
 
     def mean(*severities: str) -> Results:
@@ -52,5 +68,4 @@ def score_corruptions(
         {"num_examples": total}
         | mean(*severities)
         | {"by_severity": {s: mean(s) for s in severities}, "by_corruption": table}
-        | ({"decisions": calibration.decisions.entries} if calibration.decisions else {})
     )

@@ -31,6 +31,8 @@ from uqjax.tasks.base import REPORT_SEED, Arrays, Prediction, Samples, Tally
 from uqjax.tasks.decisions import Decisions, Goals
 
 Results = dict[str, Any]
+# The scores that tables and plots show for each severity of a corruption.
+UNDER_CORRUPTION = ("error", "rmse", "nll", "ece")
 
 
 def score(

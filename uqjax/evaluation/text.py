@@ -4,7 +4,7 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-from uqjax.evaluation.scoring import Results, is_scaled
+from uqjax.evaluation.scoring import UNDER_CORRUPTION, Results, is_scaled
 from uqjax.storage.formatting import FIGURE_NAMES, figure, printable, table
 
 _OOD_NAMES = {
@@ -50,6 +50,7 @@ def summary_as_text(results: Results, name_when_off: str = "") -> str:
     parts = ["\n" + _title(results), "\n".join([header, *lines]), "\n".join(sentences)]
     if "ood" in results:
         parts.append(_ood_table(results["ood_sets"], _MAIN_OOD))
+    parts += _corruption_tables(results.get("corruptions", {}))
     decisions = results.get("decisions", {}).items()
     promises = "\n".join(_promise(name, entry) for name, entry in decisions if name != "scaling")
     return "\n\n".join(filter(None, [*parts, promises]))
@@ -86,9 +87,10 @@ def results_as_text(results: Results, name_when_off: str = "") -> str:
     """Lays all results out as tables. `name_when_off` heads the column of the noise-free pass."""
     parts = ["\n" + _title(results)]
     if "by_corruption" in results:
-        parts += [_corruption_table(results, name) for name in ("error", "nll", "ece")]
+        parts += _corruption_tables(results)
     else:
         parts.append(_main_table(results, name_when_off))
+        parts += _corruption_tables(results.get("corruptions", {}))
     if "baseline" in results:
         parts.append(_baseline(results["baseline"]))
     if "ood" in results:
@@ -171,6 +173,10 @@ def _baseline(entry: Results) -> str:
         between = (", ", ", ", "", " to ")
         rows.append([labels.get(name, name), *map(_cell, [name] * 4, values, between)])
     return f"{table(rows)}\n{textwrap.fill(entry['summary'], 100)}"
+
+
+def _corruption_tables(results: Results) -> list[str]:
+    return [_corruption_table(results, name) for name in UNDER_CORRUPTION if name in results]
 
 
 def _corruption_table(results: Results, name: str) -> str:

@@ -20,7 +20,7 @@ from uqjax.data.splits import is_unsplit
 from uqjax.data.stored import Stored
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
-from uqjax.evaluation.corruptions import is_corrupted, score_corruptions
+from uqjax.evaluation.corruptions import is_corrupted, made_sets, score_corruptions, stored_sets
 from uqjax.evaluation.predictions import Predictions
 from uqjax.evaluation.report import about, report
 from uqjax.evaluation.scoring import Results
@@ -36,7 +36,8 @@ from uqjax.tasks.decisions import Decisions, Goals
 from uqjax.training.run_data import data_source, is_own_data
 
 _READING = ("data_dir", "target", "test_split", "test_fraction", *names_of(TextFormat))
-_OTHERS = ("ood", "ood_split", "sampler", "batch_size", "num_keys", "validation", "folds")
+_OTHERS = ("ood", "ood_split", "corruptions", "num_keys", "validation", "folds")
+_BATCHING = ("sampler", "batch_size")
 
 
 class Evaluation(NamedTuple):
@@ -68,6 +69,8 @@ def evaluate(
     Keyword Args:
         ood: Unfamiliar inputs: an array, a name, a path or a dict. Or a list of several such sets.
         ood_split: The rows of `ood` to use, such as `"test[:2000]"`, or a list with one for each.
+        corruptions: Whether to score the test images under five corruptions too, each at five
+            severities. The results then have `corruptions`.
         test_split: The rows of `data` to use, likewise.
         test_fraction: The share to test on, of data that has no splits; by default that of `fit`.
         target: The column of a table to predict; by default the one of training.
@@ -84,7 +87,7 @@ def evaluate(
             `baseline`, which says whether the method beats one pass with a fitted temperature.
         progress: Whether to show progress on stderr.
     """
-    check_keywords(options, _READING, _OTHERS, SAMPLING_OPTIONS, Goals, ["progress"])
+    check_keywords(options, _READING, _OTHERS, _BATCHING, SAMPLING_OPTIONS, Goals, ["progress"])
     check_model(ensemble, "evaluate")
     with showing_progress(options.get("progress", True)):
         return evaluate_model(ensemble, data, options | {"key": key}).results
@@ -123,18 +126,20 @@ def evaluate_model(
     )
     own_test = _own_test_split(rows, data, reading) if is_own else None
     source = own_test or open_for(ensemble.scaling, ensemble.classes, data, reading)
-    batching: dict[str, Any] = {
-        name: options[name] for name in ("sampler", "batch_size") if name in options
-    }
+    batching: dict[str, Any] = {name: options[name] for name in _BATCHING if name in options}
     name = spec.provenance.dataset.source if data is None else data
     raw = ensemble.uncalibrated().calibration.sampling
     raw = raw.changed(spec, **{name: options.get(name) for name in SAMPLING_OPTIONS})
 
     if isinstance(source, Stored) and is_corrupted(source, reading):
-        if goals or "ood" in options or num_keys > 1:
-            raise InputError("ood, num_keys and decisions need one split, like test_split=fog_3.")
+        if goals or "ood" in options or options.get("corruptions") or num_keys > 1:
+            raise InputError(
+                "ood, corruptions, num_keys and decisions need one split, like test_split=fog_3."
+            )
         model, is_whole = _as_asked(ensemble, goals, rows, options, batching)
-        results = about(raw.scheme) | score_corruptions(model, raw, source, reading, **batching)
+        sets, decisions = stored_sets(model, source, reading), model.calibration.decisions
+        results = about(raw.scheme) | score_corruptions(model, raw, sets, **batching)
+        results |= {"decisions": decisions.entries} if decisions else {}
         results["calibrated"] |= about(model.calibration.scheme)
         return Evaluation(model, None, labelled(_only(results, is_whole), spec, name))
 
@@ -164,6 +169,7 @@ def evaluate_model(
             "the test_fraction of training gives the held-out rows; test_split=all silences this.",
             stacklevel=2,
         )
+    corrupted = made_sets(model, test) if options.get("corruptions") else None
     predictions, results = report(
         model,
         raw,
@@ -177,6 +183,8 @@ def evaluate_model(
         **batching,
     )
     results = _only(results, is_whole) | {"overlap": overlap}
+    if corrupted:
+        results["corruptions"] = score_corruptions(model, raw, corrupted, **batching)
     return Evaluation(model, predictions, labelled(results, spec, name))
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import warnings
+from collections.abc import Iterator
 from typing import Any, Self
 
 import jax
@@ -12,7 +13,7 @@ import PIL.Image
 from jax import Array
 
 from uqjax.errors import InputError
-from uqjax.inputs import lazy
+from uqjax.inputs import corruptions, lazy
 from uqjax.inputs.augmentation import CUTOUT_STREAM, Augmentation
 from uqjax.inputs.chirality import mirror_changes_class
 from uqjax.inputs.kind import Kind
@@ -201,6 +202,9 @@ class Image(Kind):
                 pixels = np.sign(share) * max(round(abs(share) * side / 32), 1)
                 x = x.take(np.clip(np.arange(side) - pixels, 0, side - 1), axis=axis, mode="clip")
         return x
+
+    def corrupted_sets(self, inputs: Inputs) -> Iterator[tuple[str, int, Any]]:
+        return corruptions.corrupted_sets(inputs)
 
     def metadata(self, scaling: Scaling) -> dict[str, Any]:
         mode = scaling.crop_mode.removesuffix("_floor")

@@ -1,7 +1,7 @@
 """What the rest of uqjax may ask about a kind of input."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -109,6 +109,10 @@ class Kind(abc.ABC):
     def view(self, x: Array, number: int) -> Array:
         """Returns view `number`, below `max_views`, of a raw batch. View 0 is the batch itself."""
         return x
+
+    def corrupted_sets(self, inputs: Inputs) -> Iterator[tuple[str, int, Any]]:
+        """Returns the name, the severity and the inputs of each corruption of some test inputs."""
+        raise InputError(f"corruptions is for images, so leave it out for {self.noun}.")
 
     def metadata(self, scaling: Scaling) -> dict[str, Any]:
         """Tells the caller of an exported model how to make its inputs."""

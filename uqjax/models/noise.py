@@ -63,6 +63,10 @@ class Noise:
         """
         return variables
 
+    def at_progress(self, progress: Array) -> "Noise":
+        """Returns the noise of one training step, given the share of the steps that are done."""
+        return self
+
     def decay_factor(self, depth: Array) -> Array:
         """Returns the factor on the weight decay of a block's residual branch."""
         return jnp.ones_like(depth)

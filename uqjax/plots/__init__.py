@@ -13,7 +13,7 @@ from uqjax.plots._predictions import (
     risk_coverage,
     roc,
 )
-from uqjax.plots._results import metric_curve, radar, trunk_against_ensemble
+from uqjax.plots._results import metric_curve, radar, severity_curve, trunk_against_ensemble
 from uqjax.plots._verification import attack_curves, image_row, score_distributions
 
 __all__ = [
@@ -30,5 +30,6 @@ __all__ = [
     "risk_coverage",
     "roc",
     "score_distributions",
+    "severity_curve",
     "trunk_against_ensemble",
 ]

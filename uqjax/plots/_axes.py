@@ -42,7 +42,14 @@ def legend(ax: Axes, entries: dict[str, Any], **options: Any) -> Axes:
 
 
 def to_png(*rows: Sequence[Callable[..., Any]], size: tuple[float, float] = _SIZE) -> bytes:
-    """Draws a grid of panels as a PNG file, without pyplot, so that no window opens."""
+    """Draws a grid of panels as a PNG file."""
+    return to_file(rows, size, format="png", metadata={"Software": None})
+
+
+def to_file(
+    rows: Sequence[Sequence[Callable[..., Any]]], size: tuple[float, float] = _SIZE, **saving: Any
+) -> bytes:
+    """Draws a grid of panels without pyplot, so that no window opens. `saving` is for `savefig`."""
     shape, file = (len(rows), len(rows[0])), io.BytesIO()
     figure = Figure(figsize=(size[0] * shape[1], size[1] * shape[0]), layout="constrained")
     for row, places in zip(rows, figure.subplots(*shape, squeeze=False), strict=True):
@@ -51,7 +58,5 @@ def to_png(*rows: Sequence[Callable[..., Any]], size: tuple[float, float] = _SIZ
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # It warns for each character.
         dpi = 150 if shape == (1, 1) else 100
-        figure.savefig(
-            file, format="png", dpi=dpi, bbox_inches="tight", metadata={"Software": None}
-        )
+        figure.savefig(file, dpi=dpi, bbox_inches="tight", **saving)
     return file.getvalue()

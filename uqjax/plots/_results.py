@@ -53,6 +53,32 @@ def metric_curve(
     return legend(ax, entries)
 
 
+def severity_curve(
+    results: Mapping[str, Sequence[Mapping[str, Any]]],
+    metric: str = "nll",
+    *,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draws the `metric` of what `predict` gives, on clean images and at each severity.
+
+    Each name has a list of results of `uqjax.evaluate(..., corruptions=True)`, such as one for each
+    seed. The line is their mean, and the band one standard deviation.
+    """
+    ax, entries = axes(ax, "severity of the corruptions", FIGURE_NAMES.get(metric, metric)), {}
+    for name, runs in results.items():
+        steps = ([run, *run["corruptions"]["by_severity"].values()] for run in runs)
+        y = np.array([[step.get("calibrated", step)[metric] for step in each] for each in steps])
+        x, mean = np.arange(y.shape[1]), y.mean(axis=0)
+        (entries[name],) = ax.plot(x, mean, "o-", markersize=4)
+        if len(y) > 1:
+            std, colour = y.std(axis=0, ddof=1), entries[name].get_color()
+            ax.fill_between(x, mean - std, mean + std, color=colour, alpha=0.2, linewidth=0)
+        ax.set_xticks(x, ["clean", *map(str, x[1:])])
+    if metric == "error":
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+    return legend(ax, entries)
+
+
 def trunk_against_ensemble(
     results: Mapping[str, Sequence[Mapping[str, Any]]],
     metric: str = "nll",

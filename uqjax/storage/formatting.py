@@ -60,8 +60,17 @@ def spreadsheet_text(text: str) -> str:
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) and not is_number else text
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
+class Bold(str):
+    """A cell that stands out, where the format can show that."""
+
+
+def table(rows: Sequence[Sequence[str]], *, shows_bold: bool = False) -> str:
     """Lays out rows, with the first column flush left and the others flush right."""
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = ([row[0].ljust(first), *map(str.rjust, row[1:], widths)] for row in rows)
-    return "\n".join(printable("   ".join(line).rstrip()) for line in lines)
+
+    def flush_right(cell: str, width: int) -> str:
+        text = printable(cell).rjust(width)
+        return f"\x1b[1m{text}\x1b[0m" if shows_bold and isinstance(cell, Bold) else text
+
+    lines = ([printable(row[0]).ljust(first), *map(flush_right, row[1:], widths)] for row in rows)
+    return "\n".join("   ".join(line).rstrip() for line in lines)

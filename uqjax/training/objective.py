@@ -15,7 +15,7 @@ from uqjax.inputs.augmentation import partners
 from uqjax.machine import devices
 from uqjax.models.activations import Activations, perturb_floats
 from uqjax.models.modules import Mode
-from uqjax.models.noise import Variables, scaled_mask
+from uqjax.models.noise import Noise, Variables, scaled_mask
 from uqjax.settings import Training
 
 
@@ -103,6 +103,8 @@ class Objective:
         step_key = jax.random.fold_in(jax.random.split(key)[1], index)
         augment_key, noise_key = jax.random.split(step_key)
         batch = self._augmented(augment_key, *batch)
+        num_steps = self.steps_per_epoch * self.training.epochs
+        noise = method.training_noise().at_progress(index / num_steps)
         mode = Mode(
             not self._keeps_statistics,
             key=noise_key,
@@ -111,14 +113,14 @@ class Objective:
         )
 
         def objective(params: Variables) -> tuple[Array, tuple[Array, Variables]]:
-            return self._objective(_with_params(learner.variables, params), trunk, batch, mode)
+            variables = _with_params(learner.variables, params)
+            return self._objective(variables, trunk, batch, mode, noise)
 
         params = params_of(learner.variables)
         gradients, (loss, variables) = jax.grad(objective, has_aux=True)(params)
         updates, state = self.optimizer.update(gradients, learner.optimizer, params, value=loss)
         variables = _with_params(variables, optax.apply_updates(params, updates))
         if method.overrides("after_step"):
-            num_steps = self.steps_per_epoch * self.training.epochs
             variables |= head.from_flax(
                 method.after_step(head.to_flax(variables), index, num_steps)
             )
@@ -152,10 +154,10 @@ class Objective:
         return _Batch(x, targets, shares, dropout_key=jax.random.fold_in(key, 4))
 
     def _objective(
-        self, variables: Variables, trunk: Variables, batch: _Batch, mode: Mode
+        self, variables: Variables, trunk: Variables, batch: _Batch, mode: Mode, noise: Noise
     ) -> tuple[Array, tuple[Array, Variables]]:
         """Returns the loss with its penalties, then the plain loss and the updated variables."""
-        method, head, noise = self.spec.method, self.spec.head, self.spec.method.training_noise()
+        method, head = self.spec.method, self.spec.head
         features, new_trunk = self.features(
             trunk | variables, batch.inputs, mode if self.trains_trunk else Mode()
         )

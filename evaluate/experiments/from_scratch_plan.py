@@ -1,0 +1,107 @@
+"""Which networks the experiment `from_scratch` trains. Later ones depend on earlier results."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+PLAIN, MCSD, DROPOUT = "plain", "MCSD", "MC dropout"
+SBN, HEADS, ENSEMBLE = "SBN", "sub-ensemble", "deep ensemble"
+RISING, DAMAGE, MCSD_HEADS = "MCSD, rising rate", "MCSD, rates by damage", "MCSD with heads"
+AVERAGED = {PLAIN: "plain, averaged weights", MCSD: "MCSD, averaged weights"}
+SEEDS = (0, 1, 2)
+# Every method gets three trials at a length. The plain network searches its weight decay, and the
+# others search their rate at that decay.
+_DECAY_FACTORS = (1, 3, 1 / 3)
+_RATES = {MCSD: (0.25, 0.1, 0.5), DROPOUT: (0.05, 0.02, 0.15)}
+# For each number of epochs, the weight decay in the middle of the search.
+Lengths = Mapping[int, float]
+Record = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """One model. SBN, the ensembles and some variants start from the network of the same fields."""
+
+    kind: str
+    epochs: int
+    weight_decay: float
+    drop_rate: float | None = None
+    seed: int = 0
+    on_second_data: bool = False
+
+    @property
+    def name(self) -> str:
+        kind = self.kind.lower().replace(",", "").replace(" ", "_")
+        parts = [kind, f"epochs{self.epochs}", f"decay{self.weight_decay:g}"]
+        parts += [f"rate{self.drop_rate:g}"] if self.drop_rate else []
+        return "-".join([*["second"] * self.on_second_data, *parts, f"seed{self.seed}"])
+
+    def but(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+
+Records = Mapping[Job, Record]
+
+
+def trials(kind: str, epochs: int, lengths: Lengths, records: Records) -> list[Job]:
+    """Returns a method's search at one length, or nothing while it waits for the plain one."""
+    if kind == PLAIN:
+        decays = (float(f"{factor * lengths[epochs]:.2g}") for factor in _DECAY_FACTORS)
+        return [Job(kind, epochs, decay) for decay in decays]
+    plain = winner(PLAIN, epochs, lengths, records)
+    return [plain.but(kind=kind, drop_rate=rate) for rate in _RATES[kind]] if plain else []
+
+
+def winner(kind: str, epochs: int, lengths: Lengths, records: Records) -> Job | None:
+    return _best(trials(kind, epochs, lengths, records), records)
+
+
+def validation_nll(record: Record) -> float:
+    return float(record["default"]["validation_nll"])
+
+
+def _best(jobs: Sequence[Job | None], records: Records) -> Job | None:
+    """Returns the job with the lowest calibrated validation NLL, once all have their records."""
+    finished = [job for job in jobs if job and job in records]
+    if not finished or len(finished) < len(jobs):
+        return None
+    return min(finished, key=lambda job: validation_nll(records[job]))
+
+
+def finalists(lengths: Lengths, records: Records) -> dict[str, list[Job]]:
+    """Returns the seeds of each method at its best length, as far as the search has come."""
+    found = {
+        kind: _best([winner(kind, epochs, lengths, records) for epochs in lengths], records)
+        for kind in (PLAIN, MCSD)
+    }
+    if mcsd := found[MCSD]:
+        found[DROPOUT] = winner(DROPOUT, mcsd.epochs, lengths, records)
+    if plain := found[PLAIN]:
+        found |= {kind: plain.but(kind=kind) for kind in (SBN, ENSEMBLE, HEADS)}
+    return {
+        kind: [job] if kind == ENSEMBLE else [job.but(seed=seed) for seed in SEEDS]
+        for kind, job in found.items()
+        if job
+    }
+
+
+def variants(lengths: Lengths, records: Records) -> list[Job]:
+    """Returns the best plain and MCSD networks of the middle length, and changes to them."""
+    plain, mcsd = (winner(kind, [*lengths][1], lengths, records) for kind in (PLAIN, MCSD))
+    if not (plain and mcsd):
+        return []
+    changed = [mcsd.but(kind=kind) for kind in (RISING, DAMAGE, AVERAGED[MCSD], MCSD_HEADS)]
+    return [plain, plain.but(kind=AVERAGED[PLAIN]), mcsd, *changed]
+
+
+def plan(lengths: Lengths, records: Records, *, has_second_data: bool) -> Iterator[Job]:
+    """Yields every job that is known so far, in the order of training. Some come twice."""
+    for epochs in lengths:
+        for kind in (PLAIN, MCSD):
+            yield from trials(kind, epochs, lengths, records)
+    chosen = finalists(lengths, records)
+    yield from (job for jobs in chosen.values() for job in jobs)
+    if MCSD in chosen:
+        yield from trials(DROPOUT, chosen[MCSD][0].epochs, lengths, records)
+    yield from (changed := variants(lengths, records))
+    yield from (job.but(on_second_data=True) for job in changed if has_second_data)
