@@ -62,6 +62,9 @@ def stages(
         experiment("sub_ensembles", datasets["mnist"], "--setup=mnist"),
     ]
     yield [experiment("all_methods", datasets["cifar10"])]
-    # The wide network takes hours and the full table about a day, so they come last.
+    # The wide network takes hours, and the full sizes a day or more, so they come last.
     yield [experiment("all_methods-wrn28_10", datasets["cifar10"], *_WIDE_RESNET.split())]
+    rehearsal = ["--dataset=digits", "--most=6"]
+    flags = rehearsal if size == "tiny" else [f"--dataset={datasets['cifar10']}"]
+    yield [task("experiment", "from_scratch", f"--size={size}", *flags)]
     yield [experiment("mcsd_tables-full", datasets["cifar10"], "--size=full", "--independent")]

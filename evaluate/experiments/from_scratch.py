@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     _claim(output, {"dataset": Path(flags.dataset).stem, "size": options})
     model, lengths, ood_split = (options.pop(name) for name in ("model", "lengths", "ood_split"))
     first = Setup(workdir, model, flags.dataset, options, flags.ood, ood_split)
-    setups = {False: first, True: first._replace(dataset=flags.second, ood=[], ood_split=None)}
+    setups = {False: first, True: first._replace(dataset=flags.second, ood=[])}
 
     def missing() -> list[Job]:
         records = read_records(output)

@@ -61,7 +61,7 @@ class Setup(NamedTuple):
     dataset: str
     options: dict[str, Any]
     ood: list[str]
-    ood_split: str | None
+    ood_split: str
 
 
 def trained(job: Job, setup: Setup) -> uqjax.Ensemble:
@@ -105,7 +105,9 @@ def scored(model: uqjax.Ensemble, setup: Setup) -> Record:
     """Scores the model as it predicts by default, at its training rate, and without noise."""
     data = dataset_of(model.spec)
     assert data.validation is not None
-    oods = load_ood_sets(setup.ood or None, setup.ood_split, model.scaling, data.reading)
+    oods = (
+        load_ood_sets(setup.ood, setup.ood_split, model.scaling, data.reading) if setup.ood else {}
+    )
     default = model.calibration.sampling.changed(model.spec, views=VIEWS)
     count = SAMPLES if model.noise.is_random else None
     own = model.uncalibrated().calibration.sampling
@@ -148,12 +150,13 @@ def _figures(
         for name, inputs in oods.items()
     }
     fitted = scoring.scaled_losses(task, held, validation.targets, scaling)
+    parts = min(_PARTS, len(test.targets))
     found = {
         "sampling_rate": scheme.rate,
         "validation_nll": fitted["nll"].mean(),
         **_main(scoring.summarise_prediction(task, prediction, test.targets)),
         "raw": _main(scoring.summarise(task, samples, test.targets)),
-        "nll_by_part": [part.mean() for part in np.array_split(losses["nll"], _PARTS)],
+        "nll_by_part": [part.mean() for part in np.array_split(losses["nll"], parts)],
         "curve": curve,
         "by_severity": {s: _main(x["calibrated"]) for s, x in corrupted["by_severity"].items()},
         "ood": {

@@ -50,7 +50,7 @@ assert "jax" not in sys.modules
 sys.exit(status)
 """
 RACES = ["race/a", "race/b", "race/c"]
-NAMES = "mcsd_tables sub_ensembles all_methods all_methods-wrn28_10 mcsd_tables-full"
+NAMES = "mcsd_tables sub_ensembles all_methods all_methods-wrn28_10 from_scratch mcsd_tables-full"
 EXPERIMENTS = [f"experiment/{name}" for name in NAMES.split()]
 
 
@@ -79,14 +79,14 @@ def test_a_killed_queue_goes_on_and_uses_only_what_has_passed(queue, tmp_path):
             time.sleep(0.01)
         first.send_signal(signal.SIGKILL)
     second = queue({})
-    assert "9 done, 1 failed, 0 left" in second.communicate()[0]
+    assert "10 done, 1 failed, 0 left" in second.communicate()[0]
     assert (second.returncode, started(tmp_path)) == (1, RACES[1:] + EXPERIMENTS)
     assert (tmp_path / "saved").exists()
     outcomes = json.loads((tmp_path / "out.json").read_text())["tasks"]
     assert outcomes["check/vmap"]["error"].endswith("It differs.")
     assert [outcomes[name]["result"] for name in ("check/tree", *RACES)] == ["", *["tree"] * 3]
 
-    assert "10 done, 0 failed" in queue({}, "--retry").communicate()[0]
+    assert "11 done, 0 failed" in queue({}, "--retry").communicate()[0]
     assert started(tmp_path) == ["check/vmap"]
     assert "another device" in queue({"device": "B"}).communicate()[0]
 
@@ -99,7 +99,7 @@ def test_a_fast_path_that_failed_its_check_stays_off(queue, tmp_path):
 
 def test_at_the_deadline_a_task_saves_and_is_left(queue, tmp_path):
     stopped = queue({"check/vmap": "hang"}, "--minutes=0.15")
-    assert "0 done, 0 failed, 10 left" in stopped.communicate(timeout=60)[0]
+    assert "0 done, 0 failed, 11 left" in stopped.communicate(timeout=60)[0]
     assert (stopped.returncode, started(tmp_path)) == (0, ["check/vmap"])
     assert (tmp_path / "saved").exists()
 
