@@ -21,6 +21,7 @@ from uqjax.machine.progress import showing_progress
 from uqjax.machine.stacking import concatenate
 from uqjax.runs.fit import fit
 from uqjax.tasks.base import Prediction
+from uqjax.tasks.decisions import Goals
 
 __all__ = ["UQClassifier", "UQRegressor"]
 
@@ -50,6 +51,7 @@ class _Estimator(BaseEstimator):
         self.random_state = random_state
 
     def _fit(self, inputs: Any, arrays: Mapping[str, Any], task: TaskName) -> Self:
+        Goals(coverage=self.coverage)  # It refuses a bad one before any training.
         seed = self.random_state
         seed = seed if isinstance(seed, int) else check_random_state(seed).randint(2**31)
         names = ("epochs", "learning_rate", "weight_decay")

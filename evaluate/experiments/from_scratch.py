@@ -50,7 +50,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     flags = parser.parse_args(argv)
     workdir = flags.workdir or Path("runs/from_scratch", flags.size)
     output, options = flags.output or workdir, SIZES[flags.size] | {"flip": True}
-    _claim(output, {"dataset": Path(flags.dataset).stem, "size": options})
+    names = [name and Path(name).stem for name in (flags.dataset, flags.second, *flags.ood)]
+    _claim(output, {"dataset": names[0], "second": names[1], "ood": names[2:], "size": options})
     model, lengths, ood_split = (options.pop(name) for name in ("model", "lengths", "ood_split"))
     first = Setup(workdir, model, flags.dataset, options, flags.ood, ood_split)
     setups = {False: first, True: first._replace(dataset=flags.second, ood=[])}

@@ -91,7 +91,7 @@ def variants(lengths: Lengths, records: Records) -> list[Job]:
     if not (plain and mcsd):
         return []
     changed = [mcsd.but(kind=kind) for kind in (RISING, DAMAGE, AVERAGED[MCSD], MCSD_HEADS)]
-    return [plain, plain.but(kind=AVERAGED[PLAIN]), mcsd, *changed]
+    return [plain, plain.but(kind=AVERAGED[PLAIN]), plain.but(kind=HEADS), mcsd, *changed]
 
 
 def plan(lengths: Lengths, records: Records, *, has_second_data: bool) -> Iterator[Job]:

@@ -231,3 +231,27 @@ def test_a_class_is_one_however_its_accent_is_stored_and_a_full_stop_is_pointed_
     with pytest.warns(UserWarning, match="a full stop.*--merge_classes"):
         load(frame := BASE.assign(y=["ant", "ant.", "bee", "bee"] * 50))
     assert len(load(frame, merge_classes=True).classes) == 2
+
+
+def test_numbers_are_dates_only_if_their_name_or_their_size_tells():
+    frame = BASE.assign(salary=40_000 + 37 * ROWS, response_time=20_000 + 99.5 * ROWS)
+    with pytest.warns(UserWarning, match="'salary' is read as numbers"):
+        assert roles(frame) == {"a": None, "salary": None, "response_time": None}
+    turnover = BASE.assign(turnover=10**9 + 10**6 * RANDOM.permutation(200))
+    assert roles(turnover, keep="turnover") == {"a": None, "turnover": None}
+    data = load(frame.rename(columns={"salary": "date"}))
+    with pytest.raises(InputError, match="'date' is '0', but must be a date"):
+        new_rows(data, frame[:3].assign(date=[40_000, 0, 41_000]))
+
+
+@pytest.mark.parametrize("regression", [False, True])
+def test_a_gap_does_not_hide_a_copy_of_the_target(regression):
+    frame = BASE if regression else BASE.assign(y=1 * (BASE.y > 0))
+    with pytest.raises(InputError, match="gives away"):
+        load(frame.assign(again=frame.y.mask(ROWS == 5)))
+
+
+def test_every_spelling_of_a_missing_category_is_the_same():
+    data = load(BASE.assign(colour=np.array(["red", "blue", ""])[ROWS % 3]))
+    inputs = new_rows(data, pd.DataFrame({"a": 0.0, "colour": ["", "NA", "null", "pink"]})).inputs
+    assert inputs[:, 1].tolist() == [0, 0, 0, -1]

@@ -129,7 +129,7 @@ def test_a_competition_with_groups_and_times(tmp_path):
 def write_parquet(path, numbers, hidden=False):
     def png(number):
         picture(number).save(file := io.BytesIO(), "PNG")
-        return {"bytes": file.getvalue(), "path": None}
+        return {"bytes": file.getvalue(), "path": f"{number}.png" if number % 2 else None}
 
     table = pa.table(
         {"image": list(map(png, numbers)), "label": -1 + 0 * numbers if hidden else numbers % 3}
@@ -148,6 +148,7 @@ def test_images_in_parquet(tmp_path):
     arrays = np.stack([np.asarray(picture(number)) for number in range(30, 39)])
     expected = uqjax.predict(model, arrays)["confidence"]
     np.testing.assert_array_equal(uqjax.predict(model, test)["confidence"], expected)
+    assert uqjax.predict(model, test)["name"][1] == "31.png"
     assert uqjax.evaluate(model, test, test_split="all")["num_examples"] == 9
     write_parquet(test, np.arange(30, 39), hidden=True)
     assert checked(tmp_path, target="label") == (24, 6)
@@ -181,3 +182,27 @@ def test_a_copy_of_a_training_file_is_not_scored(tmp_path):
     with pytest.warns(UserWarning, match="Leaving out 1 of the 10 test images"):
         results = uqjax.evaluate(model)
     assert (results["num_examples"], results["overlap"]["test_left_out"]) == (9, 1)
+
+
+@pytest.mark.parametrize("gone", ["a/0.png", "a"])
+def test_a_missing_image_is_never_replaced_by_one_of_another_folder(gone, tmp_path):
+    for label in CLASSES[:2]:
+        write(tmp_path, label + "/{n}.png", range(30 if gone != "a" or label == "b" else 0))
+    (tmp_path / "a/0.png").unlink(missing_ok=True)
+    names = [f"{label}/{n}.png" for label in CLASSES[:2] for n in ROWS]
+    pd.DataFrame({"file": names, "label": [x[0] for x in names]}).to_csv(
+        tmp_path / "l.csv", index=False
+    )
+    with pytest.raises(InputError, match=r"'a/0\.png'"):
+        load_dataset(tmp_path / "l.csv")
+
+
+def test_a_missing_training_image_is_never_replaced_by_a_test_image(tmp_path):
+    for split in ("train", "test"):
+        write(tmp_path, split + "/{n}.png")
+        frame = pd.DataFrame({"file": [f"{n}.png" for n in ROWS], "label": LABELS})
+        frame.to_csv(tmp_path / f"{split}.csv", index=False)
+    assert checked(tmp_path) == (30, 30)
+    (tmp_path / "train/4.png").unlink()
+    with pytest.raises(InputError, match=r"'4\.png' is not there"):
+        load_dataset(tmp_path)

@@ -74,7 +74,8 @@ def test_the_latest_rows_are_held_out():
 def test_with_both_a_group_that_has_late_rows_is_not_trained_on():
     frame = VISITS.assign(patient=(ROWS + 3) // 10, day=pd.Timestamp(2020, 1, 1))
     frame["day"] += pd.to_timedelta(ROWS, "D")
-    (train, *_, test), _ = parts(frame, time="day", group="patient")
+    with pytest.warns(UserWarning, match="Leaving out"):
+        (train, *_, test), _ = parts(frame, time="day", group="patient")
     assert (train.day.max() < test.day.min(), len(test)) == (True, 160)
     assert set(train.patient).isdisjoint(test.patient)
     with pytest.raises(InputError, match="leaves none to train on"):
@@ -117,3 +118,31 @@ def test_a_run_whose_rows_all_chose_its_epoch_gets_its_decisions_from_folds(tmp_
     assert "validation_split" in refused
     results = command("evaluate", "--json", workdir=tmp_path / "run", coverage=0.9).json
     assert (results["folds"], results["decisions"]["conformal"]["num_examples"]) == (5, 400)
+
+
+@pytest.mark.parametrize(
+    ("other", "group"),
+    [(ROWS % 7, "patient_id"), (VISITS.patient % 8, "other_id")],
+    ids=["crossed", "nested"],
+)
+def test_of_two_ids_none_is_chosen_that_would_split_a_patient(other, group):
+    frame = VISITS.rename(columns={"patient": "patient_id"}).assign(other_id=other)
+    data = load_dataset(frame, None, Reading(target="y"))
+    assert data.reading.group == group
+    train, test = (frame.patient_id[x.inputs[:, 0].astype(int)] for x in (data.train, data.test))
+    assert set(train).isdisjoint(test)
+
+
+def test_the_greatest_value_is_tested_as_often_as_any_other():
+    def is_tested(values):
+        data = load_dataset({"x": np.arange(300.0), "y": values}, "regression", Reading())
+        return values.argmax() in data.test.inputs
+
+    draws = np.random.default_rng(0).lognormal(size=(100, 300))
+    assert 8 <= sum(map(is_tested, draws)) <= 32
+
+
+def test_choosing_the_epoch_never_costs_the_calibration():
+    spec = prepare({"dataset": VISITS[:500], "target": "y", "epochs": 3}).spec
+    assert (spec.training.keep_best, spec.training.folds) == (False, 0)
+    assert prepare({"dataset": VISITS, "target": "y", "epochs": 3}).spec.training.keep_best

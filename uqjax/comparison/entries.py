@@ -118,8 +118,8 @@ def check_same_examples(entries: Sequence[Entry]) -> None:
         if different:
             raise InputError(
                 f"{first.source} and {second.source} were scored on different {different[0]}. "
-                f"Compare them apart, or score all on the same data with {different[1]}. A file "
-                "needs the same examples in the same order, and the same order of classes."
+                f"Compare them apart, or give {different[1]} with data that none was trained on. A "
+                "file needs the same examples in the same order, and the same order of classes."
             )
 
 

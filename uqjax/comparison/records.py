@@ -50,6 +50,7 @@ def records(groups: Groups, ood_score: str | None = None) -> list[Record]:
         row |= _raw_and_calibrated(every, ood_score) | {"num_samples": results["num_samples"]}
         row |= {key: results.get("cost", {}).get(key) for key in ("prediction_flops", "parameters")}
         row["runs"] = [entry.source for entry in entries]
+        row |= {"ood_score": ood_score} if ood_score else {}
         if all("corruptions" in each for each in every):
             tables = [each["corruptions"]["by_severity"] for each in every]
             row["by_severity"] = {s: _raw_and_calibrated([t[s] for t in tables]) for s in tables[0]}

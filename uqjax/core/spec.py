@@ -96,7 +96,7 @@ class Spec:
 
     def reading_of_new_data(self, given: Mapping[str, Any]) -> Reading:
         """Returns how to read further data. What is not `given` is as it was in training."""
-        names = ("target", "header", "decimal", "merge_classes")
+        names = ("target", "header", "decimal", "merge_classes", "stratify")
         trained = {name: getattr(self.provenance.reading, name) for name in names}
         return from_settings(Reading, trained | {n: v for n, v in given.items() if v is not None})
 

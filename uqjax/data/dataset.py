@@ -31,6 +31,8 @@ from uqjax.storage.text import folded
 
 # What is fitted on fewer validation rows than this is mostly noise.
 FEW_ROWS = 100
+# With fewer than this, a model is left uncalibrated.
+LEAST_ROWS = 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -164,12 +166,11 @@ def load_dataset(
     _check_table_options(stored, reading)
     if not reading.test_split:
         stored = without_unlabelled_test(stored)
-    if (
-        stored.has_columns
-    ):  # A run must find the same rows again, whatever a later uqjax would guess.
+    # A run must find the same rows again, whatever a later uqjax would guess.
+    if stored.has_columns:
         reading = dataclasses.replace(reading, group=stored.group or "")
-    unsplit, stored = is_unsplit(stored), with_test_split(stored, reading.test_fraction)
     task = task or stored.task or ("regression" if stored.name in REGRESSION_SETS else None)
+    unsplit, stored = is_unsplit(stored), with_test_split(stored, reading, task)
 
     part = read_split(stored, reading.train_split, "train")
     name = examples.describe(stored, reading.train_split or "train")

@@ -93,7 +93,8 @@ def load_test_split(
     stored = open_for(scaling, classes, data, reading)
     stored = stored if reading.test_split else without_unlabelled_test(stored)
     default = first_split(stored, "test", "validation", "all") or "test"
-    part = read_split(with_test_split(stored, reading.test_fraction), reading.test_split, default)
+    divided = with_test_split(stored, reading, "classification" if classes else "regression")
+    part = read_split(divided, reading.test_split, default)
     name = describe(stored, reading.test_split or default)
     targets = checked_targets(part, stored, classes, name, scaling.target_offset)
     return Split(_inputs_for_model(part, stored, scaling, name), targets)

@@ -1,5 +1,6 @@
 """Chooses the rows to hold out, for testing, for validation and in folds."""
 
+import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -46,6 +47,12 @@ def divided(targets: np.ndarray, share: float, ties: Ties) -> tuple[np.ndarray, 
             raise InputError(
                 "Holding out the latest rows leaves none to train on, because all rows have the "
                 "same time, or a group that also has late rows. Leave out time or group."
+            )
+        if lost := len(order) - is_kept.sum() - is_held.sum():
+            warnings.warn(
+                f"Leaving out {lost:,} of {len(order):,} rows, because their groups also have "
+                "later rows, which are held out. To keep them, give only one of time and group.",
+                stacklevel=2,
             )
         return order[is_kept], order[is_held]
     if groups is None:

@@ -59,7 +59,9 @@ class Reading(TextFormat):
     test_fraction: float = option(
         0.2, "the share to test on, of data that has no splits; by default 0.2", low=0, below=1
     )
-    stratify: bool = option(True, "hold out validation rows in proportion from each class")
+    stratify: bool = option(
+        True, "hold out validation rows in proportion from each class, and values at random"
+    )
     stream: bool | None = option(
         None, "feed training a batch at a time; by default for training inputs of over 2 GiB"
     )

@@ -8,7 +8,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from uqjax.data.arrays import TaskName
 from uqjax.data.holding_out import Ties, divided
+from uqjax.data.reading import Reading
 from uqjax.data.stored import (
     Part,
     Rows,
@@ -60,16 +62,22 @@ def without_unlabelled_test(stored: Stored) -> Stored:
     return dataclasses.replace(stored, splits=splits)
 
 
-def with_test_split(stored: Stored, fraction: float) -> Stored:
+def with_test_split(stored: Stored, reading: Reading, task: TaskName | None) -> Stored:
     """Divides data that has no splits into `train` and `test`, the same way for any seed."""
+    fraction = reading.test_fraction
     if not is_unsplit(stored):
         return stored
 
     def reader(testing: bool) -> Callable[[Rows], Part]:
         def read() -> Part:
             part = stored.splits["all"](slice)
-            targets = np.zeros(len(part.inputs)) if part.targets is None else part.targets
-            rows = divided(np.asarray(targets), fraction, Ties(part.groups, part.times))[testing]
+            targets = np.asarray(
+                np.zeros(len(part.inputs)) if part.targets is None else part.targets
+            )
+            are_values = task == "regression" or (not task and targets.dtype.kind == "f")
+            # Evenly spaced values would always, or never, include the greatest.
+            strata = np.zeros(len(targets), int) if are_values and reading.stratify else targets
+            rows = divided(strata, fraction, Ties(part.groups, part.times))[testing]
             if not len(rows):
                 raise InputError(
                     f"{stored.name} has too few examples to hold out {fraction:.0%}. "

@@ -43,6 +43,9 @@ def summary_as_text(results: Results, name_when_off: str = "") -> str:
         return results_as_text(results, name_when_off)
     ours = results["calibrated"]
     names = [name for name in _MEANINGS if name in ours]
+    asked = results.get("decisions", {}).get("conformal", {}).get("fitted", {})
+    if asked.get("coverage", 0.95) != 0.95:  # Then `predict` gives no 95% intervals.
+        names = [name for name in names if not name.endswith("_95")]
     rows = [[FIGURE_NAMES[n], _cell(n, ours[n]), _cell(n, ours["intervals"].get(n))] for n in names]
     header, *lines = table([["", "", "95% interval"], *rows]).splitlines()
     lines = [f"{line:{len(header)}}   {_MEANINGS[n]}" for line, n in zip(lines, names, strict=True)]

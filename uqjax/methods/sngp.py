@@ -158,7 +158,8 @@ def _first_directions(params: Variables) -> Variables:
     """Draws an input of each hidden layer, which training turns to the most stretched one."""
     directions = {}
     for path, kernel in flatten_dict(params).items():
-        if path[-1] == "kernel" and path[0] != "output":
+        # Arrays of three axes, such as a table's embeddings of numbers, are no layers.
+        if path[-1] == "kernel" and path[0] != "output" and kernel.ndim != 3:
             shape = (1, *[_SIDE] * (kernel.ndim - 2), kernel.shape[-2])
             flat = jax.random.normal(jax.random.key(0), (math.prod(shape),))
             directions[path] = lax.optimization_barrier(flat).reshape(shape)

@@ -7,7 +7,7 @@ from typing import Any
 from uqjax.core.members import Members
 from uqjax.core.provenance import key_of
 from uqjax.core.sampling import Sampling
-from uqjax.data.dataset import FEW_ROWS
+from uqjax.data.dataset import FEW_ROWS, LEAST_ROWS
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.choosing import chosen_sampling
@@ -20,7 +20,6 @@ from uqjax.tasks.decisions import Decisions
 from uqjax.training.job import Job
 
 # On fewer rows, a fitted scale does about as much harm as good.
-_LEAST_ROWS = 30
 _MORE_ROWS = "Hold out more with validation_fraction, or use folds."
 # The folds of a model up to this size stay in memory, for further decisions.
 _MOST_WEIGHTS_TO_HOLD = 2**23
@@ -66,9 +65,9 @@ def _validation(model: Ensemble, job: Job) -> Validation:
     if validation := unseen_rows.held_out(model, data):
         unseen_rows.refuse_flawed(validation)
     count = validation.source.num_examples if validation else 0
-    if validation is None or count < _LEAST_ROWS:
+    if validation is None or count < LEAST_ROWS:
         raise InputError(
-            f"That takes {_LEAST_ROWS} unseen validation rows, and there are {count}. "
+            f"That takes {LEAST_ROWS} unseen validation rows, and there are {count}. "
             + (_MORE_ROWS if has_enough else "Use more data.")
         )
     return validation

@@ -47,6 +47,18 @@ def class_names(path: Path, column: str) -> tuple[str, ...] | None:
     return None
 
 
+def file_names(paths: Sequence[Path], column: str) -> list[str | None]:
+    """Returns the name that is stored beside each image's bytes, or nothing if none is."""
+    names: list[str | None] = []
+    for path in paths:
+        with reading_parquet(path), parquet.ParquetFile(path) as file:
+            kind = file.schema_arrow.field(column).type
+            if not (pa.types.is_struct(kind) and kind.get_field_index("path") >= 0):
+                return []
+            names += pc.struct_field(file.read([f"{column}.path"]).column(0), "path").to_pylist()
+    return names
+
+
 class ImageBytes:
     """Reads any row's image. Parquet cannot, so the first read copies all to a temporary file."""
 

@@ -96,8 +96,10 @@ class Table:
         if self.holds_times(column):
             return dates.of_timestamps(self.columns[column])
         if (self.is_number(column) | missing).all():
-            found = dates.of_numbers(self.numbers(column, allow_missing=True))
-            days = np.full(len(missing), np.nan) if found is None else found
+            values = self.numbers(column, allow_missing=True)
+            if (days := dates.of_numbers(values)) is None:  # Blame the least typical cell.
+                gaps = abs(values - np.median(values[~missing] if (~missing).any() else 0))
+                days = np.where(gaps == np.fmax.reduce(gaps), np.nan, values)
         else:
             texts, codes = self.texts(column)
             days = dates.of_texts(texts, dates.day_comes_first(texts, day_first))[codes]

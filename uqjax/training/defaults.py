@@ -6,7 +6,7 @@ from typing import Any
 
 from uqjax.core.members import Members
 from uqjax.core.spec import Spec
-from uqjax.data.dataset import FEW_ROWS, Dataset
+from uqjax.data.dataset import FEW_ROWS, LEAST_ROWS, Dataset
 from uqjax.errors import InputError
 from uqjax.machine import devices
 from uqjax.methods.base import Method
@@ -189,6 +189,8 @@ def training_for(
         defaults["folds"] = _FOLDS
     if chosen.get("folds", defaults.get("folds")):
         defaults["stopping_share"] = 1.0
+    elif defaults.get("keep_best") and _spoils_calibration(data, {**defaults, **chosen}):
+        defaults["keep_best"] = False
     return defaults
 
 
@@ -252,6 +254,12 @@ def _needs_folds(data: Dataset, settings: Settings) -> bool:
     if not data.held_out or len(data.validation_rows(share)[1]) >= FEW_ROWS:
         return False
     return bool(len(data.train.inputs) >= 2 * settings["batch_size"] >= 2 * _FOLDS)
+
+
+def _spoils_calibration(data: Dataset, settings: Settings) -> bool:
+    """Whether choosing the epoch takes validation rows without which there is no calibration."""
+    stopping, left = data.validation_rows(settings.get("stopping_share", Training.stopping_share))
+    return settings.get("calibrate", True) and len(left) < LEAST_ROWS <= len(stopping) + len(left)
 
 
 def _is_faster_together(spec: Spec) -> bool:

@@ -18,7 +18,7 @@ from uqjax.inputs.layout import (
     Layout,
 )
 from uqjax.inputs.table import MANY_CATEGORIES
-from uqjax.storage.table import Table
+from uqjax.storage.table import MISSING, Table
 from uqjax.storage.text import folded, whole_number_text
 
 _THURSDAY = 3  # The weekday of 1 January 1970, counted from Monday.
@@ -84,7 +84,7 @@ def _positions(table: Table, column: int, categories: Sequence[str]) -> np.ndarr
 
     def loosely(text: str) -> str:  # 1.0 is 1, a day is its midnight, and a full stop is a slip.
         text = whole_number_text(folded(text).removesuffix("."))
-        return text.partition(" 00:00:00")[0]
+        return "" if text in MISSING else text.partition(" 00:00:00")[0]
 
     texts, codes = table.texts(column)
     exact = {folded(category): i for i, category in enumerate(categories)}

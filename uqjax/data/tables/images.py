@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uqjax.data.arrays import TaskName
+from uqjax.data.folder_levels import split_in
 from uqjax.data.image_folder import find_images, is_image_name
 from uqjax.data.reading import Reading, no_target
 from uqjax.data.stored import Part
@@ -45,7 +46,8 @@ class ImageRows(NamedTuple):
 
 
 def in_bytes(table: Table, paths: Sequence[Path], column: str) -> Pictures:
-    names = [f"the image in {table.place(row)}" for row in range(len(table.rows))]
+    stored = enumerate(parquet_images.file_names(paths, column) or [None] * len(table.rows))
+    names = [name or f"the image in {table.place(row)}" for row, name in stored]
     return Pictures(EncodedImages(names, parquet_images.ImageBytes(paths, column)), None)
 
 
@@ -59,7 +61,7 @@ def in_files(table: Table, root: Path, home: Path, *, tries_ids: bool) -> Pictur
         firsts = [table.cell(column, row) for row in range(min(len(table.rows), 20))]
         if not (tries_ids or 2 * sum(map(is_image_name, firsts)) > len(firsts)):
             continue
-        find = functools.partial(_find, index(), home)
+        find = functools.partial(_find, index(), root, home)
         if 2 * sum(bool(find(cell)) for cell in firsts) <= len(firsts):
             continue
         texts, codes = table.texts(column)
@@ -74,10 +76,14 @@ def _key(name: str) -> str:
 
 
 def _index(root: Path) -> dict[str, list[Path]]:
-    """Lists the images under each ending of their path, with and without their suffix."""
+    """Lists the images under each ending of their path, with and without their suffix.
+
+    The name of each folder is a key too, with a slash after it.
+    """
     index = collections.defaultdict(list)
     for parts in find_images(root):
         path = root.joinpath(*parts)
+        index.update((f"{_key(folder)}/", []) for folder in parts[:-1])
         for start in range(len(parts)):
             key = _key("/".join(parts[start:]))
             index[key].append(path)
@@ -85,13 +91,18 @@ def _index(root: Path) -> dict[str, list[Path]]:
     return index
 
 
-def _find(index: dict[str, list[Path]], home: Path, cell: str) -> list[Path]:
+def _find(index: dict[str, list[Path]], root: Path, home: Path, cell: str) -> list[Path]:
     """Returns the files that a cell may mean. Its first folders may be another machine's."""
     parts = _key(cell).split("/")
     for start in range(len(parts)):
         if found := index.get("/".join(parts[start:])):
-            near = [path for path in found if home in path.parents] if len(found) > 1 else []
+            near = [path for path in found if home in path.parents]
+            # A bare name in the table of one split never means an image of another.
+            if start == len(parts) - 1 and home != root and split_in(home.name):
+                found = [x for x in found if not any(map(split_in, x.relative_to(root).parts[:-1]))]
             return near or found
+        if f"{parts[start]}/" in index:  # That folder is here, so the file is missing from it.
+            break
     return []
 
 
@@ -105,7 +116,13 @@ def _files(table: Table, column: int, find: Callable[[str], list[Path]]) -> Enco
             f"In {table.place(row)}, the image {table.cell(column, row)!r} {cause}. "
             f"{counts.sum():,} of the {len(codes):,} rows name no single file; fix or remove them."
         )
-    files = [found[code][0] for code in codes]
+    files, folders = [found[code][0] for code in codes], [posixpath.dirname(_key(x)) for x in texts]
+    first: dict[Path, int] = {}
+    for path, code in zip(files, codes, strict=True):
+        # Two cells of different folders meet if one of those folders is missing.
+        if folders[code] and folders[other := first.setdefault(path, code)] != folders[code]:
+            names = f"{texts[other]!r} and {texts[code]!r}"
+            raise InputError(f"{table.source} names both {names}, but there is only {path}.")
     return EncodedImages(list(map(str, files)), lambda row: read_file(files[row]))
 
 

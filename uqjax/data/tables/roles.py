@@ -25,11 +25,13 @@ _ID_WORDS = {"id", "uid", "uuid", "guid"}
 # An id's name may be one word, as CUSTOMERID is. These endings are those of ordinary words.
 _JOINED_ID = re.compile(r"\w{3,}(?<![aou])(?<!ac|gr|br|rb)(?<!val|sol|lip|hum|rap|cov)id")
 _NUMBERING_WORDS = {"no", "nr", "number", "key"}
-# A spreadsheet's days from 1927 to 2064.
+# A spreadsheet's days from 1927 to 2064. Salaries are such numbers too, so the name must tell.
 _SERIALS = (10_000, 60_000)
-# These pass for times under any name: such days from 2000 to 2035, dates like 20240131, and Unix
-# times from 1989 to 2052 in seconds or milliseconds.
-_WHOLE_TIMES = ((36_526, 49_675), (1.9e7, 2.1e7), (6e8, 2.6e9), (6e11, 2.6e12))
+_RECENT_SERIALS = (36_526, 49_675)
+_DATE_WORDS = ("date", "day", "timestamp", "datetime")
+# These pass for times under any name: dates like 20240131, and Unix times from 1989 to 2052 in
+# seconds or milliseconds.
+_WHOLE_TIMES = ((1.9e7, 2.1e7), (6e8, 2.6e9), (6e11, 2.6e12))
 
 
 def layout_of(table: Table, columns: list[int], reading: Reading) -> Layout:
@@ -47,7 +49,7 @@ def layout_of(table: Table, columns: list[int], reading: Reading) -> Layout:
             continue
         if reason:
             _pass_over(name, reason)
-        elif is_date(table, column):
+        elif is_date(table, column, by_type=column in kept and column != clock):
             grows = column == clock and column not in kept
             features += _calendar(name, table.days(column), has_trend=not grows)
             if table.has_written_dates(column) and dates.day_comes_first(table.texts(column)[0]):
@@ -55,7 +57,13 @@ def layout_of(table: Table, columns: list[int], reading: Reading) -> Layout:
         elif column == clock and column not in kept:
             continue  # Every later row would lie outside what training saw.
         elif is_numeric(table, column) and not (is_id(table, column) and _repeats(table, column)):
-            has_gaps = np.isnan(finite_numbers(table, column)).any()
+            has_gaps = np.isnan(values := finite_numbers(table, column)).any()
+            if column not in kept and _are_whole_within(values, _RECENT_SERIALS):
+                warnings.warn(
+                    f"{name!r} is read as numbers. If they are a spreadsheet's dates, end the "
+                    "column's name in date. Naming it in --keep silences this.",
+                    stacklevel=2,
+                )
             features += [(name, None)] + [(name, WAS_MISSING)] * bool(has_gaps)
         elif categories := _categories(table, column, is_kept=column in kept):
             features.append((name, categories))
@@ -88,23 +96,29 @@ def is_numeric(table: Table, column: int, *, is_target: bool = False) -> bool:
     return bool(2 * is_text.sum() < filled.sum() and not are_codes)
 
 
-def is_date(table: Table, column: int) -> bool:
-    """Whether the column holds dates: by its type, as text, or as numbers that count time."""
+def is_date(table: Table, column: int, *, by_type: bool = False) -> bool:
+    """Whether the column holds dates: typed, as text, or unless `by_type` as numbers."""
     if table.holds_times(column):
         return not table.is_missing(column).all()
     if table.has_written_dates(column):
         texts = table.texts(column)[0][:100]
         return bool(np.isfinite(dates.of_texts(texts, dates.day_comes_first(texts))).mean() > 0.7)
-    if column in table.categories or not (table.is_number(column) | table.is_missing(column)).all():
+    are_numbers = (table.is_number(column) | table.is_missing(column)).all()
+    if by_type or column in table.categories or not are_numbers:
         return False
     values = table.numbers(column, allow_missing=True)
-    values = values[~np.isnan(values)]
-    if not len(values):
+    if not len(values := values[~np.isnan(values)]):
         return False
-    are_whole, is_named_so = not (values % 1).any(), is_about_time(table.names[column])
-    spans = [_SERIALS] * is_named_so + list(_WHOLE_TIMES) * are_whole
-    is_inside = any(low <= values.min() and values.max() < high for low, high in spans)
+    words = words_of(table.names[column])
+    is_named_so = "per" not in words and any(word.endswith(_DATE_WORDS) for word in words)
+    are_serials = is_named_so and _SERIALS[0] <= values.min() and values.max() < _SERIALS[1]
+    is_inside = are_serials or any(_are_whole_within(values, span) for span in _WHOLE_TIMES)
     return is_inside and dates.of_numbers(values) is not None
+
+
+def _are_whole_within(values: np.ndarray, span: tuple[float, float]) -> bool:
+    values = values[~np.isnan(values)]
+    return bool(((span[0] <= values) & (values < span[1]) & (values % 1 == 0)).all())
 
 
 def is_id(table: Table, column: int) -> bool:
@@ -123,10 +137,19 @@ def with_group(table: Table, columns: list[int], reading: Reading) -> Reading:
         return reading
     kept = set(map(table.column, reading.keep or ()))
     ids = [c for c in columns if c not in kept and is_id(table, c) and _repeats(table, c)]
-    # Where one id lies inside another, as visits do in patients, the coarser keeps both together.
-    counts = {len(table.texts(c)[0]): c for c in reversed(ids)}
-    enough = [count for count in counts if count >= _LEAST_GROUPS]
-    return dataclasses.replace(reading, group=table.names[counts[min(enough)]] if enough else "")
+    sizes = {column: len(table.texts(column)[0]) for column in ids}
+    group = None
+    # The finest id says most about a row. Where it lies inside a coarser one, as visits do in
+    # patients, that keeps both together.
+    for column in sorted((c for c in ids if sizes[c] >= _LEAST_GROUPS), key=lambda c: -sizes[c]):
+        if group is None or _lies_inside(table, group, column):
+            group = column
+    return dataclasses.replace(reading, group="" if group is None else table.names[group])
+
+
+def _lies_inside(table: Table, inner: int, outer: int) -> bool:
+    pairs = np.c_[table.texts(inner)[1], table.texts(outer)[1]][~table.is_missing(inner)]
+    return len(np.unique(pairs, axis=0)) == len(np.unique(pairs[:, 0]))
 
 
 def names_of_rows(table: Table, columns: list[int]) -> np.ndarray | None:

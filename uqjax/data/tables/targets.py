@@ -101,11 +101,14 @@ def check_no_copy(
         return
     kept = set(map(folded, reading.keep or ()))
     for (name, part), values in zip(layout.features or (), inputs[rows].T, strict=True):
+        if (known := ~np.isnan(values)).mean() < 0.5:
+            continue
         if are_values:
-            is_copy = part is None and np.array_equal(values, targets[rows])
+            is_copy = part is None and np.array_equal(values[known], targets[rows][known])
         else:
-            distinct, codes = np.unique(values, return_inverse=True)
-            is_copy = len(names) == len(distinct) == len(np.unique(codes * len(names) + labels))
+            distinct, codes = np.unique(values[known], return_inverse=True)
+            pairs = np.unique(codes * len(names) + labels[known])
+            is_copy = len(names) == len(distinct) == len(pairs) == len(np.unique(labels[known]))
         if is_copy and folded(name) not in kept:
             raise InputError(
                 f"{name!r} in {table.source} gives away {reading.target!r} in every row, so a "
