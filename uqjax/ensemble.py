@@ -20,6 +20,7 @@ class Ensemble(Members):
     """
 
     calibration: Calibration = None  # type: ignore[assignment]
+    __repr__ = Members.__repr__  # A dataclass would write its own, with every weight.
 
     @classmethod
     def of(cls, members: Members, known: Known = Known()) -> Self:

@@ -49,7 +49,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--output", type=Path, help="for the records, tables and plots; by default the workdir")
     flags = parser.parse_args(argv)
     workdir = flags.workdir or Path("runs/from_scratch", flags.size)
-    output, options = flags.output or workdir, SIZES[flags.size] | {"flip": True}
+    output = flags.output or workdir
+    options: dict[str, Any] = SIZES[flags.size] | {"flip": True}
     names = [name and Path(name).stem for name in (flags.dataset, flags.second, *flags.ood)]
     _claim(output, {"dataset": names[0], "second": names[1], "ood": names[2:], "size": options})
     model, lengths, ood_split = (options.pop(name) for name in ("model", "lengths", "ood_split"))
@@ -99,7 +100,7 @@ def _tried(job: Job, setup: Setup, output: Path) -> bool:
         if not (path := output / "records" / f"{job.name}.json").exists():
             began = time.process_time()
             figures = scored(trained(job, setup), setup)
-            record = {"job": dataclasses.asdict(job), "dataset": Path(setup.dataset).stem}
+            record: Record = {"job": dataclasses.asdict(job), "dataset": Path(setup.dataset).stem}
             record |= {"cpu_seconds": round(time.process_time() - began)}
             write_text(
                 path, json.dumps(record | {"hardware": hardware.describe()} | figures) + "\n"

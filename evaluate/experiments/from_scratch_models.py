@@ -72,7 +72,10 @@ def trained(job: Job, setup: Setup) -> uqjax.Ensemble:
     method = {plan.DROPOUT: "mc_dropout", plan.SBN: "sbn", plan.HEADS: "sub_ensemble"}.get(
         job.kind, "mcsd" if job.drop_rate else "deterministic"
     )
-    options = setup.options | {"epochs": job.epochs, "weight_decay": job.weight_decay}
+    options: dict[str, Any] = setup.options | {
+        "epochs": job.epochs,
+        "weight_decay": job.weight_decay,
+    }
     options |= {"drop_rate": job.drop_rate} if job.drop_rate else {}
     key = jax.random.key(job.seed)
     if job.kind == plan.RISING:
@@ -85,7 +88,7 @@ def trained(job: Job, setup: Setup) -> uqjax.Ensemble:
         options |= {"init": trained(base, setup), "num_members": MEMBERS, "head_depth": 1}
     elif job.kind == plan.DAMAGE:
         measuring = {"init": trained(base, setup), "epochs": 0, "block_rates": "measured"}
-        how = options | measuring | {"calibrate": False}
+        how: Any = options | measuring | {"calibrate": False}
         measured: Any = uqjax.fit(method, None, setup.dataset, key=key, **how).spec.method
         options["block_rates"] = measured.block_rates
     is_sampled = job.drop_rate or job.kind == plan.SBN

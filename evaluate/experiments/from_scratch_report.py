@@ -54,7 +54,7 @@ def _ratio(ours: list[dict[str, Any]], theirs: list[dict[str, Any]]) -> str:
 
 def _mean(name: str, values: list[float]) -> str:
     spread = [np.std(values, ddof=1)] if len(values) > 1 else []
-    parts = [np.mean(values), *spread]
+    parts = map(float, [np.mean(values), *spread])
     return " ± ".join(figure(name, x) if name == "error" else f"{x:.3f}" for x in parts)
 
 

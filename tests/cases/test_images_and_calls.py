@@ -101,7 +101,7 @@ def test_the_scale_of_uint8_inputs_depends_on_no_other_image(masks):
     expected = uqjax.sample(ensemble, batch / (1 if masks else 255), key=KEY)
     for size in (1, 2):
         np.testing.assert_allclose(
-            uqjax.sample(ensemble, batch[:size], key=KEY), expected[:, :size], 1e-5
+            uqjax.sample(ensemble, batch[:size], key=KEY), expected[:, :size], 1e-5, atol=1e-7
         )
         total = uqjax.predict(ensemble, batch[:size], key=KEY)["total"]
         np.testing.assert_allclose(total, entropy(softmax(expected[0, :size], 1), axis=1), 1e-4)

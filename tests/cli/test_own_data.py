@@ -200,7 +200,11 @@ def test_regression_from_a_table(tmp_path):
     np.testing.assert_allclose(mean, [105, 95], atol=1)
     parts = column(rows, "aleatoric_std"), column(rows, "epistemic_std")
     np.testing.assert_allclose(np.hypot(*parts), std, rtol=1e-4)
-    np.testing.assert_allclose(column(rows, "high"), mean + 1.959964 * std, rtol=1e-5)
+    rule = uqjax.load(tmp_path / "run").calibration.decisions.conformal
+    assert (rule["coverage"], np.ravel(rule["shift"]).tolist()) == (0.95, [0])
+    np.testing.assert_allclose(
+        column(rows, "high"), mean + np.ravel(rule["radius"]) * std, rtol=1e-5
+    )
 
 
 def test_other_kinds_of_weights_are_refused(home, tmp_path):

@@ -164,7 +164,8 @@ def test_a_table_with_text_is_calibrated_and_sampled_from_python():
     with pytest.raises(InputError, match="none is for validation"):
         uqjax.calibrate(model, {"train": frame, "test": fresh})
 
-    samples = uqjax.sample(model, fresh[["home", "b", "a"]], key=KEY, num_samples=8)
+    how = {"num_samples": 8, "sampling_rate": model.calibration.scheme.rate}  # Validation chose it.
+    samples = uqjax.sample(model, fresh[["home", "b", "a"]], key=KEY, **how)
     expected = noisy.scaled(samples, **fitted(model)["scaling"])
     columns = uqjax.predict(model, fresh)
     assert list(columns)[-3:] == ["p_cat", "p_dog", "p_owl"]

@@ -164,3 +164,9 @@ def test_a_model_that_passes_a_pytree_is_exported(method, tmp_path):
     model = fit(method, drop_rate=0.5, calibrate=False, num_samples=4)
     uqjax.export(model, path := tmp_path / "model.stablehlo")
     np.testing.assert_allclose(run(path, X)["probabilities"], model.apply(X).probs, atol=1e-5)
+
+
+def test_a_model_prints_as_one_short_line():
+    model = tiny.random_ensemble(uqjax.methods.Deterministic(), "mlp", tiny.blobs())
+    assert repr(model).startswith("Ensemble(Deterministic(")
+    assert len(repr(model)) < 200

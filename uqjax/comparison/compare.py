@@ -90,7 +90,7 @@ def compare(
     outputs = output if isinstance(output, list | tuple) else [output]
     with showing_progress(progress):
         how: Any = {"from_logits": from_logits, "ood_score": ood_score}
-        return {"rows": run_comparison(models, outputs, overwrite, **how, **given).rows}
+        return {"rows": run_comparison(models, outputs, overwrite, **how | given).rows}
 
 
 def run_comparison(

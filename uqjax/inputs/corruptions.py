@@ -36,7 +36,7 @@ def _pixelate(image: np.ndarray, growth: float) -> np.ndarray:
     width, height = (max(round(side / block), 1) for side in size)
     channels = (Image.fromarray(channel) for channel in np.moveaxis(image, 2, 0))
     small = (each.resize((width, height), Image.Resampling.BOX) for each in channels)
-    return np.dstack([each.resize(size, Image.Resampling.NEAREST) for each in small])
+    return np.dstack([np.asarray(each.resize(size, Image.Resampling.NEAREST)) for each in small])
 
 
 def _contrast(image: np.ndarray, share: float) -> np.ndarray:

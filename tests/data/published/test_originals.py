@@ -234,7 +234,7 @@ def test_three_forms_hold_the_same(reference_dir, name):
         stored = open_named(name, reference_dir / "formats" / form)
         rows = {}
         for split, read in stored.splits.items():
-            images, labels, _ = read(everything)
+            images, labels, *_ = read(everything)
             pairs = zip(formats.pixels(images), labels, strict=True)
             rows[split] = sorted((image.shape, image.tobytes(), label) for image, label in pairs)
         return stored.classes, rows

@@ -80,7 +80,7 @@ def _index(root: Path) -> dict[str, list[Path]]:
 
     The name of each folder is a key too, with a slash after it.
     """
-    index = collections.defaultdict(list)
+    index: dict[str, list[Path]] = collections.defaultdict(list)
     for parts in find_images(root):
         path = root.joinpath(*parts)
         index.update((f"{_key(folder)}/", []) for folder in parts[:-1])
