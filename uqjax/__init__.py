@@ -28,7 +28,9 @@ if TYPE_CHECKING:
     from uqjax.sampling.monte_carlo import monte_carlo
     from uqjax.sampling.sample import sample
     from uqjax.tasks.classification import ClassPrediction
+    from uqjax.tasks.multilabel import LabelsPrediction
     from uqjax.tasks.regression import ValuePrediction
+    from uqjax.tasks.segmentation import MapPrediction
 
 __version__ = "0.1.0"
 
@@ -38,6 +40,8 @@ __all__ = [
     "Ensemble",
     "Gaussian",
     "InputError",
+    "LabelsPrediction",
+    "MapPrediction",
     "ValuePrediction",
     "calibrate",
     "calibration",
@@ -67,6 +71,8 @@ _HOMES = {
     "Ensemble": "ensemble",
     "Gaussian": "metrics",
     "InputError": "errors",
+    "LabelsPrediction": "tasks.multilabel",
+    "MapPrediction": "tasks.segmentation",
     "ValuePrediction": "tasks.regression",
     "calibrate": "inference.calibrate",
     "compare": "comparison.compare",

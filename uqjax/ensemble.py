@@ -40,6 +40,7 @@ class Ensemble(Members):
 
         Returns:
             A `ClassPrediction`, with `probs`, or a `ValuePrediction`, with `mean` and `std`.
+            Several labels give a `LabelsPrediction`, and segmentation a `MapPrediction`.
         """
         sampling = self.calibration.sampling.changed(self.spec, key=key)
         inputs, decisions = checked_inputs(self, inputs), self.calibration.decisions

@@ -9,6 +9,7 @@ from uqjax.data.dataset import load_dataset
 from uqjax.data.examples import load_ood_sets, load_test_split
 from uqjax.data.labels import class_numbers
 from uqjax.data.reading import Reading
+from uqjax.data.targets import TargetForm
 from uqjax.inputs import scaling_of
 
 CLEAN = tiny.images()
@@ -123,7 +124,8 @@ def test_a_given_validation_split_is_used():
 def test_test_labels_are_matched_by_name():
     def labels(names):
         scaling = scaling_of(CLEAN["x_train"])
-        return load_test_split(CLEAN | {"classes": names}, scaling, ("a", "b", "c"), Reading())[1]
+        form = TargetForm("classification", ("a", "b", "c"))
+        return load_test_split(CLEAN | {"classes": names}, scaling, form, Reading())[1]
 
     np.testing.assert_array_equal(labels(["b", "a", "c"]), np.array([1, 0, 2])[CLEAN["y_test"]])
     with pytest.raises(InputError, match=r"class 'd'.*use ood"):

@@ -12,6 +12,7 @@ from uqjax import InputError
 from uqjax.data.dataset import load_dataset
 from uqjax.data.examples import load_test_split, load_unlabelled
 from uqjax.data.reading import Reading
+from uqjax.data.targets import TargetForm
 from uqjax.inputs.scaling import Scaling
 
 RANDOM = np.random.default_rng(0)
@@ -85,7 +86,7 @@ def test_columns_go_by_name_where_both_sides_have_names(trained_on, given):
     scaling = scaling_of((trained_on, PRICE))
     part = load_unlabelled(given, scaling, Reading(), None, "all")
     np.testing.assert_array_equal(part.inputs, np.float32(NUMBERS))
-    split = load_test_split((given, PRICE), scaling, None, Reading())
+    split = load_test_split((given, PRICE), scaling, TargetForm("regression", None), Reading())
     np.testing.assert_array_equal(split.inputs, np.float32(NUMBERS))
 
 

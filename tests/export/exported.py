@@ -13,7 +13,8 @@ def run(path, x):
     if path.suffix == ".onnx":
         session = onnxruntime.InferenceSession(path)
         names = [output.name for output in session.get_outputs()]
-        return dict(zip(names, session.run(None, {"inputs": np.float32(x)}), strict=True))
+        x = np.int32(x) if session.get_inputs()[0].type == "tensor(int32)" else np.float32(x)
+        return dict(zip(names, session.run(None, {"inputs": x}), strict=True))
     content = path.read_bytes()
     outputs = jax.device_get(jax.export.deserialize(content).call(np.float32(x)))
     return dict(zip(json.loads(content.splitlines()[-1])["outputs"], outputs, strict=True))

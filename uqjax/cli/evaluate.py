@@ -76,7 +76,7 @@ def with_key(flags: dict[str, Any]) -> dict[str, Any]:
 
 def add_test_data_flags(parser: flag_tools.Parser) -> None:
     parser.add_argument("--dataset", metavar="DATA", help="the test data; by default the run's own")
-    flag_tools.add_fields(parser, Reading, only=("data_dir", "target", "test_split"))
+    flag_tools.add_fields(parser, Reading, only=("data_dir", "target", "text", "test_split"))
     flag_tools.add_fields(parser, TextFormat)
 
 

@@ -51,7 +51,7 @@ To compare the seeds:
   uqjax compare {run}"""
 _AFTER_RUN = """
 To predict for new inputs:
-  uqjax predict --workdir={run} --inputs=INPUTS --output=predictions.csv
+  uqjax predict --workdir={run} --inputs=INPUTS --output={output}
 To see every figure:
   uqjax evaluate --workdir={run} --all_figures"""
 _OWN_DATA = """
@@ -115,7 +115,8 @@ def _train_and_print(flags: dict[str, Any]) -> None:
     if pictures:
         log.info("\nSee sure digits, doubtful ones and unfamiliar inputs in %s", pictures[0])
     steps = (_AFTER_SEEDS if count else _AFTER_RUN) + _OWN_DATA * (job.data.name == "digits")
-    log.info(steps.format(run=shlex.quote(str(workdir))))
+    output = "maps" if job.spec.task.map_size else "predictions.csv"
+    log.info(steps.format(run=shlex.quote(str(workdir)), output=output))
 
 
 def _checked_ood(job: Job, flags: dict[str, Any]) -> OodSets:

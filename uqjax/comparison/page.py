@@ -38,6 +38,7 @@ def as_html(comparison: tables.Comparison) -> str:
     templates.tests["bold"] = lambda cell: isinstance(cell, Bold)
     first = _leading({name: group[0] for name, group in groups.items()})[1]
     dataset, classes = first.results.get("dataset"), first.predictions.task.classes or ()
+    has_classes = first.predictions.task.name == "classification"
     sources = [[name, ", ".join(entry.source for entry in group)] for name, group in groups.items()]
     return templates.get_template("page.html").render(
         generator=GENERATOR,
@@ -46,7 +47,9 @@ def as_html(comparison: tables.Comparison) -> str:
         scores=tables.main_cells(comparison),
         further=tables.further_tables(comparison),
         figures=[(text, base64.b64encode(to_png([f])).decode()) for text, f in _figures(groups)],
-        class_errors=0 < len(classes) <= _MAX_CLASSES and _class_errors(groups, first.predictions),
+        class_errors=has_classes
+        and len(classes) <= _MAX_CLASSES
+        and _class_errors(groups, first.predictions),
         sources=[["method", "from"], *sources],
     )
 

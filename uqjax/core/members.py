@@ -103,6 +103,10 @@ class Members(struct.PyTreeNode):
         # A classification leaves the outputs as they are.
         return Classification(()) if self._gives_features else self.spec.task
 
+    def view_back(self, outputs: jax.Array, view: int) -> jax.Array:
+        """Moves any maps that were made for a view back onto the input itself."""
+        return self.spec.kind.view_back(outputs, view) if self.task.map_size else outputs
+
     @property
     def scaling(self) -> Scaling:
         return self.spec.scaling

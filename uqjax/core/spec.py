@@ -96,20 +96,24 @@ class Spec:
 
     def reading_of_new_data(self, given: Mapping[str, Any]) -> Reading:
         """Returns how to read further data. What is not `given` is as it was in training."""
-        names = ("target", "header", "decimal", "merge_classes", "stratify")
+        names = ("target", "header", "decimal", "merge_classes", "stratify", "ignore_label")
         trained = {name: getattr(self.provenance.reading, name) for name in names}
         return from_settings(Reading, trained | {n: v for n, v in given.items() if v is not None})
 
     @property
     def plain_network(self) -> Network:
         """The network as the architecture has it, before the method changes anything."""
+        if self.task.map_size:
+            seen_size = self.scaling.work_shape[:2]
+            return self.architecture.map_network(self.task.output_shape, seen_size)
         return self.architecture.network(self.task.num_outputs)
 
     @property
     def network(self) -> Network:
         method, size = self.method, self.task.num_outputs
-        output_layer = PooledInto(method, size) if method.overrides("output_layer") else None
-        network = self.architecture.network(size, output_layer)
+        network = self.plain_network
+        if method.overrides("output_layer"):
+            network = self.architecture.network(size, PooledInto(method, size))
         if method.overrides("wrap_layer"):
             network = network.with_wrapped_head(method.head_depth, method)
         return network

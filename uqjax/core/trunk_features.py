@@ -1,8 +1,7 @@
-"""Runs a frozen trunk once for each image, whichever run, method or command asks."""
+"""Runs a frozen trunk once for each input, whichever run, method or command asks."""
 
 import functools
 import hashlib
-import math
 from typing import Any
 
 import jax
@@ -15,9 +14,10 @@ from uqjax.core.spec import Spec
 from uqjax.data.dataset import fingerprint
 from uqjax.inputs.scaling import Scaling
 from uqjax.machine import devices
-from uqjax.machine.batches import map_batches
+from uqjax.machine.batches import ROWS_TO_SORT
 from uqjax.machine.progress import showing_progress
 from uqjax.machine.stacking import concatenate
+from uqjax.machine.threads import READERS
 from uqjax.models.activations import Activations
 from uqjax.models.cost import count_flops
 from uqjax.models.network import Network
@@ -32,12 +32,20 @@ def is_worth_caching(spec: Spec, examples: int) -> bool:
     """Whether the features of so many examples go to the cache on disk."""
     may_cache = spec.kind.caches_features and spec.architecture.traits.has_known_cost
     # Hosts must all run the same programs, and their caches could differ.
-    if not (may_cache and spec.trunk.stages) or jax.process_count() > 1:
+    if not (may_cache and has_one_size(spec)) or jax.process_count() > 1:
         return False
     row_bytes, flops = feature_bytes(spec), _flops(spec)
     # Half of the cache, so that the test set does not push out the training set.
     fits = row_cache.bytes_on_disk(examples, row_bytes) <= row_cache.limit_bytes() / 2
     return fits and flops >= _LEAST_FLOPS_PER_BYTE * row_bytes
+
+
+@functools.lru_cache(maxsize=8)
+def has_one_size(spec: Spec) -> bool:
+    """Whether there is a trunk, and its features have one size for inputs of any length."""
+    if not (spec.trunk.stages and spec.scaling.varies_in_length):
+        return bool(spec.trunk.stages)
+    return isinstance(spec.output_shape(spec.trunk), jax.ShapeDtypeStruct)
 
 
 @functools.lru_cache(maxsize=8)
@@ -65,17 +73,19 @@ def compiled_trunk(network: Network, scaling: Scaling, mesh: Mesh) -> jax.stages
 class CachedFeatures:
     """Stands for the array of the trunk's features of `inputs`. Indexing it with rows gets them.
 
-    An image is known by the pixels that the trunk sees. The trunk is known by its weights and by
-    the text of its program, so other settings or a changed uqjax never find stale features.
+    An input is known by its pixels or tokens. The trunk is known by its weights and by the text
+    of its program, so other settings or a changed uqjax never find stale features.
     With several `views`, each row has the features of each view.
     """
 
     def __init__(self, spec: Spec, trunk: Variables, inputs: Any, views: int = 1) -> None:
-        mesh, shape = devices.data_mesh(), spec.scaling.shape
+        mesh, shape = devices.data_mesh(), spec.scaling.work_shape
         self._inputs, self._batch_size = inputs, devices.examples_per_chunk(shape)
         self._trunk, self._program = trunk, compiled_trunk(spec.trunk, spec.scaling, mesh)
         self._feature, self._views = spec.output_shape(spec.trunk), views
         self._view: Any = spec.kind.view
+        self._scaling = spec.scaling
+        self.rows_at_once = ROWS_TO_SORT if spec.scaling.varies_in_length else READERS
         batch = jax.ShapeDtypeStruct((self._batch_size, *inputs.shape[1:]), inputs.dtype)
         identity = (
             self._program.lower(jax.eval_shape(lambda: trunk), batch).as_text(),
@@ -115,8 +125,7 @@ class CachedFeatures:
 
     def _computed(self, pixels: np.ndarray) -> Activations:
         """Fills up the last batch, because a program for another size might round differently."""
-        size = self._batch_size
-        pixels = np.resize(pixels, (size * math.ceil(len(pixels) / size), *pixels.shape[1:]))
-        encode = functools.partial(self._program, self._trunk)
+        size, encode = self._batch_size, functools.partial(self._program, self._trunk)
         with showing_progress(False):
-            return concatenate(list(map_batches(encode, pixels, size, "trunk")))
+            batches = self._scaling.in_batches(encode, pixels, size, "trunk", size, finely=True)
+            return concatenate(list(batches))

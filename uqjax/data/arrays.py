@@ -11,11 +11,15 @@ from uqjax.inputs.numbers import centred, finite_floats, read_numbers
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-TaskName = Literal["classification", "regression"]
+TaskName = Literal["classification", "regression", "multilabel", "segmentation"]
 
 
 class Split(NamedTuple):
-    """Inputs `[N, ...]`, with int32 labels `[N]` or float32 targets `[N, D]`."""
+    """Inputs `[N, ...]` and their targets.
+
+    By the task, those are int32 labels `[N]`, float32 values `[N, D]`, boolean marks `[N, L]`, or
+    int16 masks `[N, height, width]`, which may be lazy.
+    """
 
     inputs: Any  # An array, or `LazyImages`.
     targets: Any
@@ -36,7 +40,7 @@ def read_labels(labels: Any, num_classes: int | None, name: str) -> np.ndarray:
     if labels.shape[1:] not in ((), (1,)):
         raise InputError(
             f"{name} has labels of shape {labels.shape}, but needs one label or one-hot row "
-            "each. For several values, set task to regression."
+            "each. For several values or labels, set task to regression or multilabel."
         )
     labels = labels.ravel()
     limit = num_classes or np.iinfo(np.int32).max

@@ -11,7 +11,8 @@ from uqjax.data import examples
 from uqjax.data.arrays import Split, TaskName
 from uqjax.data.builtin import REGRESSION_SETS
 from uqjax.data.holding_out import Ties, as_strata, divided
-from uqjax.data.labels import Classes, find_classes, is_text
+from uqjax.data.labels import Classes, is_text
+from uqjax.data.masks import uncropped
 from uqjax.data.reading import NO_COLUMN_OPTIONS, Reading
 from uqjax.data.sources import DataLike, open_data
 from uqjax.data.splits import (
@@ -22,6 +23,7 @@ from uqjax.data.splits import (
     without_unlabelled_test,
 )
 from uqjax.data.stored import SPLITS, Stored, fixed_shuffle, split_named
+from uqjax.data.targets import TargetForm, checked_targets, find_form
 from uqjax.errors import InputError
 from uqjax.inputs import Kind, kind_of, lazy, recognise
 from uqjax.inputs.layout import Layout
@@ -42,7 +44,7 @@ class Dataset:
     Attributes:
         name: A data set's name or an absolute path.
         sha256: The hash of the stored examples, before any were held out for validation.
-        classes: The names of the classes, or None for regression.
+        form: The task, and its classes.
         held_out: Whether `validation` was taken from the training split.
         test_held_out: Whether `test` was taken from data without splits.
         decoded: Whether the inputs have to be decoded from files or resized.
@@ -54,7 +56,7 @@ class Dataset:
 
     name: str
     sha256: str
-    classes: Classes | None
+    form: TargetForm
     layout: Layout
     reading: Reading
     train: Split
@@ -67,6 +69,10 @@ class Dataset:
     new_columns: tuple[str, ...] = ()
     labels_from: str = ""
     ties: dict[str, Ties] = dataclasses.field(default_factory=lambda: dict.fromkeys(SPLITS, Ties()))
+
+    @property
+    def classes(self) -> Classes | None:
+        return self.form.classes
 
     @property
     def kind(self) -> Kind:
@@ -134,15 +140,15 @@ class Dataset:
             return self
         if self.test:
             lazy.check_decodes(self.test.inputs)
-        return self.map_inputs(lambda inputs, name: lazy.in_memory(inputs), ("train", "validation"))
+        splits = {"train": self.train, "validation": self.validation}
+        decoded: Any = {n: Split(*map(lazy.in_memory, s)) for n, s in splits.items() if s}
+        return dataclasses.replace(self, **decoded)
 
-    def map_inputs(
-        self, function: Callable[[Any, str], Any], splits: Iterable[str] = SPLITS
-    ) -> Self:
+    def map_inputs(self, function: Callable[[Any, str], Any]) -> Self:
         """Replaces each split's inputs by `function(inputs, the split's name for messages)`."""
         changed = {
             name: Split(function(split.inputs, f"the {name} split of {self.name}"), split.targets)
-            for name in splits
+            for name in SPLITS
             if (split := getattr(self, name))
         }
         return dataclasses.replace(self, **changed)  # type: ignore[arg-type]
@@ -174,19 +180,23 @@ def load_dataset(
 
     part = read_split(stored, reading.train_split, "train")
     name = examples.describe(stored, reading.train_split or "train")
-    classes = find_classes(examples.require_targets(part, name), stored.classes, task, name)
+    task, classes = find_form(part, stored, task, reading, name)
     if classes is not None and len(classes) < 2:
         raise InputError(f"{stored.name} has fewer than two classes, so there is nothing to learn.")
-    we_sort_classes = bool(classes) and stored.classes is None and is_text(np.asarray(part.targets))
+    is_unlisted = task == "classification" and stored.classes is None
+    we_sort_classes = is_unlisted and is_text(np.asarray(part.targets))
     if classes and we_sort_classes and reading.class_order == "text":
         classes = tuple(sorted(classes))
     inputs = examples.checked_inputs(part, stored, name)
+    form, part = TargetForm(task, classes), part._replace(inputs=inputs)
     layout = _choose_layout(inputs, stored, reading, like)
+    if task == "segmentation" and (like is None or is_new_job):
+        layout = uncropped(layout, inputs, name, keeps_size=reading.image_size is not None)
     if like is None or is_new_job:
         values = None if classes else read_numbers(part.targets, name).reshape(len(inputs), -1)
         offset = None if values is None else offset_for(values, layout.target_offset)
         layout = dataclasses.replace(layout, target_offset=offset)
-    targets = examples.checked_targets(part, stored, classes, name, layout.target_offset)
+    targets = checked_targets(part, stored, form, layout, reading, name)
     train = Split(kind_of(layout).conform(inputs, layout, name), targets)
     ties = dict.fromkeys(SPLITS, Ties()) | {"train": Ties(part.groups, part.times)}
 
@@ -196,10 +206,8 @@ def load_dataset(
         part = read_split(stored, text, default or "test")
         name = examples.describe(stored, text or str(default))
         ties[role] = Ties(part.groups, part.times)
-        own = (
-            examples.checked_inputs(part, stored, name),
-            examples.checked_targets(part, stored, classes, name, layout.target_offset),
-        )
+        part = part._replace(inputs=examples.checked_inputs(part, stored, name))
+        own = part.inputs, checked_targets(part, stored, form, layout, reading, name)
         for ours, theirs in zip(own, (inputs, targets), strict=True):
             if isinstance(ours, np.ndarray) and ours.shape[1:] != theirs.shape[1:]:  # type: ignore[union-attr]
                 raise InputError(
@@ -223,7 +231,7 @@ def load_dataset(
     return Dataset(
         stored.name,
         sha256,
-        classes,
+        form,
         layout,
         reading,
         *splits,
@@ -256,6 +264,8 @@ def _choose_layout(
     else:
         own = recognise(inputs, stored.name).layout(inputs)
         layout = dataclasses.replace(stored.table, offset=own.offset) if stored.table else own
+    if stored.text:
+        layout = dataclasses.replace(layout, column=stored.text)  # type: ignore[call-arg]
     if reading.bit_depth:
         layout = dataclasses.replace(layout, bit_depth=reading.bit_depth % 16 or None)
     if reading.image_size is None:

@@ -9,20 +9,21 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from uqjax.data import arrays
 from uqjax.data.arrays import Split
 from uqjax.data.frames import is_table
 from uqjax.data.image_folder import is_image_name
-from uqjax.data.labels import Classes, class_numbers
 from uqjax.data.reading import NO_COLUMN_OPTIONS, Reading
 from uqjax.data.sources import DataLike, open_data
 from uqjax.data.splits import first_split, read_split, with_test_split, without_unlabelled_test
 from uqjax.data.stored import Part, Stored
+from uqjax.data.targets import TargetForm, checked_targets
 from uqjax.errors import InputError
 from uqjax.inputs import decoding, kind_of, read_inputs
 from uqjax.inputs.layout import Layout
 from uqjax.inputs.lazy import EncodedImages, Inputs, LazyImages
 from uqjax.inputs.scaling import Scaling
+from uqjax.inputs.text import Text
+from uqjax.storage.buckets import as_path, is_remote
 
 
 def checked_inputs(part: Part, stored: Stored, name: str) -> np.ndarray | EncodedImages:
@@ -45,59 +46,29 @@ def checked_at_depth(
     return checked_inputs(part, stored, name)
 
 
-def _inputs_for_model(part: Part, stored: Stored, scaling: Scaling, name: str) -> Inputs:
-    return for_model(checked_at_depth(part, stored, scaling, name), scaling, name)
-
-
-def checked_targets(
-    part: Part,
-    stored: Stored,
-    classes: Classes | None,
-    name: str,
-    offset: tuple[float, ...] | None = None,
-) -> np.ndarray:
-    """Returns labels as positions in `classes`, or regression targets if `classes` is None."""
-    targets = require_targets(part, name)
-    if classes is None:
-        return arrays.read_values(targets, name, offset)
-    return class_numbers(targets, stored.classes, classes, name, part.names)
-
-
-def require_targets(part: Part, name: str) -> Any:
-    if part.targets is None:
-        raise InputError(
-            f"{name} has no labels or targets. Arrays need y beside x, and images need one "
-            "folder per class."
-        )
-    return part.targets
-
-
 def describe(stored: Stored, split: str) -> str:
     """Returns what messages call a split."""
     return stored.name if split == "all" else f"the {split} split of {stored.name}"
 
 
-def open_for(scaling: Scaling, classes: Classes | None, data: DataLike, reading: Reading) -> Stored:
+def open_for(scaling: Scaling, form: TargetForm, data: DataLike, reading: Reading) -> Stored:
     """Opens labelled data for a trained model."""
-    task = "regression" if classes is None else "classification"
     reading = dataclasses.replace(reading, target=reading.target or scaling.target)
-    return open_data(data, reading, pair_is="test", task=task, like=scaling)  # type: ignore[arg-type]
+    return open_data(data, reading, pair_is="test", task=form.task, like=scaling)
 
 
-def load_test_split(
-    data: DataLike, scaling: Scaling, classes: Classes | None, reading: Reading
-) -> Split:
-    """Loads the test split, for a model that predicts `classes`."""
+def load_test_split(data: DataLike, scaling: Scaling, form: TargetForm, reading: Reading) -> Split:
+    """Loads the test split, for a model that predicts targets of this `form`."""
     if isinstance(data, Split):  # A run's own split has been read and checked already.
         return Split(scaling.accept(data.inputs, "the run's data"), data.targets)
-    stored = open_for(scaling, classes, data, reading)
+    stored = open_for(scaling, form, data, reading)
     stored = stored if reading.test_split else without_unlabelled_test(stored)
     default = first_split(stored, "test", "validation", "all") or "test"
-    divided = with_test_split(stored, reading, "classification" if classes else "regression")
-    part = read_split(divided, reading.test_split, default)
+    part = read_split(with_test_split(stored, reading, form.task), reading.test_split, default)
     name = describe(stored, reading.test_split or default)
-    targets = checked_targets(part, stored, classes, name, scaling.target_offset)
-    return Split(_inputs_for_model(part, stored, scaling, name), targets)
+    part = part._replace(inputs=checked_at_depth(part, stored, scaling, name))
+    targets = checked_targets(part, stored, form, scaling, reading, name)
+    return Split(for_model(part.inputs, scaling, name), targets)
 
 
 def load_unlabelled(
@@ -115,13 +86,14 @@ def load_unlabelled(
     is_array = hasattr(data, "shape") and not is_table(data, scaling)
     if isinstance(data, Image.Image):
         data = [data]
-    if is_array or isinstance(data, list):
+    if is_array or isinstance(data, list) or scaling.is_batch(data):
         data = {"x": kind_of(scaling).as_batch(data, scaling)}
     reading = dataclasses.replace(reading, target=None, classes=None, **NO_COLUMN_OPTIONS)
     stored = open_data(data, reading, pair_is="test", like=scaling, needs_targets=False)
     default = first_split(stored, *defaults) or defaults[0]
     part, name = read_split(stored, split, default), describe(stored, split or default)
-    return part._replace(inputs=_inputs_for_model(part, stored, scaling, name))
+    inputs = checked_at_depth(part, stored, scaling, name)
+    return part._replace(inputs=for_model(inputs, scaling, name))
 
 
 def _is_named_row(data: Any, layout: Layout) -> bool:
@@ -141,7 +113,10 @@ def load_ood_sets(ood: Any, split: Any, scaling: Scaling, reading: Reading) -> O
 
     def is_set(item: Any) -> bool:  # In a list, an array with fewer axes is one example.
         is_batch = getattr(item, "ndim", 0) > len(scaling.shape)
-        is_path = isinstance(item, str | os.PathLike)
+        # A list of strings may be one set of texts.
+        is_path = isinstance(item, str | os.PathLike) and (
+            scaling.kind != Text.name or os.path.exists(item) or is_remote(as_path(item))  # noqa: PTH110
+        )
         return (
             is_batch
             or isinstance(item, Mapping)

@@ -36,7 +36,8 @@ def open_frames(
     if not (like.features if like else is_table(given[input_keys[first]], None)):
         return by_position
 
-    from uqjax.data.tables.rows import TableRows, read_frame, task_of  # It loads pyarrow.
+    from uqjax.data.tables.rows import TableRows, read_frame  # It loads pyarrow.
+    from uqjax.data.tables.targets import task_of
 
     def read(split: str, like: Layout | None, task: TaskName | None) -> TableRows:
 

@@ -65,8 +65,9 @@ def divided(targets: np.ndarray, share: float, ties: Ties) -> tuple[np.ndarray, 
 
 
 def as_strata(targets: np.ndarray) -> np.ndarray:
-    """Returns labels as they are, and makes values all alike, so that they are drawn at random."""
-    return np.zeros(len(targets), int) if targets.dtype.kind == "f" else targets
+    """Returns single labels as they are, and makes other targets alike, to be drawn at random."""
+    are_labels = targets.ndim == 1 and targets.dtype.kind != "f"
+    return targets if are_labels else np.zeros(len(targets), int)
 
 
 def folds_of(

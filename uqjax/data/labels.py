@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from typing import Any, get_args
+from collections.abc import Set
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,11 @@ def naturally(name: str) -> tuple[list[Any], str]:
     return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], name
 
 
+def in_natural_order(names: Set[str]) -> Classes:
+    are_whole = all(re.fullmatch(r"-?\d{1,30}", name) for name in names)
+    return tuple(sorted(names, key=lambda name: (int(name) if are_whole else 0, naturally(name))))
+
+
 def as_names(values: Any) -> Classes:
     """Returns numbers, bytes or strings as a flat tuple of names."""
     names = np.ravel(values).tolist()
@@ -30,17 +36,13 @@ def find_classes(
     targets: Any, listed: Classes | None, task: TaskName | None, name: str
 ) -> Classes | None:
     """Returns the classes of some training targets, or None for regression."""
-    if task not in (None, *get_args(TaskName)):
-        raise InputError(f"task must be classification or regression, not {task!r}.")
     targets = np.asarray(targets)
     if task == "regression":
         return None
     if listed is not None:
         return listed
     if is_text(targets):
-        names = set(as_names(np.unique(targets))) - {""}
-        are_whole = all(re.fullmatch(r"-?\d{1,30}", name) for name in names)
-        return tuple(sorted(names, key=lambda n: (int(n) if are_whole else 0, naturally(n))))
+        return in_natural_order(set(as_names(np.unique(targets))) - {""})
     if _is_one_hot(arrays.read_numbers(targets, name)):
         return numbered_classes(targets.shape[1])
     if (task or arrays.infer_task(targets, name)) == "regression":

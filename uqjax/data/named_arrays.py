@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from uqjax.data import npz
+from uqjax.data import label_sets, masks, npz
 from uqjax.data.arrays import is_frame
 from uqjax.data.labels import as_names
 from uqjax.data.stored import Part, Stored, in_one_piece, split_named
 from uqjax.errors import InputError
 from uqjax.inputs import decoding
+from uqjax.inputs.arrays import as_records
 from uqjax.inputs.lazy import EncodedImages
 from uqjax.storage.formatting import first_few
 
@@ -51,7 +52,7 @@ def split_keys(name: str, keys: Collection[str]) -> tuple[dict[str, str], dict[s
 
 def with_targets(part: Part, targets: ArrayLike, name: str, x_key: str, y_key: str) -> Part:
     """Adds one target to each row of `part`. A message calls the two by their keys."""
-    if len(y := np.atleast_1d(targets)) != (count := len(part.inputs)):
+    if len(y := _as_targets(targets)) != (count := len(part.inputs)):
         raise InputError(f"{y_key} in {name} has {len(y)} rows, but {x_key} has {count}.")
     return part._replace(targets=y)
 
@@ -73,6 +74,20 @@ def _open(
     return Stored(name, splits, classes)
 
 
+def _as_targets(given: Any) -> Any:
+    """Keeps each row's list of labels together, and treats masks of several sizes as files."""
+    if label_sets.are_listed(given):
+        return label_sets.as_array(given)
+    if isinstance(given, list | tuple) and given:
+        shapes = {getattr(item, "shape", ()) for item in given}
+        if isinstance(given[0], Image.Image) or (len(shapes) > 1 and min(map(len, shapes)) > 1):
+            return EncodedImages(
+                [f"mask {row}" for row in range(len(given))],
+                lambda row: masks.as_png(np.asarray(given[row]).squeeze()),
+            )
+    return np.atleast_1d(given)
+
+
 def _as_inputs(given: Any) -> Any:
     """Treats a list of paths, of PIL images or of arrays of several sizes as image files."""
     if isinstance(given, list | tuple):
@@ -82,6 +97,8 @@ def _as_inputs(given: Any) -> Any:
             return EncodedImages(names, lambda row: decoding.encode(given[row]))
     if is_frame(given):
         return _frame_as_array(given)
+    if isinstance(given, Mapping):
+        return as_records(given)
     try:
         return np.atleast_1d(given)
     except ValueError as error:

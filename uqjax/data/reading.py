@@ -20,7 +20,13 @@ class Reading(TextFormat):
     data_dir: str | None = option(
         None, "where TFDS folders and original files are; by default $TFDS_DATA_DIR"
     )
-    target: str | None = option(None, "the column of a table to predict")
+    target: str | None = option(
+        None, "the column of a table to predict, or columns of 0 and 1 joined by commas"
+    )
+    text: str | None = option(None, "the column of a table that a model of text reads")
+    ignore_label: int | None = option(
+        None, "the value of unlabelled pixels in masks; 255 is, unless it is one of two", low=-1000
+    )
     ignore: tuple[str, ...] | None = option(None, "columns of a table that are no features")
     keep: tuple[str, ...] | None = option(
         None, "columns of a table that are features, though they look like ids or the target"
@@ -74,7 +80,7 @@ class Reading(TextFormat):
         for name in ("ignore", "keep", "time"):
             if (columns := getattr(self, name)) is not None:
                 object.__setattr__(self, name, tuple(map(str, np.ravel(columns))))
-        for name in ("target", "group"):
+        for name in ("target", "text", "group"):
             if (column := getattr(self, name)) is not None:
                 object.__setattr__(self, name, str(column))
         if self.image_size is not None:

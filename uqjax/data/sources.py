@@ -10,6 +10,7 @@ from uqjax.data import bucket, image_folder, npz
 from uqjax.data.arrays import TaskName, is_frame
 from uqjax.data.builtin import BUILTIN
 from uqjax.data.frames import open_frames
+from uqjax.data.mask_folder import open_mask_folder
 from uqjax.data.named_arrays import open_mapping, open_npz_data
 from uqjax.data.published.catalogue import NAMES, data_directory, open_named
 from uqjax.data.published.folders import open_published
@@ -17,6 +18,7 @@ from uqjax.data.reading import Reading
 from uqjax.data.stored import Stored
 from uqjax.errors import InputError
 from uqjax.inputs.layout import Layout
+from uqjax.inputs.text import NEEDS_WEIGHTS, TextScaling
 from uqjax.storage import buckets
 from uqjax.storage.text import DELIMITED, PARQUET, WORKBOOKS
 
@@ -46,10 +48,18 @@ def open_data(
         isinstance(data, str | os.PathLike) and buckets.as_path(data).is_dir()
     ):
         raise InputError("classes picks among the folders of a folder of images, so leave it out.")
-    if is_frame(data):
-        return _open_frame(data, reading, task, like)
     if isinstance(data, tuple) and len(data) == 2:
         data = {f"x_{pair_is}": data[0], f"y_{pair_is}": data[1]}
+    if not isinstance(like, TextScaling):
+        if reading.text:
+            raise InputError(NEEDS_WEIGHTS)
+    elif is_frame(data) or isinstance(data, Mapping):
+        from uqjax.data.text_data import open_given_texts  # It loads pyarrow.
+
+        given: Any = {"all": data} if is_frame(data) else data
+        return open_given_texts(GIVEN, given, reading, task, like, needs_targets=needs_targets)
+    if is_frame(data):
+        return _open_frame(data, reading, task, like)
     if isinstance(data, Mapping):
         if any(map(is_frame, data.values())):
             return open_frames(GIVEN, data, reading, task, like)
@@ -64,8 +74,10 @@ def open_data(
     if buckets.is_remote(path := buckets.as_path(data)):
         stored = _open_path(bucket.readable(path), reading, task, like, needs_targets)
         return dataclasses.replace(stored, name=str(path))
-    if data and path.exists():
+    if data and os.path.exists(path):  # noqa: PTH110 (pathlib raises for a long name)
         return _open_path(path.resolve(), reading, task, like, needs_targets)
+    if isinstance(like, TextScaling):
+        raise InputError(f"There is no file or folder {os.fspath(data)!r}. Texts go in a list.")
     if isinstance(data, str):
         if buckets.is_remote(data_dir := data_directory(reading.data_dir)):
             data_dir = bucket.local_data_dir(data_dir, data)
@@ -83,8 +95,14 @@ def _open_path(
     if not buckets.is_remote(path) and (stored := open_published(path)):
         return stored
     suffix, tables = path.suffix.lower(), [path] * _is_table_name(path.name)
+    if suffix == ".txt" and isinstance(like, TextScaling) and not (needs_targets or reading.text):
+        from uqjax.data.text_data import open_lines
+
+        return open_lines(path, reading)
     if path.is_dir():
         files = list(image_folder.files_below(path))
+        if stored := open_mask_folder(path, files, needs_targets=needs_targets):
+            return stored
         names = [
             file for file in files if _is_table_name(file[-1]) and not file[-1].endswith(".txt")
         ]

@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from uqjax.data.stored import (
     in_one_piece,
     split_named,
 )
+from uqjax.data.targets import evident_task
 from uqjax.errors import InputError
 from uqjax.inputs.lazy import EncodedImages
 from uqjax.storage.formatting import first_few
@@ -71,12 +73,7 @@ def with_test_split(stored: Stored, reading: Reading, task: TaskName | None) -> 
     def reader(testing: bool) -> Callable[[Rows], Part]:
         def read() -> Part:
             part = stored.splits["all"](slice)
-            targets = np.asarray(
-                np.zeros(len(part.inputs)) if part.targets is None else part.targets
-            )
-            are_values = task == "regression" or (not task and targets.dtype.kind == "f")
-            # Evenly spaced values would always, or never, include the greatest.
-            strata = np.zeros(len(targets), int) if are_values and reading.stratify else targets
+            strata = _strata(part, reading, task)
             rows = divided(strata, fraction, Ties(part.groups, part.times))[testing]
             if not len(rows):
                 raise InputError(
@@ -91,6 +88,20 @@ def with_test_split(stored: Stored, reading: Reading, task: TaskName | None) -> 
     return dataclasses.replace(stored, splits={**stored.splits, **readers})
 
 
+def _strata(part: Part, reading: Reading, task: TaskName | None) -> np.ndarray:
+    """Returns the targets that the held-out rows are spread over, or zeros for a random choice."""
+    alike = np.zeros(len(part.inputs), int)
+    if part.targets is None or (task or evident_task(part.targets)) in (
+        "multilabel",
+        "segmentation",
+    ):
+        return alike
+    targets = np.asarray(part.targets)
+    are_values = task == "regression" or (not task and targets.dtype.kind == "f")
+    # Evenly spaced values would always, or never, include the greatest.
+    return alike if are_values and reading.stratify else targets
+
+
 def _rows_between(start: str | None, stop: str | None) -> Rows:
     def bound(text: str | None, size: int) -> int | None:
         if text is None:
@@ -103,20 +114,24 @@ def _rows_between(start: str | None, stop: str | None) -> Rows:
 def _joined(parts: Sequence[Part], name: str) -> Part:
     """Concatenates the rows of several parts. Image files stay unread."""
 
-    def join(fields: Sequence[np.ndarray | None]) -> np.ndarray | None:
+    def join(fields: Sequence[Any]) -> Any:
+        if any(field is None for field in fields):
+            return None
+        if isinstance(fields[0], EncodedImages):
+            return _joined_files(fields)
         try:
-            return None if any(f is None for f in fields) else np.concatenate(fields)  # type: ignore[arg-type]
+            return np.concatenate(fields)
         except ValueError as error:
             raise InputError(f"The splits {name} differ in shape, so use one.") from error
 
-    inputs, *others = zip(*parts, strict=True)
-    if not isinstance(inputs[0], EncodedImages):
-        return Part(join(inputs), *map(join, others))
-    starts = [0, *itertools.accumulate(map(len, inputs))]
+    return Part._make(map(join, zip(*parts, strict=True)))
+
+
+def _joined_files(pieces: Sequence[EncodedImages]) -> EncodedImages:
+    starts = [0, *itertools.accumulate(map(len, pieces))]
 
     def read(row: int) -> bytes:
         index = bisect.bisect(starts, row) - 1
-        return inputs[index].read(row - starts[index])
+        return pieces[index].read(row - starts[index])
 
-    images = EncodedImages([name for each in inputs for name in each.names], read)
-    return Part(images, *map(join, others))
+    return EncodedImages([name for each in pieces for name in each.names], read)

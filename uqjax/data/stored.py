@@ -28,7 +28,7 @@ class Part(NamedTuple):
 
     Attributes:
         inputs: An array, or `EncodedImages`.
-        targets: Class numbers, class names or values; None if the split has none.
+        targets: Classes, sets of labels, values or masks; None if the split has none.
         names: What `predict` calls the rows, if not their numbers.
         groups: As in `Ties`, and so is `times`.
     """
@@ -57,6 +57,7 @@ class Stored:
         unlabelled: The splits that are known to have no targets.
         labels_from: Where the reader found the labels, if it had to look for them.
         has_columns: Whether it was read from a table, so that options may name columns.
+        text: The column of a table that holds its texts, if those are the inputs.
     """
 
     name: str
@@ -68,6 +69,7 @@ class Stored:
     unlabelled: frozenset[str] = frozenset()
     labels_from: str = ""
     has_columns: bool = False
+    text: str | None = None
 
 
 def split_named(name: str) -> str:

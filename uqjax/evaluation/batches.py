@@ -13,6 +13,7 @@ from uqjax.core.members import Members
 from uqjax.core.sampling import Sampling, Scheme
 from uqjax.core.trunk_features import CachedFeatures, is_worth_caching
 from uqjax.errors import InputError
+from uqjax.evaluation.maps import map_samples
 from uqjax.machine import devices
 from uqjax.machine.batches import map_batches
 from uqjax.machine.side_by_side import default_batch_size
@@ -70,9 +71,13 @@ def sample_batches(
     batch_size: int | None = None,
     pad_to: int = 0,
 ) -> Iterator[Any]:
-    """Yields the samples `[S, B, ...]` of each batch."""
+    """Yields the samples `[S, B, ...]` of each batch. Of maps, they are those of some pixels."""
+    if ensemble.task.map_size:
+        how: Any = {"sampler": sampler, "batch_size": batch_size, "pad_to": pad_to}
+        yield from (finite(x) for x, _ in map_samples(ensemble, inputs, title, sampling, **how))
+        return
     if batch_size is None:
-        batch_size = default_batch_size(ensemble.scaling.shape, max(len(inputs), pad_to))
+        batch_size = default_batch_size(ensemble.scaling.work_shape, max(len(inputs), pad_to))
     check_range("batch_size", batch_size, 1, whole=True)
     mesh = devices.data_mesh()
     ensemble, scheme = devices.replicate(ensemble.weights, mesh), sampling.scheme
@@ -80,13 +85,18 @@ def sample_batches(
         inputs = CachedFeatures(ensemble.spec, ensemble.trunk, inputs, scheme.views)
     program = batch_sampler(mesh, are_features, drops_only_blocks(scheme.noise), sampler)
     function = functools.partial(program, ensemble, sampling)
-    for samples in map_batches(function, inputs, batch_size, title, pad_to):
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(samples)):
-            raise InputError(
-                "The model predicts NaN or infinity. Check the scale of the inputs, "
-                "or train again with a lower learning_rate."
-            )
-        yield swap_axes(samples)
+    in_batches = map_batches if are_features else ensemble.scaling.in_batches
+    for samples in in_batches(function, inputs, batch_size, title, pad_to):
+        yield swap_axes(finite(samples))
+
+
+def finite(samples: Any) -> Any:
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(samples)):
+        raise InputError(
+            "The model predicts NaN or infinity. Check the scale of the inputs, "
+            "or train again with a lower learning_rate."
+        )
+    return samples
 
 
 @functools.cache

@@ -16,6 +16,7 @@ from uqjax.data.reading import Reading
 from uqjax.data.stored import Stored
 from uqjax.ensemble import Ensemble
 from uqjax.evaluation.batches import drawing_once
+from uqjax.evaluation.maps import kept_targets
 from uqjax.evaluation.scoring import Results, summarise, summarise_prediction
 from uqjax.tasks.decisions import Decisions
 
@@ -34,7 +35,7 @@ def stored_sets(ensemble: Ensemble, stored: Stored, reading: Reading) -> Iterato
     # The four extra corruptions are meant for validation, and stay out of published means.
     for name in sorted(name for name in stored.splits if name[:-2] not in EXTRA) or stored.splits:
         split = dataclasses.replace(reading, test_split=name + (reading.test_split or ""))
-        examples = load_test_split(stored, ensemble.scaling, ensemble.classes, split)
+        examples = load_test_split(stored, ensemble.scaling, ensemble.task.form, split)
         yield name[:-2], int(name[-1]), examples
 
 
@@ -52,6 +53,7 @@ def score_corruptions(
     task, calibration, total = ensemble.task, ensemble.calibration, 0
     for corruption, severity, (inputs, targets) in sets:
         name, draw = f"{corruption}_{severity}", drawing_once(ensemble, inputs, **batching)
+        targets = kept_targets(task, targets)
         scaling = Decisions(calibration.decisions.scaling)
         prediction = task.predict_in_blocks(draw(name, calibration.sampling), scaling)
         figures = summarise(task, draw(name, raw), targets)

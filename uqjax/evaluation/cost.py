@@ -15,7 +15,7 @@ from uqjax.sampling.samplers import SamplerName, choose_sampler, draw_passes, dr
 
 def cost(ensemble: Members, sampling: Sampling, sampler: SamplerName | None = None) -> Results:
     """Counts the parameters, and the FLOPs for one example."""
-    scheme, shape = sampling.scheme, ensemble.scaling.shape
+    scheme, shape = sampling.scheme, ensemble.scaling.work_shape
     flops = count_flops(ensemble.network, ensemble.scaling.prepared_shape())
     trunk, head = (sum(flops[name] for name in part) for part in (ensemble.trunk, ensemble.heads))
     sampler = choose_sampler(ensemble, scheme.noise, sampler, examples_per_chunk(shape))

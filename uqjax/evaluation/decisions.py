@@ -8,6 +8,7 @@ import numpy as np
 
 from uqjax import calibration
 from uqjax.data.dataset import FEW_ROWS
+from uqjax.data.holding_out import as_strata
 from uqjax.data.stored import fixed_shuffle
 from uqjax.errors import InputError
 from uqjax.tasks import Task
@@ -44,8 +45,8 @@ class Rows(NamedTuple):
             return Rows(samples, self.targets[rows], self.score, distance, groups)
 
         order = fixed_shuffle(len(self.targets))
-        if self.targets.dtype.kind != "f":  # Each half gets its share of a rare class.
-            order = order[np.argsort(self.targets[order], kind="stable")]
+        # Each half gets its share of a rare class.
+        order = order[np.argsort(as_strata(self.targets)[order], kind="stable")]
         return [take(np.sort(order[start::2])) for start in (0, 1)]
 
     @property
@@ -72,7 +73,8 @@ def fit_decisions(
     if may_halve and task.scaling_moves_sets and goals.fits_scaling and goals.coverage is not None:
         # Rows that fitted the scale are not exchangeable with test rows, so each gets half.
         for_scaling, rows = rows.halves()
-    _warn_if_few(goals, len(for_scaling.targets), len(rows.targets))
+    if not task.map_size:  # Each image has many pixels.
+        _warn_if_few(goals, len(for_scaling.targets), len(rows.targets))
 
     def decision(fitted: dict[str, Any], rows: Rows) -> Decision:
         return Decision.of(fitted, source._replace(num_examples=len(rows.targets)))

@@ -13,12 +13,14 @@ from uqjax.core.prototypes import Prototypes
 from uqjax.core.sampling import Sampling, Scheme
 from uqjax.data.arrays import Split
 from uqjax.data.examples import load_unlabelled
+from uqjax.data.holding_out import as_strata
 from uqjax.ensemble import Ensemble
 from uqjax.evaluation.batches import sample_batches
 from uqjax.inputs.lazy import spread_rows
 from uqjax.machine.batches import padded_batches
 from uqjax.machine.progress import showing_progress
 from uqjax.models.noise import Noise
+from uqjax.tasks import Classification
 
 _MOST_KNOWN = 10_000
 _ROWS_AT_ONCE = 64
@@ -46,8 +48,7 @@ def fit_known(members: Members, train: Split) -> Known:
     inputs, targets = train.take(spread_rows(len(train.inputs), _MOST_KNOWN))
     if spec.training.feature_scores:
         seen = np.concatenate([batch[0] for batch in _batches(members, inputs, 1)])
-        labels = targets if spec.task.classes else np.zeros(len(targets), int)
-        known = Known(FeatureScores.fit(seen, labels))
+        known = Known(FeatureScores.fit(seen, as_strata(targets)))
     if spec.kind.has_prototypes and spec.training.calibrate:
         known = known._replace(prototypes=Prototypes.fit(inputs, spec.scaling))  # type: ignore[arg-type]
     return known
@@ -58,7 +59,8 @@ def distances(ensemble: Ensemble, inputs: Any, **batching: Any) -> dict[str, np.
     known, views = ensemble.calibration.known, ensemble.calibration.scheme.views
     found = {}
     if known.features is not None:
-        found = _of_features(ensemble, inputs, views, batching, mahalanobis=bool(ensemble.classes))
+        has_classes = isinstance(ensemble.task, Classification)
+        found = _of_features(ensemble, inputs, views, batching, mahalanobis=has_classes)
     if known.prototypes is not None:
         found[PROTOTYPE] = _to_prototypes(ensemble, inputs)
     return found

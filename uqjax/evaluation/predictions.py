@@ -21,15 +21,24 @@ from uqjax.errors import InputError
 from uqjax.evaluation.csv_predictions import ScoreFormat, TopLabels, read_csv_predictions
 from uqjax.evaluation.given_samples import Given, class_samples, gaussian_samples
 from uqjax.evaluation.top_labels import NEEDS_PROBABILITIES
+from uqjax.inputs.numbers import finite_floats
 from uqjax.machine.blocks import blocks, shape_of
 from uqjax.storage.buckets import as_path, is_remote
 from uqjax.storage.files import replacing
 from uqjax.tasks import Classification, Probabilities, Regression, Task
 from uqjax.tasks.decisions import Decisions
+from uqjax.tasks.multilabel import Multilabel
+from uqjax.tasks.segmentation import Segmentation
 
 PredictionsLike = str | os.PathLike[str] | Mapping[str, Any]
 
 _ARRAYS = ("logits", "probs", "labels", "mean", "variance", "targets")
+# The other tasks' arrays of logits, each with the array of its targets.
+_OF_TASKS: dict[str, tuple[str, Any]] = {
+    "label_logits": ("marks", Multilabel),
+    "pixel_logits": ("pixel_labels", Segmentation),
+}
+_ARRAYS += tuple(name for key, (truth, _) in _OF_TASKS.items() for name in (key, truth))
 _PREFIXES = ("", "ood_", "val_", "calibrated_")
 _KEYS = ["classes", *(prefix + name for prefix in _PREFIXES for name in _ARRAYS)]
 
@@ -75,12 +84,13 @@ def holds_saved_samples(path: Path) -> bool:
     """Whether a file has just the arrays, order and types that `write_predictions` gives it."""
     written = (
         r"classes logits labels( ood_logits)?( val_logits val_labels)?"
+        r"|classes (label|pixel)_logits (marks|pixel_labels)( (ood|val)_\w+)*"
         r"|mean variance targets( ood_mean ood_variance)?( val_mean val_variance val_targets)?"
     )
     with contextlib.suppress(InputError):
         if re.fullmatch(written, " ".join(array_names(path))):
-            (samples,) = open_npz(path, ("logits", "variance")).values()
-            return samples.ndim == 3 and samples.dtype == np.float32
+            (samples,) = open_npz(path, ("logits", "variance", *_OF_TASKS)).values()
+            return samples.ndim >= 3 and samples.dtype == np.float32
     return False
 
 
@@ -140,6 +150,8 @@ def open_predictions(
             (Classification if from_logits else Probabilities)(classes), samples, labels
         )
 
+    if kind := next((kind for kind in _OF_TASKS if kind in source.arrays), None):
+        return _of_other_task(source, kind)
     kinds = [kind for kind in ("logits", "probs", "mean") if kind in source.arrays]
     if not kinds or (from_logits and kinds[0] != "logits"):
         raise InputError(
@@ -210,6 +222,45 @@ def _from_arrays(source: _Source, kind: str) -> Predictions:
     if calibrated is not None and shape_of(calibrated) != (1, *shape_of(samples)[1:]):
         raise InputError(f"calibrated_{kind} in {source.name} needs one row for each example.")
     return dataclasses.replace(predictions, ood=ood, calibrated=calibrated)
+
+
+def _of_other_task(source: _Source, kind: str) -> Predictions:
+    """Reads the logits of several labels `[S, N, L]`, or of pixels `[S, N, P, C]`, whole."""
+    truth, make_task = _OF_TASKS[kind]
+    is_pixels = make_task is Segmentation
+
+    def array(key: str) -> np.ndarray:
+        if key not in source.arrays:
+            raise InputError(f"There is no {key} in {source.name}. Save it beside {kind}.")
+        return arrays.read_numbers(np.asarray(source.arrays[key]), source.describe(key))
+
+    def samples_of(prefix: str) -> np.ndarray | None:
+        if prefix + kind not in source.arrays:
+            return None
+        logits = finite_floats(array(prefix + kind), source.describe(prefix + kind))
+        return logits if logits.ndim > 2 + is_pixels else logits[None]
+
+    def labelled(prefix: str) -> tuple[np.ndarray, np.ndarray]:
+        logits, targets = samples_of(prefix), array(prefix + truth)
+        assert logits is not None
+        allowed = range(-1, logits.shape[-1]) if is_pixels else (0, 1)
+        fits = (
+            logits.ndim == 3 + is_pixels and targets.ndim == 2 and len(targets) == logits.shape[1]
+        )
+        if fits:  # With many samples, fewer pixels are kept.
+            fits = (np.greater_equal if is_pixels else np.equal)(targets.shape[1], logits.shape[2])
+        if not (fits and np.isin(targets, allowed).all()):
+            raise InputError(
+                f"{source.describe(prefix + truth)} needs one value from {allowed[0]} to "
+                f"{allowed[-1]} for each entry of {prefix + kind}, which is {logits.shape}."
+            )
+        return logits, targets.astype(np.int16 if is_pixels else bool)
+
+    samples, targets = labelled("")
+    task = make_task(as_names(source.arrays.get("classes", range(samples.shape[-1]))))
+    validation = labelled("val_") if f"val_{kind}" in source.arrays else None
+    ood, calibrated = samples_of("ood_"), samples_of("calibrated_")
+    return Predictions(task, samples, targets, ood, validation, calibrated)
 
 
 def with_validation(test: Predictions, validation: Predictions) -> Predictions:

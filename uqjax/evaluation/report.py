@@ -16,6 +16,8 @@ from uqjax.evaluation.baseline import against_baseline
 from uqjax.evaluation.batches import drawing_once, sample_in_batches
 from uqjax.evaluation.cost import cost
 from uqjax.evaluation.features import distances
+from uqjax.evaluation.map_scores import MapScores
+from uqjax.evaluation.maps import kept_targets
 from uqjax.evaluation.predictions import Predictions
 from uqjax.evaluation.scoring import (
     Results,
@@ -47,8 +49,10 @@ def report(
     With `validation`, a method that has several samples is also held against its baseline, and
     with `samples_validation` the predictions have those rows too. `groups` are the test rows'.
     """
-    task, own, (inputs, targets) = ensemble.task, ensemble.calibration.sampling, test
-    noise, draw = raw.scheme.noise, drawing_once(ensemble, inputs, **batching)
+    task, own, noise = ensemble.task, ensemble.calibration.sampling, raw.scheme.noise
+    inputs, targets = test.inputs, kept_targets(task, test.targets)
+    maps = MapScores(ensemble, test, **batching) if task.map_size else None
+    draw = maps.draw if maps else drawing_once(ensemble, inputs, **batching)
 
     def predicted(title: str, sampling: Sampling, *, validates: bool) -> Predictions:
         rows = validation.sampled(sampling, **batching) if validation and validates else None
@@ -71,6 +75,9 @@ def report(
     if raw.scheme.num_samples > 1 and raw.scheme.varies:
         _warn_if_all_equal(predictions.samples)
     results = score_samples(predictions, raw.scheme.num_members) | results
+    if maps:
+        results |= maps.scores(raw, calibrated=False)
+        results["calibrated"] |= maps.scores(own, calibrated=True)
     for entry in results.get("decisions", {}).values():
         entry["sampling"] = own.scheme.options
         results |= {"folds": entry["folds"]} if "folds" in entry else {}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections import OrderedDict
 from typing import Any
 
@@ -76,7 +77,7 @@ def score(
 
 def _check_size(shape: tuple[int, ...], task: Task, *, has_decisions: bool) -> None:
     """Refuses what would not fit. Samples are read in blocks, but some figures are held whole."""
-    samples, examples, width = shape
+    samples, examples, width = *shape[:2], math.prod(shape[2:])
     sizes = [("examples", examples, 4_000_000), ("values for one example", samples * width, 10**7)]
     if has_decisions:
         sizes.append(("values in one sample", examples * width, (5 if task.classes else 1) * 10**7))
@@ -126,6 +127,11 @@ def score_calibrated(
         entries = decisions.entries.items()
         results["decisions"] = {n: entry | {"test": _floats(tested[n])} for n, entry in entries}
     return dataclasses.replace(predictions, calibrated=sample), results
+
+
+def scores_of_tally(task: Task, tally: Tally) -> Results:
+    """Returns all scores of a task that needs only its tally for them."""
+    return _last(task.main_scores(tally)) | _further(task, None, tally)
 
 
 def is_scaled(results: Results) -> bool:

@@ -30,6 +30,10 @@ _MEANINGS = {
     "rmse": "the typical size of an error, in the target's units",
     "nll": "scores the probability that the truth got; lower is better",
     "ece": "the mean gap between confidence and accuracy",
+    "mean_iou": "how well each class's pixels overlap the true ones, from 0 to 1",
+    "wrong_pixel_auroc": "how well the uncertainty finds wrong pixels; 0.5 is chance",
+    "micro_f1": "balances labels that are missed and wrongly given, from 0 to 1",
+    "mean_average_precision": "how well each label's probability ranks the inputs",
     "coverage_95": "how often the truth lies in the predicted interval",
     "width_95": "the mean width of that interval",
 }

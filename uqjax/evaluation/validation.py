@@ -11,6 +11,7 @@ from uqjax.ensemble import Ensemble
 from uqjax.evaluation.batches import joined, sample_in_batches
 from uqjax.evaluation.decisions import Rows
 from uqjax.evaluation.features import ood_score
+from uqjax.evaluation.maps import kept_targets
 from uqjax.inputs.lazy import spread_rows
 from uqjax.resources import within_memory
 from uqjax.tasks.base import Samples
@@ -77,7 +78,8 @@ class Validation:
                 )
                 for fold in folds
             ]
-            self._drawn[which] = joined(samples), np.concatenate([f.unseen.targets for f in folds])
+            targets = [kept_targets(fold.model.task, fold.unseen.targets) for fold in folds]
+            self._drawn[which] = joined(samples), np.concatenate(targets)
         return self._drawn[which]
 
     def rows(self, sampling: Sampling, score: str | None, **batching: Any) -> Rows:

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
-from uqjax.evaluation.batches import sample_in_batches
 from uqjax.evaluation.features import ood_score
 from uqjax.inputs.numbers import centred
-from uqjax.inputs.scaling import Scaling
 from uqjax.machine.progress import showing_progress
+from uqjax.sampling.sample import sample_checked
 from uqjax.tasks.base import Arrays, Prediction
 from uqjax.tasks.decisions import Decision, Decisions
 
@@ -23,10 +23,12 @@ def check_agreement(model: Callable[[np.ndarray], Arrays], ensemble: Ensemble) -
     """Returns the largest difference from `predict`, or refuses the model."""
     task, calibration = ensemble.task, ensemble.calibration
     scaling, decisions = ensemble.scaling, calibration.decisions
-    inputs = (typical_inputs(scaling, _NUM_INPUTS) + (scaling.offset or 0)).astype(np.float32)
+    inputs = scaling.made_up(_NUM_INPUTS)
     own = np.asarray(centred(jnp.asarray(inputs), scaling.offset))
     with showing_progress(False):
-        samples = sample_in_batches(ensemble, own, "checking", calibration.sampling)
+        samples = jax.device_get(
+            sample_checked(ensemble, scaling.trimmed(own), calibration.sampling)
+        )
         distance = ood_score(ensemble, own, decisions.distance, calibration.scheme.views)
 
     def predicted(by: float) -> Prediction:
@@ -54,17 +56,6 @@ def check_agreement(model: Callable[[np.ndarray], Arrays], ensemble: Ensemble) -
                 "the model magnifies rounding, or its output for an input depends on the batch."
             )
     return max(float(gap.max()) for gap in gaps.values())
-
-
-def typical_inputs(scaling: Scaling, count: int) -> np.ndarray:
-    """Draws inputs with the mean and spread of the training data, and within its range."""
-    random, channels = np.random.default_rng(0), scaling.shape[-1]
-    # Each image has a colour of its own, or a network would take them all for the same noise.
-    own = random.normal(size=(count, *[1] * (len(scaling.shape) - 1), channels))
-    scores = 0.9 * own + 0.4 * random.normal(size=(count, *scaling.shape))
-    inputs = (scores * scaling.std + scaling.mean) * scaling.divisor
-    span = (0, 255) if scaling.divisor == 255 else scaling.span or (-np.inf, np.inf)
-    return inputs.clip(*span).astype(np.float32)
 
 
 def _moved(decision: Decision | None, by: float) -> Decision | None:

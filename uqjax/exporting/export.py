@@ -112,8 +112,8 @@ def _program(ensemble: Ensemble) -> tuple[Any, jax.ShapeDtypeStruct, dict[str, A
         samples, features = sample(inputs := centred(inputs, scaling.offset))
         return tuple(outputs(samples, ensemble.distance(inputs, features)).values())
 
-    one = jax.ShapeDtypeStruct((1, 1, task.num_outputs), np.float32)
-    names = jax.eval_shape(lambda x: outputs(x, x[0, :, 0]), one)
+    one = jax.ShapeDtypeStruct((1, 1, *task.output_shape), np.float32)
+    names = jax.eval_shape(lambda x: outputs(x, x.ravel()[:1]), one)
     fitted = {name: decision.fitted for name, decision in decisions.named.items()}
     how = sampling.scheme.options | {"seed": seed_of(sampling.key)}
     return uqjax_model, batch, describe(ensemble.spec, list(names), how, fitted)

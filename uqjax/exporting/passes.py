@@ -92,7 +92,13 @@ def fixed_sampler(
 
     def sample(x: Array) -> tuple[Array, Array | None]:
         seen = [features(ensemble.spec.kind.view(x, view)) for view in range(views)]
-        samples = jnp.concatenate([f(x) for x, own in zip(seen, by_view, strict=True) for f in own])
+        samples = jnp.concatenate(
+            [
+                ensemble.view_back(f(seen[view]), view)
+                for view in range(views)
+                for f in by_view[view]
+            ]
+        )
         return samples, jnp.stack([_run_all(first, x) for x in seen]) if with_features else None
 
     return sample

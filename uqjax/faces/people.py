@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from uqjax.data import examples
-from uqjax.data.labels import as_names, naturally
+from uqjax.data.labels import as_names, class_numbers, naturally
 from uqjax.data.reading import Reading
 from uqjax.data.sources import DataLike, open_data
 from uqjax.data.splits import first_split, read_split
+from uqjax.data.targets import require_targets
 from uqjax.errors import InputError
 from uqjax.inputs.lazy import EncodedImages, Inputs
 from uqjax.inputs.scaling import Scaling
@@ -64,10 +65,11 @@ class Faces:
 def open_faces(data: DataLike, classes: str | None, scaling: Scaling) -> Faces:
     stored = open_data(data, Reading(classes=classes), pair_is="all")
     part = read_split(stored, None, first_split(stored, "all", "test", "train") or "all")
+    targets = require_targets(part, stored.name, "classification")
     if stored.classes is None:
-        labels = np.array(as_names(examples.require_targets(part, stored.name)))
+        labels = np.array(as_names(targets))
     else:
-        numbers = examples.checked_targets(part, stored, stored.classes, stored.name)
+        numbers = class_numbers(targets, stored.classes, stored.classes, stored.name, part.names)
         labels = np.array(stored.classes)[numbers]
     names = np.arange(len(labels)).astype(str) if part.names is None else part.names
     if not all(labels):

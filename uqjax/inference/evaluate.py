@@ -35,7 +35,7 @@ from uqjax.storage.text import TextFormat
 from uqjax.tasks.decisions import Decisions, Goals
 from uqjax.training.run_data import data_source, is_own_data
 
-_READING = ("data_dir", "target", "test_split", "test_fraction", *names_of(TextFormat))
+_READING = ("data_dir", "target", "text", "test_split", "test_fraction", *names_of(TextFormat))
 _OTHERS = ("ood", "ood_split", "corruptions", "num_keys", "validation", "folds")
 _BATCHING = ("sampler", "batch_size")
 
@@ -74,6 +74,7 @@ def evaluate(
         test_split: The rows of `data` to use, likewise.
         test_fraction: The share to test on, of data that has no splits; by default that of `fit`.
         target: The column of a table to predict; by default the one of training.
+        text: The column of a table that holds the texts, if that is unclear.
         data_dir: Where data sets by name are.
         num_samples: As in `predict`.
         sampling_rate: As in `predict`.
@@ -125,7 +126,7 @@ def evaluate_model(
         own,
     )
     own_test = _own_test_split(rows, data, reading) if is_own else None
-    source = own_test or open_for(ensemble.scaling, ensemble.classes, data, reading)
+    source = own_test or open_for(ensemble.scaling, ensemble.task.form, data, reading)
     batching: dict[str, Any] = {name: options[name] for name in _BATCHING if name in options}
     name = spec.provenance.dataset.source if data is None else data
     raw = ensemble.uncalibrated().calibration.sampling

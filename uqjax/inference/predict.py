@@ -9,9 +9,11 @@ from jax import Array
 
 from uqjax.core.calibration import PROTOTYPE
 from uqjax.data.examples import load_unlabelled
+from uqjax.data.stored import Part
 from uqjax.ensemble import Ensemble
-from uqjax.evaluation.batches import joined, sample_batches
+from uqjax.evaluation.batches import finite, joined, sample_batches
 from uqjax.evaluation.features import distances, ood_score
+from uqjax.evaluation.maps import map_samples
 from uqjax.inference.calibrate import check_model, ready_to_predict
 from uqjax.machine.blocks import BLOCK_VALUES, shape_of
 from uqjax.machine.progress import showing_progress
@@ -19,15 +21,17 @@ from uqjax.machine.stacking import length, take
 from uqjax.options import check_keywords, names_of
 from uqjax.storage.text import TextFormat
 from uqjax.tasks.base import Arrays, Prediction, Samples
+from uqjax.tasks.segmentation import Segmentation
 
 # The header of a file of these columns.
 HEADER = (
     r"name,(class,confidence,total,aleatoric,epistemic(,set,set_size)?(,abstain)?"
     r'(,max_logit,knn,mahalanobis)?(,unfamiliar)?(,"?p_|\r?\n)'
+    r"|labels,confidence,total,aleatoric,epistemic(,|\r?\n)"
     r"|(,?(mean|std|aleatoric_std|epistemic_std|low|high)(_\d+)?){6,}(,knn)?(,unfamiliar)?\r?\n)"
 )
 _OPTIONS = (
-    *("split", "data_dir", "feature_scores", "probabilities", "batch_size", "progress"),
+    *("split", "text", "data_dir", "feature_scores", "probabilities", "batch_size", "progress"),
     *("calibrate", "decisions", "num_samples", "sampling_rate", "mirror", "views"),
 )
 
@@ -37,12 +41,13 @@ def predict(ensemble: Ensemble, inputs: Any, *, key: Array | None = None, **opti
 
     Args:
         ensemble: From `fit`, `calibrate` or `load`. All its decisions are applied.
-        inputs: An array, one image, a list of paths or images, a folder, a table, a DataFrame or
-            a data set. Images are resized as in training.
+        inputs: An array, one image, a list of paths, images or texts, a folder, a table, a
+            DataFrame or a data set. Images are resized as in training.
         key: The PRNG key of the noise. By default it is the one of the model's calibration.
 
     Keyword Args:
         split: Of a data set; by default all of a folder or table, and otherwise `test`.
+        text: The column of a table that holds the texts, if that is unclear.
         data_dir: Where data sets by name are.
         num_samples: As in `sample`, but by default what the model was calibrated with. For another
             value, its decisions are fitted again. The same holds for the next three.
@@ -67,13 +72,8 @@ def predict_in_pieces(
     ensemble: Ensemble, inputs: Any, options: dict[str, Any]
 ) -> tuple[Ensemble, Iterator[Arrays]]:
     """Returns the model as `options` make it, and its columns for some rows at a time."""
-    options = {"data_dir": ensemble.spec.provenance.reading.data_dir} | options
-    given = {name: options.get(name) for name in ("data_dir", *names_of(TextFormat))}
-    reading, split = ensemble.spec.reading_of_new_data(given), options.get("split")
-    part = load_unlabelled(inputs, ensemble.scaling, reading, split, "all", "test", "ood")
-    names = getattr(getattr(part.inputs, "source", None), "names", range(len(part.inputs)))
-    names = names if part.names is None else part.names
-    model, batch_size = ready_to_predict(ensemble, options), options.get("batch_size")
+    model, part = model_and_inputs(ensemble, inputs, options)
+    names, batch_size = part.names, options.get("batch_size")
     wants_scores = options.get("feature_scores", True)
 
     def pieces() -> Iterator[Arrays]:
@@ -84,6 +84,19 @@ def predict_in_pieces(
             yield {"name": np.array(names[rows], str)} | columns
 
     return model, pieces()
+
+
+def model_and_inputs(
+    ensemble: Ensemble, inputs: Any, options: dict[str, Any]
+) -> tuple[Ensemble, Part]:
+    """Returns the model as `options` make it, and the loaded inputs with their names."""
+    options = {"data_dir": ensemble.spec.provenance.reading.data_dir} | options
+    given = {name: options.get(name) for name in ("data_dir", "text", *names_of(TextFormat))}
+    reading, split = ensemble.spec.reading_of_new_data(given), options.get("split")
+    part = load_unlabelled(inputs, ensemble.scaling, reading, split, "all", "test", "ood")
+    names = getattr(getattr(part.inputs, "source", None), "names", range(len(part.inputs)))
+    part = part._replace(names=names if part.names is None else part.names)
+    return ready_to_predict(ensemble, options), part
 
 
 def predictions_of(
@@ -99,11 +112,20 @@ def predictions_of(
     else:
         distance = ood_score(model, inputs, decisions.distance, views, batch_size=batch_size)
     sampling = model.calibration.sampling
+    if isinstance(task, Segmentation):
+        how: Any = {"decisions": decisions, "batch_size": batch_size}
+        for kept, means in map_samples(model, inputs, "predicting", sampling, **how):
+            rows = slice(done, done := done + shape_of(finite(kept))[1])
+            yield _of_means(task, means, decisions, take(distance, rows)), take(scores, rows)
+        return
     batches = sample_batches(model, inputs, "predicting", sampling, batch_size=batch_size)
     for samples in _in_pieces(batches):
         rows = slice(done, done := done + shape_of(samples)[1])
         prediction = task.predict_in_blocks(samples, decisions, take(distance, rows))
         yield task.moved(prediction, model.scaling.target_offset), take(scores, rows)
+
+
+_of_means = jax.jit(Segmentation.of_means, static_argnums=0)
 
 
 def _in_pieces(batches: Iterator[Samples]) -> Iterator[Samples]:

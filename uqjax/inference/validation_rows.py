@@ -111,7 +111,7 @@ class ValidationRows:
     @functools.cached_property
     def _of_user(self) -> Validation:
         model, reading = self.model, self.model.spec.reading_of_new_data({})
-        stored = open_for(model.scaling, model.classes, self.given, reading)
+        stored = open_for(model.scaling, model.task.form, self.given, reading)
         only = list(stored.splits) if len(stored.splits) == 1 else []
         if not (name := first_split(stored, "validation", *only)):
             raise InputError(f"{stored.name} has several splits, and none is for validation.")
@@ -122,9 +122,9 @@ class ValidationRows:
 
 def labelled_split(model: Ensemble, data: Any, reading: Reading, name: str) -> Split:
     """Loads the split of `data` that `reading` names as the test split, and checks it."""
-    inputs, targets = load_test_split(data, model.scaling, model.classes, reading)
+    inputs, targets = load_test_split(data, model.scaling, model.task.form, reading)
     if model.spec.architecture.traits.standardises_inputs:
         model.scaling.warn_if_unlike(inputs, name)
-    if not model.task.fits(model.classes, targets):
+    if not model.task.fits(model.task.form, targets):
         raise InputError(f"The data has {targets.shape[1]} targets, unlike the model.")
     return Split(inputs, targets)

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from uqjax.errors import InputError
+from uqjax.inputs.arrays import Arrays
 from uqjax.inputs.image import Image
 from uqjax.inputs.kind import Kind
 from uqjax.inputs.layout import Layout
@@ -11,9 +12,10 @@ from uqjax.inputs.lazy import EncodedImages
 from uqjax.inputs.numbers import read_numbers
 from uqjax.inputs.scaling import Scaling
 from uqjax.inputs.table import Table
+from uqjax.inputs.text import Text
 
 # Stored inputs are of the first kind that recognises them.
-KINDS: dict[str, Kind] = {kind.name: kind for kind in (Image(), Table())}
+KINDS: dict[str, Kind] = {kind.name: kind for kind in (Arrays(), Text(), Image(), Table())}
 
 
 def recognise(inputs: np.ndarray | EncodedImages, name: str) -> Kind:

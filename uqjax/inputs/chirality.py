@@ -10,6 +10,7 @@ _MOST_IMAGES, _SIDE = 1000, 16
 _CLEAR = 3
 # In photographs, a class may face one way a little more often than the other.
 _LEAST_LOSS = 0.2
+_LEAST_MASKS, _MOST_MASKS, _NEARLY_ALWAYS = 20, 200, 0.98
 
 
 def mirror_changes_class(images: Inputs, labels: np.ndarray) -> bool:
@@ -27,6 +28,19 @@ def mirror_changes_class(images: Inputs, labels: np.ndarray) -> bool:
     plain, mirrored = is_right(small), is_right(small[:, :, ::-1])
     lost, gained = (plain & ~mirrored).sum(), (mirrored & ~plain).sum()
     return bool(lost - gained > max(_CLEAR * np.sqrt(lost + gained), _LEAST_LOSS * plain.sum()))
+
+
+def mirror_swaps_classes(masks: Inputs) -> bool:
+    """Whether one class nearly always lies to the left of another, as with two eyes or lanes."""
+    centres = []
+    for row in spread_rows(len(masks), _MOST_MASKS):
+        (mask,) = masks[np.array([row])]
+        columns, classes = np.nonzero(mask >= 0)[1], mask[mask >= 0]
+        with np.errstate(invalid="ignore"):  # An absent class has no centre.
+            centres.append(np.bincount(classes, columns, 256) / np.bincount(classes, None, 256))
+    lefts = sum(each[:, None] < each for each in centres)
+    both = lefts + np.transpose(lefts)
+    return bool(((both >= _LEAST_MASKS) & (lefts >= _NEARLY_ALWAYS * both)).any())
 
 
 def _edges(images: np.ndarray) -> np.ndarray:

@@ -1,9 +1,11 @@
 """Decodes and resizes one image."""
 
+import contextlib
 import io
 import math
 import os
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -22,13 +24,20 @@ _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 
 def decode(data: bytes, name: str) -> np.ndarray:
     """Decodes a picture as a viewer shows it on white, to `[H, W, C]` in uint8 or uint16."""
+    with opened(data, name) as image:
+        return np.atleast_3d(_visible_pixels(ImageOps.exif_transpose(image), name))
+
+
+@contextlib.contextmanager
+def opened(data: bytes, name: str) -> Iterator[Image.Image]:
+    """Opens a picture, and names it if it turns out to be damaged or too large."""
     too_large = f"{name} has over {MAX_PIXELS // 10**6} megapixels, the limit. Scale it down."
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise InputError(too_large)
             _check_one_page(image, name)
-            return np.atleast_3d(_visible_pixels(ImageOps.exif_transpose(image), name))
+            yield image
     except InputError:
         raise
     except Image.DecompressionBombError:

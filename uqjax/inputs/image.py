@@ -15,11 +15,12 @@ from jax import Array
 from uqjax.errors import InputError
 from uqjax.inputs import corruptions, lazy
 from uqjax.inputs.augmentation import CUTOUT_STREAM, Augmentation
-from uqjax.inputs.chirality import mirror_changes_class
+from uqjax.inputs.chirality import mirror_changes_class, mirror_swaps_classes
 from uqjax.inputs.kind import Kind
 from uqjax.inputs.layout import Layout
 from uqjax.inputs.lazy import EncodedImages, Inputs, LazyImages
 from uqjax.inputs.numbers import bytes_or_floats, read_numbers
+from uqjax.inputs.resizing import bilinear
 from uqjax.inputs.scaling import Scaling, finite_span
 
 # The 6n+2 ResNets keep the full resolution for long, which is slow from this side on.
@@ -31,8 +32,23 @@ _VIEW_SHIFTS = (
 )
 
 
+@dataclasses.dataclass(frozen=True)
 class ImageScaling(Scaling):
-    """Standardises each channel, and refuses pixels in other units than in training."""
+    """Standardises each channel, and refuses pixels in other units than in training.
+
+    Attributes:
+        enlarged: The size at which the network sees an image, if that is not its own. A pretrained
+            network's grid of features would otherwise be too coarse for segmentation.
+    """
+
+    enlarged: tuple[int, ...] | None = None
+
+    def __call__(self, x: Array) -> Array:
+        return bilinear(super().__call__(x), self.enlarged or self.shape[:2])
+
+    @property
+    def work_shape(self) -> tuple[int, ...]:
+        return *(self.enlarged or self.shape[:2]), self.shape[2]
 
     @classmethod
     def of(cls, inputs: np.ndarray, layout: Layout, divisor: float = 1.0) -> Self:
@@ -172,7 +188,9 @@ class Image(Kind):
         return {"epochs": 100, "shift": min(inputs.shape[1:3]) // 8, "flip": True}
 
     def suits_flips(self, inputs: Inputs, labels: np.ndarray) -> bool:
-        return not mirror_changes_class(inputs, labels)
+        if labels.ndim == 3:
+            return not mirror_swaps_classes(labels)
+        return not mirror_changes_class(inputs, labels if labels.ndim == 1 else labels.argmax(1))
 
     def usual_cutout(self, layout: Layout) -> int:
         return max(min(layout.shape[:2]) // 2, 1)
@@ -194,14 +212,17 @@ class Image(Kind):
             x = cut_out(jax.random.fold_in(key, CUTOUT_STREAM), x, side, mean_colour)
         return augmentation.apply_mixup(key, x)
 
+    def moved_masks(self, key: Array, masks: Array, augmentation: Augmentation) -> Array:
+        # What moves in from outside is 0, and so ends as -1, which is unlabelled.
+        how: Any = {"shift": augmentation.shift, "flip": augmentation.flip}
+        return shift_and_flip(key, masks[..., None] + 1, **how)[..., 0].astype(masks.dtype) - 1
+
     def view(self, x: Array, number: int) -> Array:
-        x = x[:, :, ::-1] if number % 2 else x
-        for axis, share in enumerate(_VIEW_SHIFTS[number], start=1):
-            if share:
-                side = x.shape[axis]
-                pixels = np.sign(share) * max(round(abs(share) * side / 32), 1)
-                x = x.take(np.clip(np.arange(side) - pixels, 0, side - 1), axis=axis, mode="clip")
-        return x
+        return _shifted(x[:, :, ::-1] if number % 2 else x, number, 1)
+
+    def view_back(self, maps: Array, number: int) -> Array:
+        maps = _shifted(maps, number, -1)
+        return jnp.flip(maps, -2) if number % 2 else maps
 
     def corrupted_sets(self, inputs: Inputs) -> Iterator[tuple[str, int, Any]]:
         return corruptions.corrupted_sets(inputs)
@@ -222,6 +243,16 @@ class Image(Kind):
             "resize": resize,
             "bit_depth": scaling.bit_depth,
         }
+
+
+def _shifted(x: Array, view: int, direction: int) -> Array:
+    """Moves images or maps as a view does, or with `direction` -1 back. The edge repeats."""
+    for axis, share in enumerate(_VIEW_SHIFTS[view], start=x.ndim - 3):
+        if share:
+            side = x.shape[axis]
+            pixels = direction * np.sign(share) * max(round(abs(share) * side / 32), 1)
+            x = x.take(np.clip(np.arange(side) - pixels, 0, side - 1), axis=axis, mode="clip")
+    return x
 
 
 def _has_colour(inputs: Inputs) -> bool:

@@ -63,6 +63,11 @@ class Kind(abc.ABC):
         """Brings inputs that have been read into a layout of this kind, or refuses them."""
         if not isinstance(inputs, np.ndarray):
             raise InputError(f"{name} holds images, but the model takes rows of {layout.shape}.")
+        if not np.can_cast(inputs.dtype, np.float64, "same_kind"):
+            what = "a dict of arrays" if inputs.dtype.names else "strings"
+            raise InputError(
+                f"{name} holds {what}, but must hold numbers. Paths of images go in a list."
+            )
         if inputs.shape[1:] != layout.shape:
             raise wrong_shape(inputs.shape, layout, name)
         return inputs
@@ -71,7 +76,9 @@ class Kind(abc.ABC):
         """Makes a batch of one out of a single example, and leaves a batch as it is."""
         return [data] if getattr(data, "shape", ()) == layout.shape != (1,) else data
 
-    def summary(self, layout: Layout, target: str | None) -> dict[str, Sequence[str]]:
+    def summary(
+        self, layout: Layout, target: str | None, splits: Sequence[Inputs]
+    ) -> dict[str, Sequence[str]]:
         """Returns what was guessed about the data, as lists by title, to show before training."""
         return {}
 
@@ -109,6 +116,14 @@ class Kind(abc.ABC):
     def view(self, x: Array, number: int) -> Array:
         """Returns view `number`, below `max_views`, of a raw batch. View 0 is the batch itself."""
         return x
+
+    def moved_masks(self, key: Array, masks: Array, augmentation: Augmentation) -> Array:
+        """Moves masks as `augment` moves their inputs under the same key."""
+        return masks
+
+    def view_back(self, maps: Array, number: int) -> Array:
+        """Moves the maps `[..., height, width, C]` of a view back onto the input itself."""
+        return maps
 
     def corrupted_sets(self, inputs: Inputs) -> Iterator[tuple[str, int, Any]]:
         """Returns the name, the severity and the inputs of each corruption of some test inputs."""

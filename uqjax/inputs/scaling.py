@@ -1,9 +1,10 @@
 """Turns raw inputs into what a network sees, and checks that they are in its units."""
 
 import dataclasses
+import functools
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import jax
@@ -14,6 +15,8 @@ from jax import Array
 from uqjax.errors import InputError
 from uqjax.inputs.layout import Layout, wrong_shape
 from uqjax.inputs.lazy import Inputs
+from uqjax.machine.batches import map_batches
+from uqjax.options import values_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Scaling(Layout):
 
     dtype: ClassVar[type[np.generic]] = np.float32
     """The dtype that holds any raw input, and that an exported model takes."""
+    varies_in_length: ClassVar[bool] = False
+    """Whether a batch may be shorter than `shape` along its second axis."""
 
     divisor: float
     mean: tuple[float, ...]
@@ -46,6 +51,15 @@ class Scaling(Layout):
         fields = layout.layout_fields()
         fields["byte_masks"] = inputs.dtype == np.uint8 and high <= 1
         return cls(divisor=divisor, mean=mean, std=std, span=(low, high), **fields)
+
+    @classmethod
+    def of_stored(cls, fields: dict[str, Any], read: Callable[[str], str]) -> Self:
+        """Undoes `as_stored`. `read` returns the text of a run's file."""
+        return cls(**fields)
+
+    def as_stored(self) -> tuple[dict[str, Any], dict[str, str]]:
+        """Returns the entry of `config.json`, and the texts of any further files by their names."""
+        return values_of(self), {}
 
     def with_moments(self, mean: Sequence[float] | None, std: Sequence[float] | None) -> Self:
         """Replaces the mean and the std, where given."""
@@ -70,9 +84,50 @@ class Scaling(Layout):
         mean, std = jnp.array(self.mean, jnp.float32), jnp.array(self.std, jnp.float32)
         return (x.astype(jnp.float32) / self.divisor - mean) / std
 
+    @property
+    def usual_shape(self) -> tuple[int, ...]:
+        """The shape of a typical example."""
+        return self.shape
+
+    @property
+    def work_shape(self) -> tuple[int, ...]:
+        """The shape of an image that is about as much work as one example. Batches go by it."""
+        return self.shape
+
+    def trimmed(self, x: Any) -> Any:
+        """Cuts off the padding that no example of a batch needs."""
+        return x
+
+    def in_batches(
+        self,
+        function: functools.partial[Any],
+        inputs: Any,
+        batch_size: int,
+        title: str,
+        pad_to: int = 0,
+        *,
+        finely: bool = False,
+    ) -> Iterator[Any]:
+        """Does what `map_batches` does. `finely` spends more compilations to pad less."""
+        return map_batches(function, inputs, batch_size, title, pad_to)
+
+    def is_batch(self, data: Any) -> bool:
+        """Whether a dict is one batch of inputs, and not a data set."""
+        return False
+
+    def made_up(self, count: int) -> np.ndarray:
+        """Draws inputs with the mean and spread of the training data, and within its range."""
+        random, channels = np.random.default_rng(0), self.shape[-1]
+        # Each image has a colour of its own, or a network would take them all for the same noise.
+        own = random.normal(size=(count, *[1] * (len(self.shape) - 1), channels))
+        scores = 0.9 * own + 0.4 * random.normal(size=(count, *self.shape))
+        inputs = (scores * self.std + self.mean) * self.divisor
+        span = (0, 255) if self.divisor == 255 else self.span or (-np.inf, np.inf)
+        return (inputs.clip(*span).astype(np.float32) + (self.offset or 0)).astype(np.float32)
+
     def prepared_shape(self, examples: int = 1) -> Any:
         """Returns the shapes and dtypes of what the network sees of some examples."""
-        batch = jax.ShapeDtypeStruct((examples, *self.shape), self.dtype)
+        batch = jax.ShapeDtypeStruct((examples, *self.usual_shape), self.dtype)
         return jax.eval_shape(lambda x: self(x), batch)
 
     def accept(self, x: Inputs, name: str) -> Inputs:

@@ -64,7 +64,9 @@ class Table(Kind):
         inputs = centred(super().conform(inputs, layout, name), layout.offset)
         return inputs if inputs.dtype == np.uint8 else inputs.astype(np.float32, copy=False)
 
-    def summary(self, layout: Layout, target: str | None) -> dict[str, Sequence[str]]:
+    def summary(
+        self, layout: Layout, target: str | None, splits: Sequence[Inputs]
+    ) -> dict[str, Sequence[str]]:
         if not (features := layout.features):
             return {}
         gaps = {name for name, part in features if part == WAS_MISSING}
@@ -72,7 +74,9 @@ class Table(Kind):
         for name, part in features:
             if part not in (None, WAS_MISSING, *CALENDAR):
                 sizes[name] = sizes.get(name, 0) + (len(part) if isinstance(part, tuple) else 1)
-        used = {folded(name) for name, _ in features} | {folded(target or "")}
+        used = {folded(name) for name, _ in features} | {
+            *map(folded, [target or "", *(target or "").split(",")])
+        }
         return {
             "target": [target or ""],
             "numbers": [

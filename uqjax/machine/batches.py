@@ -8,10 +8,13 @@ import jax
 import numpy as np
 
 from uqjax.machine import devices
-from uqjax.machine.progress import Progress
+from uqjax.machine.progress import Progress, showing_progress
 from uqjax.machine.side_by_side import run_batches
-from uqjax.machine.stacking import take
+from uqjax.machine.stacking import concatenate, take
 from uqjax.machine.threads import READERS
+
+# So many rows are sorted by length at a time.
+ROWS_TO_SORT = 4096
 
 
 def map_batches(
@@ -35,6 +38,32 @@ def map_batches(
             bar.update(min(start + size, total))
 
 
+def map_by_length(
+    function: functools.partial[Any],
+    inputs: np.ndarray,
+    lengths: np.ndarray,
+    values_at_once: int,
+    title: str,
+) -> Iterator[Any]:
+    """Does what `map_batches` does, with each row cut to its length. It yields many at a time.
+
+    Rows of one length always run in batches of one size, so no result depends on another row.
+    """
+    with Progress(title, len(inputs)) as bar:
+        for start in range(0, len(inputs), ROWS_TO_SORT):
+            order = start + np.argsort(lengths[start : start + ROWS_TO_SORT], kind="stable")
+            results: list[Any] = []
+            for length in np.unique(lengths[order]):
+                some, size = (
+                    inputs[order[lengths[order] == length], :length],
+                    values_at_once // length,
+                )
+                with showing_progress(False):
+                    results += map_batches(function, some, max(size, 1), title, pad_to=size)
+                bar.update(start + int((lengths[order] <= length).sum()))
+            yield take(concatenate(results), np.argsort(order))
+
+
 def padded_batches(total: int, size: int) -> np.ndarray:
     """Returns the rows `[batches, size]`. The last row repeats, so that all have one shape."""
     return np.minimum(np.arange(total + -total % size), total - 1).reshape(-1, size)
@@ -42,7 +71,8 @@ def padded_batches(total: int, size: int) -> np.ndarray:
 
 def _read(inputs: Any, size: int, own: slice) -> Iterator[Any]:
     """Yields the `own` rows of each batch. Small batches are read together, and so in parallel."""
-    batches, together = padded_batches(len(inputs), size)[:, own], max(READERS // size, 1)
+    batches = padded_batches(len(inputs), size)[:, own]
+    together = max(getattr(inputs, "rows_at_once", READERS) // size, 1)
     for start in range(0, len(batches), together):
         some = batches[start : start + together]
         read, rows = jax.tree.map(np.asarray, inputs[some.ravel()]), some.shape[1]

@@ -1,6 +1,7 @@
 """Goes through samples a block of rows at a time, so that memory does not grow with them."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -84,7 +85,7 @@ def over_blocks(function: Callable[..., Any], samples: Any, targets: Any = None)
 
 
 def _rows_per_block(shape: tuple[int, ...]) -> int:
-    return max(BLOCK_VALUES // (shape[0] * shape[2]), 1)
+    return max(BLOCK_VALUES // (shape[0] * math.prod(shape[2:])), 1)
 
 
 def _empty(like: np.ndarray, rows: int) -> np.ndarray:

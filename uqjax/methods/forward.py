@@ -75,13 +75,13 @@ class Forward:
         The features are `[B, D]`. The predictions are logits `[B, C]`, or in regression a
         `Gaussian` for the standardised targets.
         """
-        total = len(inputs)
-        size = min(devices.examples_per_chunk(self.model.scaling.shape), total)
+        total, trimmed = len(inputs), self.model.scaling.trimmed
+        size = min(devices.examples_per_chunk(self.model.scaling.work_shape), total)
         with Progress("fitting", total) as bar:
             for start in range(0, total, size):
                 # The last batch is padded, so that there is one shape to compile.
                 rows = np.minimum(np.arange(start, start + size), total - 1)
-                seen = jax.block_until_ready(self._last_layer(variables, inputs[rows]))
+                seen = jax.block_until_ready(self._last_layer(variables, trimmed(inputs[rows])))
                 yield seen if start + size <= total else take(seen, slice(total - start))
                 bar.update(start)
 

@@ -19,6 +19,7 @@ from uqjax.methods.plan import Plan
 from uqjax.metrics import Gaussian
 from uqjax.models.noise import Noise, Variables
 from uqjax.options import option
+from uqjax.tasks import Task
 
 # The time to decompose a full Hessian grows with the cube of the number of weights.
 _MOST_FOR_FULL = 2048
@@ -142,7 +143,8 @@ class Laplace(Method):
         for features, predicted, some in _with_scored_rows(forward, variables, data[0]):
             is_density = isinstance(predicted, Gaussian)
             covered = weights[:, : num_outputs // 2] if is_density else weights
-            terms = _curvature(features, predicted, "bias" in own, self._is_full(*covered.shape))
+            how = forward.model.task.bare, "bias" in own, self._is_full(*covered.shape)
+            terms = _curvature(features, predicted, *how)
             sums = terms if sums is None else jax.tree.map(jnp.add, sums, terms)
             seen.append(some)
         values, bases = _decomposed(sums, covered, len(data[0]))
@@ -208,17 +210,14 @@ def _check_gives_outputs(layer: tuple[Any, ...], variables: Variables, x: Array,
         )
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
 @jax.default_matmul_precision("highest")
-def _curvature(x: Array, predicted: Any, has_bias: bool, is_full: bool) -> dict[str, Array]:
+def _curvature(
+    x: Array, predicted: Any, task: Task, has_bias: bool, is_full: bool
+) -> dict[str, Array]:
     """Sums the Hessian of a batch's losses over the output weights, or its Kronecker factors."""
     x = jnp.pad(x, ((0, 0), (0, int(has_bias))), constant_values=1)
-    # The Hessian over an example's outputs is -p[c] * p[d], apart from its diagonal.
-    if isinstance(predicted, Gaussian):
-        diagonal, p = 1 / predicted.variance, jnp.zeros_like(predicted.variance)
-    else:
-        p = jax.nn.softmax(predicted)
-        diagonal = p * (1 - p)
+    diagonal, p = task.curvature(predicted)
     same = jnp.eye(p.shape[1], dtype=bool)
     if not is_full:
         return {"feature": x.T @ x, "output": jnp.where(same, diagonal.sum(axis=0), -p.T @ p)}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import re
 from collections.abc import Set
 from typing import Any, Literal, Self
@@ -11,7 +12,8 @@ import flax.linen as nn
 from uqjax.errors import InputError
 from uqjax.inputs import KINDS
 from uqjax.inputs.layout import Layout
-from uqjax.models import convnets, mlp, preact, resnet, tabular, vit, wide_resnet
+from uqjax.models import bert, convnets, mlp, preact, resnet, tabular, unet, vit, wide_resnet
+from uqjax.models.decoder import Decoder, MapOutput
 from uqjax.models.family import Family, Shortcut
 from uqjax.models.model import Model
 from uqjax.models.network import Network
@@ -24,12 +26,16 @@ _FAMILIES = (
     preact.PRE_ACTIVATION_RESNETS,
     wide_resnet.WIDE_RESNETS,
     vit.VITS,
+    unet.UNET,
+    bert.BERTS,
     convnets.CNN,
     convnets.VGG,
     tabular.TABULAR,
     mlp.MLP,
     mlp.RESIDUAL_MLP,
 )
+# A pretrained network segments with a grid of at least so many cells.
+_LEAST_CELLS = 432
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +54,7 @@ class Architecture(Model):
         "style, and resnet18_32x32 and so on with a small stem; cifar_resnet50 or 152 for the "
         "6n+2 ones of those depths; wrn28_10 or any wrn<6n+4>_<width>; preact_resnet110 or any "
         "preact_resnet<6n+2>; vit_small, vit_base, vit_small_patch4, dinov2_small and others; "
-        "cnn, vgg, tabular, mlp, resmlp",
+        "unet, cnn, vgg, tabular, mlp, resmlp",
     )
     _: dataclasses.KW_ONLY
     shortcut: Shortcut | None = option(
@@ -57,7 +63,7 @@ class Architecture(Model):
     width: int = option(1, "multiplies the number of features of every layer", low=1, below=65)
     hidden: int = option(
         0,
-        "the units of a dense layer between pooling and the output; by default none, or 256 for "
+        "the units of a dense layer, or a decoder, before the output; by default none, or 256 for "
         "a sub_ensemble on pretrained weights",
         low=0,
         below=16385,
@@ -95,6 +101,14 @@ class Architecture(Model):
             else hidden.ending_in(output_layer)
         )
 
+    def map_network(self, outputs: tuple[int, ...], seen_size: tuple[int, ...]) -> Network:
+        return _build_for_maps(self, seen_size).ending_in(MapOutput(outputs[-1], outputs[:-1]))
+
+    def enlarged_size(self, size: tuple[int, ...]) -> tuple[int, ...]:
+        stride = self.traits.stride(self.model)
+        factor = max(stride * math.sqrt(_LEAST_CELLS / math.prod(size)), 1)
+        return tuple(stride * max(round(side * factor / stride), 1) for side in size)
+
     def in_float32(self) -> Self:
         return dataclasses.replace(self, dtype="float32")
 
@@ -103,7 +117,10 @@ class Architecture(Model):
         if layout.kind not in family.kinds:
             needed = " or ".join(KINDS[kind].noun for kind in family.kinds)
             others = " or ".join(
-                each.examples[0] for each in _FAMILIES if layout.kind in each.kinds
+                name
+                for each in _FAMILIES
+                if layout.kind in each.kinds
+                for name in each.examples[:1]
             )
             raise InputError(
                 f"{name} needs {needed}, but this data is {KINDS[layout.kind].noun}. "
@@ -146,6 +163,16 @@ def build(architecture: Architecture) -> Network:
     if architecture.hidden:
         network = network.with_hidden(mlp.PooledHidden(architecture.hidden))
     return dataclasses.replace(network, dtype=architecture.dtype)
+
+
+@functools.cache
+def _build_for_maps(architecture: Architecture, size: tuple[int, ...]) -> Network:
+    if (build_grid := architecture.traits.build_grid) is None:
+        raise InputError(f"{architecture.model} cannot segment. Use unet, a plain ResNet or a ViT.")
+    network = build_grid(architecture, size)
+    if architecture.hidden:
+        network = network.with_hidden(Decoder(architecture.hidden))
+    return dataclasses.replace(network, dtype=architecture.dtype, gives_maps=True)
 
 
 def default_shortcut(model: str) -> Shortcut | None:

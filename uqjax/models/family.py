@@ -33,6 +33,9 @@ class Family(Traits):
         names: A regular expression for the values of `--model` that it builds.
         examples: The names to suggest to someone who has given an unknown one.
         build: Makes the hidden layers.
+        build_grid: Makes hidden layers that end in a grid of features, for inputs of a given
+            height and width. It is None if the family cannot segment.
+        stride: The pixels from one cell of that grid to the next, for a model's name.
         kinds: The names of the kinds of input that it takes.
         min_side: The smallest image side for a model's name, or None if it flattens its input.
         has_layer_norm: Whether `norm_epsilon` applies.
@@ -42,6 +45,8 @@ class Family(Traits):
     names: str
     examples: tuple[str, ...]
     build: Callable[[Options], Network]
+    build_grid: Callable[[Options, tuple[int, ...]], Network] | None = None
+    stride: Callable[[str], int] = lambda name: 1
     kinds: tuple[str, ...] = ("image",)
     min_side: Callable[[str], int] | None = None
     has_layer_norm: bool = False

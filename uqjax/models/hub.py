@@ -37,6 +37,14 @@ class HubModel:
         """The name that gives these same files in future."""
         return f"{self.name}@{self._revision}"
 
+    def _is_known_to_lack(self, file: str, error: Exception) -> bool:
+        """Whether a mirror has said that there is no such file, or the Hub once did."""
+        from huggingface_hub import try_to_load_from_cache
+
+        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+        cached = try_to_load_from_cache(self.name, file, revision=self._revision)
+        return file != CONFIG and (status == 404 or not isinstance(cached, str | None))
+
     def find(self, file: str) -> Path | None:
         """Downloads a file, unless it is cached. Returns None if the model has no such file."""
         from huggingface_hub import errors, hf_hub_download, utils
@@ -66,6 +74,8 @@ class HubModel:
         except Exception as error:  # The kinds vary with the version and its HTTP client.
             is_local = isinstance(error, errors.LocalEntryNotFoundError)
             if isinstance(error, errors.EntryNotFoundError) and not is_local:
+                return None
+            if self._revision and self._is_known_to_lack(file, error):
                 return None
             asked = self.source if self._revision else name
             raise InputError(

@@ -18,12 +18,14 @@ from PIL import Image
 from uqjax.errors import InputError
 from uqjax.inputs.image import ImageScaling
 from uqjax.inputs.scaling import Scaling
+from uqjax.models import text_config
 from uqjax.models.vit_design import SIZES
 
 CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
 SUPPORTED = (
-    "uqjax has plain ResNets, ViTs and DINOv2, such as facebook/dinov2-small, "
-    "google/vit-base-patch16-224 and timm/resnet18.a1_in1k."
+    "uqjax has plain ResNets, ViTs and DINOv2, such as facebook/dinov2-small and "
+    "timm/resnet18.a1_in1k. For text it has BERT, DistilBERT, RoBERTa and MPNet, such as "
+    "sentence-transformers/all-MiniLM-L6-v2."
 )
 _TIMM_NAMES = rf"resnet\d+|vit_({'|'.join(SIZES)})_patch\d+_(\d+|dinov2)"
 # The `model_args` of timm that show in the tensors, or that act only in training.
@@ -60,6 +62,7 @@ class Config:
     heads: int | None = None
     norm_epsilon: float | None = None
     classes: tuple[str, ...] | None = None
+    text: text_config.TextConfig | None = None
 
 
 def read_config(find: Callable[[str], Path | None], name: str) -> Config:
@@ -67,6 +70,11 @@ def read_config(find: Callable[[str], Path | None], name: str) -> Config:
     if (path := find(CONFIG)) is None:
         return Config()
     with _parsed(path) as config:
+        if config.get("model_type") in text_config.KINDS:
+            _check(config, text_config.FIXED, name)
+            text = text_config.read_text_config(config, find, name)
+            epsilon = config.get("layer_norm_eps", 1e-12)
+            return Config(text.scaling, None, epsilon, _class_names(config), text)
         is_timms = "architecture" in config
         found = (_of_timm if is_timms else _of_transformers)(config, name)
         found = dataclasses.replace(found, classes=_class_names(config))

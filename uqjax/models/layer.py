@@ -52,7 +52,8 @@ class Layer:
 
     def init(self, key: Array, x: Activations) -> Variables:
         def init_copy(copy: Array) -> Variables:
-            return dict(self.module.init(jax.random.fold_in(key, self.start + copy), x, Mode()))
+            own = self.module.init(jax.random.fold_in(key, self.start + copy), x, Mode())
+            return {"params": {}} | dict(own)  # A layer that only pools has none.
 
         with self._wrapping():
             return jax.vmap(init_copy)(jnp.arange(self.count))

@@ -20,6 +20,7 @@ class Traits:
     Attributes:
         optimizer: The default for classification.
         fine_tuning_factor: The default learning rate of fine-tuning, over that of training.
+        fine_tuning_epochs: The default length of fine-tuning.
         trains_long_on_little: Whether a small data set gets more epochs by default.
         needs_code: Whether a run holds only its name, and so cannot build or train it again.
         standardises_inputs: Whether it gets its inputs standardised, and not as they are.
@@ -35,6 +36,7 @@ class Traits:
 
     optimizer: Literal["sgd", "adam"] = "adam"
     fine_tuning_factor: float = 0.3
+    fine_tuning_epochs: int = 10
     trains_long_on_little: bool = True
     needs_code: bool = False
     standardises_inputs: bool = True
@@ -75,6 +77,14 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def network(self, num_outputs: int, output_layer: nn.Module | None = None) -> Network:
         """Returns the whole network, which ends in a method's `output_layer` if it can."""
+
+    def map_network(self, outputs: tuple[int, ...], seen_size: tuple[int, ...]) -> Network:
+        """Returns the network that gives a map of shape `outputs`, for images of `seen_size`."""
+        return self.network(outputs[-1])
+
+    def enlarged_size(self, size: tuple[int, ...]) -> tuple[int, ...] | None:
+        """Returns the size at which its pretrained weights see an image that is to be segmented."""
+        return None
 
     @property
     def has_trunk(self) -> bool:

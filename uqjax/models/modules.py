@@ -52,7 +52,7 @@ def he_normal(key: Array, shape: Sequence[int], dtype: Any = jnp.float32) -> Arr
     return flat_normal(key, shape, dtype) * math.sqrt(2 / math.prod(shape[:-1]))
 
 
-def _output_init(key: Array, shape: Sequence[int], dtype: Any = jnp.float32) -> Array:
+def output_init(key: Array, shape: Sequence[int], dtype: Any = jnp.float32) -> Array:
     # Large first outputs mean tiny predicted variances, whose gradients stall Adam for long.
     return he_normal(key, shape, dtype) / 10
 
@@ -160,7 +160,7 @@ class Output(nn.Module):
     @nn.compact
     def __call__(self, x: Array, mode: Mode) -> Array:
         x = x.astype(jnp.float32).mean(axis=range(1, x.ndim - 1))
-        return nn.Dense(self.features, kernel_init=_output_init, name="linear")(x)
+        return nn.Dense(self.features, kernel_init=output_init, name="linear")(x)
 
 
 class PooledInto(nn.Module):

@@ -42,12 +42,14 @@ class Network:
     Attributes:
         pools: Whether it ends by averaging over space. A trunk does so if its head would begin
             with that, which keeps cached features small.
+        gives_maps: Whether its outputs are for each pixel, so that nothing is averaged.
         is_one_module: Whether it is one module of the user's, apart from any frozen trunk.
     """
 
     stages: tuple[Stage, ...]
     dtype: str = "float32"
     pools: bool = False
+    gives_maps: bool = False
     is_one_module: bool = False
 
     @classmethod
@@ -82,7 +84,7 @@ class Network:
         return dataclasses.replace(self, stages=(*stages, Stage(last.name, (*last.layers, layer))))
 
     def with_hidden(self, module: nn.Module) -> Self:
-        """Adds a stage that pools first. The other layers keep their depths, and it has depth 1."""
+        """Adds a last hidden stage. The other layers keep their depths, and it has depth 1."""
         position = self.layers[-1].start + self.layers[-1].count
         hidden = Stage(HIDDEN, (Layer(HIDDEN, module, 1, position, position),))
         return dataclasses.replace(self, stages=(*self.stages, hidden))
@@ -138,7 +140,9 @@ class Network:
         is_plain_output = isinstance(self.stages[index].layers[0].module, Output | PooledInto)
         pools = names[index] == HIDDEN or (is_plain_output and self.dtype == "float32")
         return (
-            dataclasses.replace(self, stages=self.stages[:index], pools=pools),
+            dataclasses.replace(
+                self, stages=self.stages[:index], pools=pools and not self.gives_maps
+            ),
             dataclasses.replace(self, stages=self.stages[index:]),
         )
 
@@ -178,7 +182,8 @@ class Network:
                         f"{', '.join(names)}, because these blocks run as one loop."
                     )
         return {
-            layer.name: {
+            layer.name: {"params": {}}
+            | {
                 collection: stack([blocks[name] for name in names])
                 for collection, blocks in flax.items()
                 if names[0] in blocks

@@ -141,6 +141,22 @@ class OwnArchitecture(Model):
     def check_inputs(self, layout: Layout) -> None:
         """Refuses nothing, because only running the modules can tell."""
 
+    def refuses_floats(self, shape: tuple[int, ...]) -> bool:
+        """Whether the first stage takes examples of this shape as integers, and not as floats."""
+        first = self._network.layers[0]
+
+        def takes(dtype: type) -> bool:
+            def run(x: Array) -> Any:
+                return first.apply(first.init(jax.random.key(0), x), x, Mode(), jnp.ones(1))
+
+            try:
+                jax.eval_shape(run, jax.ShapeDtypeStruct((2, *shape), dtype))
+            except (ValueError, TypeError, IndexError):
+                return False
+            return True
+
+        return not takes(np.float32) and takes(np.int32)
+
     def check_hooks(self, method: str, hooks: Set[str], head: Network) -> None:
         if ("gate" in hooks and not head.num_blocks) or (
             "on_activation" in hooks and len(head.stages) == 1
@@ -207,7 +223,7 @@ class _Linen:
     gives_features: bool = False
 
     def init(self, key: Array, x: Activations, mode: Mode) -> Variables:
-        return {"params": {}} | dict(self.module.init(key, x, **self._switches(mode)))
+        return dict(self.module.init(key, x, **self._switches(mode)))
 
     def apply(
         self, variables: Variables, x: Activations, mode: Mode, *, rngs: Any, mutable: Any

@@ -91,6 +91,10 @@ RESNETS = Family(
     names=NAMES,
     examples=("resnet20", "resnet110", "resnet18"),
     build=_build,
+    build_grid=lambda architecture, size: _build(architecture),
+    stride=lambda name: (
+        2 ** (len(Design.named(name).blocks) - 1 + 2 * Design.named(name).downsamples)
+    ),
     min_side=lambda name: 1,
     optimizer="sgd",
     default_shortcut=lambda name: Design.named(name).default_shortcut,

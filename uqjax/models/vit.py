@@ -4,30 +4,17 @@ Each transformer block is a stage of two residual layers, attention and an MLP. 
 drops those two on their own, and a head can be the last K blocks.
 """
 
-import math
-from collections.abc import Sequence
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jax.ad_checkpoint import checkpoint_name
+from jax import Array
 
 from uqjax.models import vit_weights
 from uqjax.models.family import Family, Options
-from uqjax.models.modules import CONV_OUTPUT, ActivationNoise, Mode, flat_normal
+from uqjax.models.modules import ActivationNoise, Mode
 from uqjax.models.network import Network
+from uqjax.models.transformer import MLP, linear, small_normal
 from uqjax.models.vit_design import EPSILON, NAMES, Design
-
-
-def _small_normal(key: Array, shape: Sequence[int], dtype: Any = jnp.float32) -> Array:
-    return 0.02 * flat_normal(key, shape, dtype)
-
-
-def _linear(x: Array, features: int, name: str) -> Array:
-    layer = nn.Dense(features, kernel_init=_small_normal, dtype=x.dtype, name=name)
-    return checkpoint_name(layer(x), CONV_OUTPUT)
 
 
 def _layer_norm(x: Array, epsilon: float) -> Array:
@@ -44,9 +31,9 @@ class Patches(nn.Module):
         side, features = self.design.patch, self.design.features
         count, rows, columns = x.shape[0], x.shape[1] // side, x.shape[2] // side
         x = x[:, : rows * side, : columns * side].reshape(count, rows, side, columns, -1)
-        x = _linear(x.swapaxes(2, 3).reshape(count, rows, columns, -1), features, "proj")
-        x += self.param("positions", _small_normal, x.shape[1:]).astype(x.dtype)
-        first = self.param("class_token", _small_normal, (features,)).astype(x.dtype)
+        x = linear(x.swapaxes(2, 3).reshape(count, rows, columns, -1), features, "proj")
+        x += self.param("positions", small_normal, x.shape[1:]).astype(x.dtype)
+        first = self.param("class_token", small_normal, (features,)).astype(x.dtype)
         first = jnp.broadcast_to(first, (count, 1, features))
         return jnp.concatenate([first, x.reshape(count, -1, features)], axis=1)
 
@@ -60,32 +47,18 @@ class Attention(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         def by_head(tokens: Array, name: str) -> Array:
-            return _linear(tokens, x.shape[-1], name).reshape(*tokens.shape[:2], self.heads, -1)
+            return linear(tokens, x.shape[-1], name).reshape(*tokens.shape[:2], self.heads, -1)
 
         asking = x[:, : self.queries]
         mixed = jax.nn.dot_product_attention(
             by_head(asking, "query"), by_head(x, "key"), by_head(x, "value")
         )
-        return _linear(mixed.reshape(asking.shape), x.shape[-1], "proj")
+        return linear(mixed.reshape(asking.shape), x.shape[-1], "proj")
 
     @nn.nowrap
     def flops_without_weights(self, x: Array) -> int:
         """Counts the two products of activations, for one example."""
         return 4 * (self.queries or x.shape[1]) * x.shape[1] * x.shape[2]
-
-
-class MLP(nn.Module):
-    hidden: int
-    swiglu: bool
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        if self.swiglu:
-            gate, value = jnp.split(_linear(x, 2 * self.hidden, "fc1"), 2, axis=-1)
-            return _linear(nn.silu(gate) * value, x.shape[-1], "fc2")
-        y = _linear(x, self.hidden, "fc1")
-        # The exact GELU. That of `jax.nn` goes through erfc, which is slower on CPU.
-        return _linear(y * (1 + lax.erf(y * math.sqrt(0.5))) / 2, x.shape[-1], "fc2")
 
 
 class Residual(nn.Module):
@@ -115,24 +88,39 @@ class ClassToken(nn.Module):
         return _layer_norm(x[:, 0], self.epsilon)
 
 
-def _build(architecture: Options) -> Network:
+class PatchGrid(nn.Module):
+    """Puts the patches' tokens back into their rows and columns."""
+
+    epsilon: float
+    grid: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, x: Array, mode: Mode) -> Array:
+        return _layer_norm(x[:, 1:], self.epsilon).reshape(x.shape[0], *self.grid, x.shape[-1])
+
+
+def _build(architecture: Options, size: tuple[int, ...] = ()) -> Network:
+    """With the `size` of the images, it ends in a grid of features, and not in the class token."""
     design = Design.named(architecture.model).widened(architecture.width)
     epsilon, scaled = architecture.norm_epsilon or EPSILON, design.layer_scale
     stages: dict[str, list[tuple[nn.Module, int]]] = {"stem": [(Patches(design), 1)]}
     for number in range(1, design.blocks + 1):
         # Only the class token leaves the last block, so the others need not pass through it.
-        tokens = 1 if number == design.blocks else None
+        tokens = 1 if number == design.blocks and not size else None
         stages[f"block{number}"] = [
             (Residual(Attention(design.heads, tokens), epsilon, scaled, tokens), 1),
             (Residual(MLP(design.hidden, design.swiglu), epsilon, scaled), 1),
         ]
-    return Network.of(stages).closed_by(ClassToken(epsilon))
+    grid = tuple(side // design.patch for side in size)
+    return Network.of(stages).closed_by(PatchGrid(epsilon, grid) if size else ClassToken(epsilon))
 
 
 VITS = Family(
     names=NAMES,
     examples=("vit_small", "vit_base"),
     build=_build,
+    build_grid=_build,
+    stride=lambda name: Design.named(name).patch,
     min_side=lambda name: Design.named(name).patch,
     has_layer_norm=True,
     has_positions=True,

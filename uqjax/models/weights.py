@@ -14,6 +14,7 @@ from uqjax.errors import InputError
 from uqjax.inputs.scaling import Scaling
 from uqjax.models import resnet_weights, vit_weights
 from uqjax.models.architecture import Architecture
+from uqjax.models.bert_weights import encoder_tensors
 from uqjax.models.hub import HubModel, is_hub_name
 from uqjax.models.hub_config import Config, read_config
 from uqjax.models.tensors import read_tensors
@@ -60,6 +61,8 @@ class Weights:
 
     @functools.cached_property
     def architecture(self) -> Architecture:
+        if text := self.config.text:
+            return Architecture(text.design.name, norm_epsilon=self.config.norm_epsilon)
         if not vit_weights.is_vit(self.tensors):
             return Architecture(**resnet_weights.describe(self.tensors, self.name))
         model, epsilon = vit_weights.describe(self.tensors, self.name, self.config.heads)
@@ -102,7 +105,10 @@ def _of_model(find: Callable[[str], Path | None], name: str, source: str) -> Wei
     # The config comes first, so that another kind of model is refused before its weights.
     config = read_config(find, name)
     files = [whole] if (whole := find(WEIGHTS_FILE)) else _shards(find, name)
-    return Weights(name, source, read_tensors(files), config)
+    tensors = read_tensors(files)
+    if text := config.text:
+        tensors = encoder_tensors(tensors, text.first_position, classifies=text.classifies)
+    return Weights(name, source, tensors, config)
 
 
 def _shards(find: Callable[[str], Path | None], name: str) -> list[Path]:

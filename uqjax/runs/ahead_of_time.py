@@ -59,7 +59,7 @@ def _training(job: Job, phase: Phase) -> Compiled:
 def _sampling(job: Job, num_samples: int | None) -> Compiled:
     mesh, key, two = devices.data_mesh(), jax.random.key(0), take(job.data.train, np.arange(2))
     ensemble = jax.eval_shape(lambda e: after_training(e, two, key), Members.of_shapes(job.spec))
-    batch, _ = _rows(job.data.train, devices.examples_per_chunk(job.spec.scaling.shape))
+    batch, _ = _rows(job.data.train, devices.examples_per_chunk(job.spec.scaling.work_shape))
     sampling = Sampling.default(job.spec, key).changed(job.spec, num_samples=num_samples)
     shared, batch = (
         _on(devices.everywhere(mesh), (ensemble, sampling)),

@@ -17,7 +17,7 @@ from uqjax.options import Custom, values_of
 from uqjax.runs.migrations import FORMAT_VERSION, migrated
 from uqjax.settings import Training
 from uqjax.storage.buckets import absolute
-from uqjax.storage.files import write_json
+from uqjax.storage.files import read_file, write_json, write_text
 from uqjax.tasks import TASKS
 
 CONFIG = "config.json"
@@ -30,7 +30,9 @@ def is_run(workdir: Path) -> bool:
 
 
 def write_config(workdir: Path, spec: Spec) -> None:
-    provenance = spec.provenance
+    provenance, (inputs, files) = spec.provenance, spec.scaling.as_stored()
+    for name, text in files.items():
+        write_text(workdir / name, text)
     config = {
         "format_version": FORMAT_VERSION,
         "method": {"name": spec.method.name} | values_of(spec.method),
@@ -38,7 +40,7 @@ def write_config(workdir: Path, spec: Spec) -> None:
         "architecture": spec.architecture.as_stored(),
         "training": values_of(spec.training) | dict.fromkeys(spec.training.custom, _CUSTOM),
         "task": {"name": spec.task.name} | values_of(spec.task),
-        "inputs": values_of(spec.scaling),
+        "inputs": inputs,
         "kept_members": spec.kept_members,
         "seed": provenance.seed,
         "dataset": values_of(provenance.dataset),
@@ -105,7 +107,9 @@ def _parse(stored: dict[str, Any], workdir: Path) -> Spec:
         stored_method(method.pop("name"), method, stored["method_package"]),
         OwnArchitecture(network["modules"]) if network["model"] == OWN else Architecture(**network),
         TASKS[task.pop("name")](**task),
-        KINDS[stored["inputs"]["kind"]].scaling(**stored["inputs"]),
+        KINDS[stored["inputs"]["kind"]].scaling.of_stored(
+            stored["inputs"], lambda name: read_file(workdir / name).decode()
+        ),
         Training(**{n: Custom() if v == _CUSTOM else v for n, v in stored["training"].items()}),  # type: ignore[arg-type]
         stored["kept_members"],
         provenance,

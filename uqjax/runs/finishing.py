@@ -7,7 +7,7 @@ from typing import Any
 from uqjax.core.members import Members
 from uqjax.core.provenance import key_of
 from uqjax.core.sampling import Sampling
-from uqjax.data.dataset import FEW_ROWS, LEAST_ROWS
+from uqjax.data.dataset import FEW_ROWS
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.choosing import chosen_sampling
@@ -65,9 +65,9 @@ def _validation(model: Ensemble, job: Job) -> Validation:
     if validation := unseen_rows.held_out(model, data):
         unseen_rows.refuse_flawed(validation)
     count = validation.source.num_examples if validation else 0
-    if validation is None or count < LEAST_ROWS:
+    if validation is None or count < spec.task.least_rows:
         raise InputError(
-            f"That takes {LEAST_ROWS} unseen validation rows, and there are {count}. "
+            f"That takes {spec.task.least_rows} unseen validation rows, and there are {count}. "
             + (_MORE_ROWS if has_enough else "Use more data.")
         )
     return validation

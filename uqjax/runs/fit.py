@@ -85,8 +85,8 @@ def fit(
         key: The PRNG key of initialisation, data order, augmentation and noise.
         workdir: A run directory to train in. The same call again resumes there, or loads the
             finished model. Without it, nothing is stored.
-        task: `"classification"` or `"regression"`. Needed only where the targets do not tell:
-            integers are labels, and fractions are values.
+        task: `"classification"`, `"regression"`, `"multilabel"` or `"segmentation"`. Needed only
+            where the targets do not tell: integers are labels, and fractions are values.
         init: A trained ensemble, a run directory, a safetensors path or a Hugging Face name. Its
             members are fine-tuned, unless `method` has more: then only the new ones train.
         trunk: A trained function from raw inputs, as float32, to the features that your own

@@ -44,13 +44,12 @@ def _from_version_2(stored: Config) -> Config:
     _fill(stored, "training", calibrate=False, linear_probe=False)
     _fill(stored, "training", stopping_share=1.0, stopping_margin=0.0)
     _fill(stored, "training", std_weighting=False, unfamiliar_rate=0.0)
-    _fill(stored, "reading", "keep", "time", group="", stratify=False)
+    _fill(stored, "reading", "keep", "time", "text", "ignore_label", group="", stratify=False)
     _fill(stored, "architecture", "norm_epsilon")
     kind = "image" if len(stored["inputs"]["shape"]) == 3 else "table"
     _fill(stored, "inputs", "border", crop_mode="center", kind=kind)
     _fill(stored, "inputs", "offset", "target_offset", day_first=())
-    if kind == "table":
-        _fill(stored, "inputs", "knots")
+    _fill(stored, "inputs", "knots" if kind == "table" else "enlarged")
     if stored["task"]["name"] == "regression":
         _fill(stored, "task", nonnegative=())
     return {"measured": (), "init_outputs": None, "from_outside": None, "sampling": {}} | stored

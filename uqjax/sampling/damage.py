@@ -1,7 +1,6 @@
 """How much a trained network suffers when one residual block is dropped."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,6 @@ from jax import Array
 from uqjax.core.spec import Spec
 from uqjax.machine import devices
 from uqjax.machine.stacking import map_chunks
-from uqjax.metrics import Gaussian
 from uqjax.models.noise import Variables
 from uqjax.sampling import tree
 
@@ -25,7 +23,7 @@ def block_damage(spec: Spec, member: Variables, inputs: np.ndarray) -> np.ndarra
     measure = jax.jit(
         functools.partial(_divergences, spec), compiler_options=devices.compiler_options()
     )
-    return np.asarray(measure(member, inputs), float).mean(axis=0)
+    return np.asarray(measure(member, spec.scaling.trimmed(inputs)), float).mean(axis=0)
 
 
 def _divergences(spec: Spec, member: Variables, inputs: Array) -> Array:
@@ -39,16 +37,6 @@ def _divergences(spec: Spec, member: Variables, inputs: Array) -> Array:
     def of_chunk(x: Array) -> Array:
         features, _ = spec.trunk.apply(member, spec.scaling(x))
         samples = spec.task.decode(tree.walk(head, head.select(member), features, gates))
-        return _from_first(samples)[1:].T
+        return spec.task.divergence(samples)[1:].T
 
-    return map_chunks(of_chunk, inputs, devices.examples_per_chunk(spec.scaling.shape))
-
-
-def _from_first(samples: Any) -> Array:
-    """Computes the KL divergence `[S, N]` from the first sample to each."""
-    if isinstance(samples, Gaussian):
-        mean, variance = samples
-        ratio, gap = variance[0] / variance, jnp.square(mean - mean[0]) / variance
-        return (ratio + gap - 1 - jnp.log(ratio)).sum(axis=-1) / 2
-    log_probs = jax.nn.log_softmax(samples)
-    return (jnp.exp(log_probs[0]) * (log_probs[0] - log_probs)).sum(axis=-1)
+    return map_chunks(of_chunk, inputs, devices.examples_per_chunk(spec.scaling.work_shape))

@@ -11,10 +11,11 @@ import numpy as np
 from jax import Array, lax
 
 from uqjax.core.members import Members
-from uqjax.core.sampling import Sampling
+from uqjax.core.sampling import Sampling, Scheme
 from uqjax.data.examples import load_unlabelled
 from uqjax.inputs.lazy import in_memory
 from uqjax.inputs.numbers import centred
+from uqjax.inputs.text import Text
 from uqjax.machine.batches import padded_batches
 from uqjax.machine.devices import compiler_options, examples_per_chunk
 from uqjax.machine.side_by_side import batches_at_once, default_batch_size, run_batches
@@ -74,7 +75,8 @@ def sample(
             `views` times M. It suits photographs, and not digits or text.
 
     Returns:
-        Logits `[S, N, C]`, or for regression `Gaussian(mean, variance)`, each `[S, N, D]`.
+        Logits `[S, N, C]`, which for segmentation are `[S, N, height, width, C]`. For regression
+        it is `Gaussian(mean, variance)`, each `[S, N, D]`.
     """
     sampling = Sampling.default(ensemble.spec, key).changed(
         ensemble.spec,
@@ -95,12 +97,17 @@ def checked_inputs(ensemble: Members, inputs: Any) -> Any:
     """Returns inputs in any form as the array that the model takes."""
     first = inputs[0] if isinstance(inputs, list | tuple) and inputs else inputs
     needs_reading = hasattr(first, "columns") or hasattr(first, "getpixel")
+    if not needs_reading and hasattr(first, "dtype") and first.dtype.kind in "OUT":
+        needs_reading = Text().recognises(np.asarray(first))
+    scaling = ensemble.scaling
+    if scaling.is_batch(inputs):
+        return scaling.check(inputs, "inputs")
     if needs_reading or isinstance(first, str | os.PathLike | Mapping):
         reading = ensemble.spec.reading_of_new_data({})
-        part = load_unlabelled(inputs, ensemble.scaling, reading, None, "all", "test")
-        return in_memory(part.inputs)
+        part = load_unlabelled(inputs, scaling, reading, None, "all", "test")
+        return scaling.trimmed(in_memory(part.inputs))
     inputs = inputs if isinstance(inputs, Array) else np.asarray(inputs)
-    return centred(ensemble.scaling.check(inputs, "inputs"), ensemble.scaling.offset)
+    return centred(scaling.trimmed(scaling.check(inputs, "inputs")), scaling.offset)
 
 
 def sample_checked(
@@ -119,7 +126,7 @@ def sample_checked(
     With several views, features are `[N, views, ...]`. `with_features` also returns what the
     first member's output layer sees without noise, `[views, N, D]`, from the same run of the trunk.
     """
-    ensemble, shape = ensemble.weights, ensemble.scaling.shape
+    ensemble, shape = ensemble.weights, ensemble.scaling.work_shape
     nested, total = is_tracing(), length(inputs)
     if batch_size is None:
         batch_size = examples_per_chunk(shape) if nested else default_batch_size(shape, total)
@@ -173,8 +180,30 @@ def _sample(
     chunk_size: int,
 ) -> Any:
     scheme, draws = sampling.scheme, draw_passes(ensemble, sampling)
-    noise, views, distinct = scheme.noise, scheme.views, scheme.num_distinct
-    run_passes = output_layer if noise.output_only else SAMPLERS[sampler]
+    how = are_features, with_features, sampler, chunk_size
+
+    def sample_batch(x: Array) -> Any:
+        return swap_axes(run_passes(ensemble, scheme, draws, x, *how))
+
+    outputs, features = swap_axes(map_chunks(sample_batch, inputs, batch_size))
+    repeats = scheme.num_samples // scheme.num_distinct
+    samples = ensemble.task.decode(jnp.tile(outputs, (repeats, *[1] * (outputs.ndim - 1))))
+    return (samples, features) if with_features else samples
+
+
+def run_passes(
+    ensemble: Members,
+    scheme: Scheme,
+    draws: PassNoise,
+    x: Array,
+    are_features: bool,
+    with_features: bool,
+    sampler: SamplerName,
+    chunk_size: int,
+) -> tuple[Array, Array | None]:
+    """Returns one batch's outputs `[S, N, ...]` under some `draws`, and any features."""
+    noise, views = scheme.noise, scheme.views
+    run = output_layer if noise.output_only else SAMPLERS[sampler]
 
     def sample_view(x: Array, draws: PassNoise) -> tuple[Array, Array | None]:
         if not are_features:
@@ -182,21 +211,17 @@ def _sample(
         features = None
         if with_features:
             first = ensemble.first_features
-            features = first.head_network.apply(take(first.heads, 0), x)[0][None]
-        return run_passes(ensemble, noise, x, draws, chunk_size), features
+            features = first.head_network.apply(take(first.heads, 0), x)[0]
+        return run(ensemble, noise, x, draws, chunk_size), features
 
-    def sample_each_view(x: Array) -> Any:
-        if are_features:
-            seen = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), x)
-        else:
-            seen = jnp.stack([ensemble.spec.kind.view(x, number) for number in range(views)])
-        by_view = jax.tree.map(lambda a: jnp.stack([a[n::views] for n in range(views)]), draws)
-        return swap_axes(lax.map(lambda each: sample_view(*each), (seen, by_view)))
-
-    def sample_batch(x: Array) -> Any:
-        found = sample_each_view(x) if views > 1 else sample_view(x, draws)
-        return swap_axes(jax.tree.map(lambda a: a.reshape(-1, length(x), a.shape[-1]), found))
-
-    outputs, features = swap_axes(map_chunks(sample_batch, inputs, batch_size))
-    samples = ensemble.task.decode(jnp.tile(outputs, (scheme.num_samples // distinct, 1, 1)))
-    return (samples, features) if with_features else samples
+    if views == 1:
+        outputs, features = sample_view(x, draws)
+        return outputs.reshape(-1, *outputs.shape[2:]), take(features, None)
+    if are_features:
+        seen = swap_axes(x)
+    else:
+        seen = jnp.stack([ensemble.spec.kind.view(x, number) for number in range(views)])
+    by_view = jax.tree.map(lambda a: jnp.stack([a[n::views] for n in range(views)]), draws)
+    outputs, features = lax.map(lambda each: sample_view(*each), (seen, by_view))
+    outputs = jnp.stack([ensemble.view_back(outputs[n], n) for n in range(views)], axis=1)
+    return outputs.reshape(-1, *outputs.shape[3:]), features

@@ -106,7 +106,7 @@ def choose_sampler(
         if devices.platform() == "cpu":
             return "tree" if drops_blocks else "loop"
         # The tree runs one pass at a time, so only a large batch keeps a GPU busy.
-        busy = devices.share_of_chunk(examples, ensemble.scaling.shape) >= 0.5
+        busy = devices.share_of_chunk(examples, ensemble.scaling.work_shape) >= 0.5
         return "tree" if drops_blocks and busy and fast_paths.is_on("tree") else "vmap"
     if name not in SAMPLERS:
         raise InputError(f"sampler must be one of {', '.join(SAMPLERS)}, not {name!r}.")
@@ -117,7 +117,7 @@ def choose_chunk_size(ensemble: Members, examples: int) -> int:
     """Returns how many samples to run at once. On GPU, fewer examples need more to fill it."""
     if devices.platform() != "gpu":
         return 16
-    return min(max(int(10 / devices.share_of_chunk(examples, ensemble.scaling.shape)), 1), 64)
+    return min(max(int(10 / devices.share_of_chunk(examples, ensemble.scaling.work_shape)), 1), 64)
 
 
 def drops_only_blocks(noise: Noise) -> bool:

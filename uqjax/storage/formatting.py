@@ -18,6 +18,13 @@ FIGURE_NAMES = {
     "classwise_ece": "ECE, class-wise",
     "max_calibration_error": "largest bin error",
     "aurc": "risk-coverage area",
+    "mean_iou": "mean IoU",
+    "wrong_pixel_auroc": "AUROC of wrong pixels",
+    "exact_match": "all labels right",
+    "micro_f1": "F1, micro",
+    "macro_f1": "F1, macro",
+    "mean_average_precision": "mean average precision",
+    "mean_auroc": "mean AUROC",
     "coverage_95": "95% interval coverage",
     "width_95": "95% interval width",
     "entropy": "predictive entropy",
@@ -32,7 +39,7 @@ FIGURE_NAMES = {
     "ood_auroc": "OOD AUROC",
 }
 _SHARES = {"error", "coverage_95", "coverage", "answered", "risk", "disagreement"}
-_SHARES |= {"lowest_class_coverage", "flagged", "rate"}
+_SHARES |= {"lowest_class_coverage", "flagged", "rate", "exact_match"}
 
 
 def figure(name: str, value: float) -> str:

@@ -135,6 +135,8 @@ def _from_cells(cells: list[Any]) -> pa.ChunkedArray:
 
 
 def _as_text(cell: Any) -> str:
+    if isinstance(cell, np.ndarray | tuple | set):  # pandas gives a Parquet list as an array.
+        cell = np.array(sorted(cell) if isinstance(cell, set) else cell).tolist()
     text = "" if cell is None else str(cell).strip(delimited.BLANKS)
     return whole_number_text(text) if isinstance(cell, float) else text
 
@@ -217,6 +219,13 @@ def _from_arrow(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if getattr(kind, "storage_type", kind) == pa.binary(16):
         ids = (uuid.UUID(bytes=x) if isinstance(x, bytes) else x for x in column.to_pylist())
         return _from_cells(list(ids))
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)
+    if is_list and (
+        pa.types.is_string(kind.value_type)
+        or pa.types.is_large_string(kind.value_type)
+        or pa.types.is_integer(kind.value_type)
+    ):
+        return _from_cells(column.to_pylist())  # They may be labels.
     is_bytes = kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind)
     if pa.types.is_nested(kind) or is_bytes or isinstance(kind, pa.BaseExtensionType):
         return pa.chunked_array([pa.repeat("(no plain value)", len(column))])

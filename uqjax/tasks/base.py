@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -10,10 +11,12 @@ import numpy as np
 from jax import Array
 
 from uqjax.data.arrays import TaskName
-from uqjax.data.dataset import Dataset
+from uqjax.data.dataset import LEAST_ROWS, Dataset
+from uqjax.data.targets import TargetForm
 from uqjax.errors import InputError
 from uqjax.machine.blocks import over_blocks, shape_of
 from uqjax.machine.small_programs import jit_by_size
+from uqjax.machine.stacking import concatenate
 from uqjax.tasks.decisions import Decisions, Goals
 
 # Samples `[S, N, ...]` and a prediction `[N, ...]` are pytrees, whose form is the task's own.
@@ -43,6 +46,17 @@ class Tally(NamedTuple):
     uncertainty: np.ndarray
     by_example: Arrays
     sums: dict[str, Any]
+
+    def followed_by(self, other: Self) -> "Tally":
+        """Returns the tally of both sets of examples."""
+        ours, theirs = len(self.uncertainty), len(other.uncertainty)
+
+        def mean(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+            return (ours * first + theirs * second) / (ours + theirs)
+
+        rows = concatenate([self[1:3], other[1:3]])
+        sums = jax.tree.map(np.add, self.sums, other.sums)
+        return Tally(jax.tree.map(mean, self.means, other.means), *rows, sums)
 
 
 class BlockFigures(NamedTuple):
@@ -84,6 +98,12 @@ class Task(abc.ABC):
     """Whether conformal sets depend on the scaling, and so need other rows than it."""
     training_defaults: ClassVar[Mapping[str, Any]] = {}
     """The training settings that suit this task, whatever the inputs."""
+    default_model: ClassVar[str | None] = None
+    """The name of the model that trains from scratch, if the kind of input does not decide."""
+    largest_batch: ClassVar[float] = math.inf
+    """The largest batch size by default."""
+    least_rows: ClassVar[int] = LEAST_ROWS
+    """With fewer validation rows, a model is left uncalibrated."""
 
     classes: tuple[str, ...] | None
 
@@ -97,13 +117,27 @@ class Task(abc.ABC):
     def num_outputs(self) -> int: ...
 
     @property
+    def map_size(self) -> tuple[int, ...]:
+        """The height and width, if the network gives its outputs for each pixel."""
+        return ()
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """The shape of a network's outputs for one example."""
+        return *self.map_size, self.num_outputs
+
+    @property
+    def form(self) -> TargetForm:
+        return TargetForm(self.name, self.classes)
+
+    @property
     @abc.abstractmethod
     def bare(self) -> Self:
         """The task without its names and units. Scoring needs neither, so programs are shared."""
 
-    @abc.abstractmethod
-    def fits(self, classes: tuple[str, ...] | None, targets: np.ndarray) -> bool:
-        """Whether a network for this task predicts such classes and targets."""
+    def fits(self, form: TargetForm, targets: np.ndarray) -> bool:
+        """Whether a network for this task predicts such targets."""
+        return form == self.form
 
     def check_settings(self, settings: Any) -> None:
         """Refuses what this task cannot honour of a `Training`, or of `Goals`."""
@@ -113,17 +147,17 @@ class Task(abc.ABC):
 
     # Training
 
-    @abc.abstractmethod
     def decode(self, outputs: Array) -> Samples:
-        """Turns a network's outputs `[S, N, num_outputs]` into samples."""
+        """Turns a network's outputs `[S, N, *output_shape]` into samples."""
+        return outputs
 
-    @abc.abstractmethod
     def standard(self, outputs: Array) -> Any:
         """Returns a network's outputs as its loss sees them."""
+        return outputs
 
-    @abc.abstractmethod
     def for_loss(self, outputs: Array, targets: Array) -> tuple[Any, Array]:
         """Returns the two arguments of a loss function."""
+        return outputs, targets
 
     @abc.abstractmethod
     def loss(self, predicted: Any, targets: Array) -> Array:
@@ -132,6 +166,17 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def scores(self, samples: Samples, targets: Array) -> dict[str, Array]:
         """Returns the validation scores of an epoch."""
+
+    def curvature(self, predicted: Any) -> tuple[Array, Array]:
+        """Returns the loss's Hessian over each example's outputs, as its diagonal and a vector p.
+
+        The other entries are -p[c] * p[d].
+        """
+        raise NotImplementedError
+
+    @abc.abstractmethod
+    def divergence(self, samples: Samples) -> Array:
+        """Computes the KL divergence `[S, N]` from the first sample to each."""
 
     # Predicting
 
@@ -178,9 +223,9 @@ class Task(abc.ABC):
     def outputs(self, prediction: Prediction) -> dict[str, Array]:
         """Returns what an exported file gives, in order."""
 
-    @abc.abstractmethod
     def precision_of(self, prediction: Prediction, tolerance: float) -> np.ndarray | float:
         """Returns the unit in which an export may differ from `prediction` by `tolerance`."""
+        return 1.0
 
     @abc.abstractmethod
     def columns(self, prediction: Prediction, distances: Arrays, each_class: bool | None) -> Arrays:
@@ -196,7 +241,6 @@ class Task(abc.ABC):
     def fit_scaling(self, samples: Samples, targets: np.ndarray, goals: Goals) -> Fitted:
         """Fits what makes the prediction as confident as it deserves."""
 
-    @abc.abstractmethod
     def fit_thresholds(
         self, prediction: Prediction, targets: np.ndarray, goals: Goals, independent: np.ndarray
     ) -> dict[str, Fitted]:
@@ -204,22 +248,25 @@ class Task(abc.ABC):
 
         `independent` marks rows of which no two are of one group.
         """
+        return {}
 
     def read_decisions(self, entries: Mapping[str, Any]) -> Decisions:
         """Undoes `Decisions.entries`, and refuses what this task cannot apply."""
-        outputs = jax.ShapeDtypeStruct((1, 1, self.num_outputs), np.float32)
+        outputs = jax.ShapeDtypeStruct((1, 1, *self.output_shape), np.float32)
         try:
             decisions = Decisions.of_entries(entries)
-            jax.eval_shape(lambda x: self.predict(self.decode(x), decisions, x[0, :, 0]), outputs)
+            jax.eval_shape(
+                lambda x: self.predict(self.decode(x), decisions, x.ravel()[:1]), outputs
+            )
         except (ValueError, KeyError, AttributeError, TypeError) as error:
             raise InputError(
                 f"These are no decisions for this model ({type(error).__name__}: {error})."
             ) from error
         return decisions
 
-    @abc.abstractmethod
     def tie(self, nll: float) -> float:
         """Returns the largest gain on this NLL that is too small to matter."""
+        return 0.01 * nll
 
     def doubt_about_scaling(self, samples: Samples, targets: np.ndarray) -> str | None:
         """Says why a scale that is fitted on these rows is mostly noise, however many they are."""
@@ -251,15 +298,15 @@ class Task(abc.ABC):
     def further_scores(self, samples: Samples, tally: Tally) -> dict[str, float]:
         """Returns the other scores of a full report, for all samples."""
 
-    @abc.abstractmethod
     def intervals(self, tally: Tally, of_means: dict[str, list[float]]) -> dict[str, list[float]]:
         """Returns 95% intervals of the scores, given bootstrap intervals of the mean `losses`."""
+        return of_means
 
     def tally(
         self, samples: Samples, targets: np.ndarray | None = None, counts: Sequence[int] = ()
     ) -> Tally:
         """Goes through the samples once. `counts` ascend to their number, which is the default."""
-        num_samples, size, _ = shape_of(samples)
+        num_samples, size, *_ = shape_of(samples)
         targets = self.placeholder_targets(samples) if targets is None else targets
         figures = functools.partial(
             _figures, self.bare, np.array(counts or [num_samples], np.int32)

@@ -7,16 +7,23 @@ import numpy as np
 
 from uqjax.data.dataset import Dataset
 from uqjax.errors import InputError
+from uqjax.inputs.lazy import spread_rows
+
+# The classes are counted in so many rows.
+_MOST_ROWS = {"classification": 10**9, "segmentation": 1000}
 
 
 def class_weights(asked: Any, data: Dataset) -> tuple[float, ...] | None:
     """Turns "balanced", a list, or a dict by class name into one weight for each class."""
     if asked is None:
         return None
-    if (classes := data.classes) is None:
-        raise InputError("class_weight is for classification, so leave it out.")
+    if (classes := data.classes) is None or data.form.task not in _MOST_ROWS:
+        raise InputError("class_weight is for classification and segmentation, so leave it out.")
     if isinstance(asked, str) and asked == "balanced":
-        counts = np.bincount(data.train.targets, minlength=len(classes))
+        labels = data.train.targets[
+            spread_rows(len(data.train.targets), _MOST_ROWS[data.form.task])
+        ]
+        counts = np.bincount(labels[labels >= 0], minlength=len(classes))
         asked = counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
     elif isinstance(asked, Mapping):
         by_name = {str(name): weight for name, weight in asked.items()}

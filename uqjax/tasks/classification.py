@@ -21,6 +21,7 @@ from uqjax.machine.blocks import over_blocks, shape_of
 from uqjax.metrics._bins import bin_of, sum_by_bin
 from uqjax.metrics._calibration import TopLabel, errors_if_calibrated
 from uqjax.metrics._checks import checked
+from uqjax.tasks import mixtures
 from uqjax.tasks.abstention import fit_abstention
 from uqjax.tasks.base import REPORT_SEED, Arrays, BlockFigures, Fitted, Tally, Task, for_each_row
 from uqjax.tasks.decisions import Decision, Decisions, Goals, Source
@@ -98,19 +99,7 @@ class Classification(Task):
     def bare(self) -> Self:
         return type(self)(())
 
-    def fits(self, classes: tuple[str, ...] | None, targets: np.ndarray) -> bool:
-        return classes == self.classes
-
     # Training
-
-    def decode(self, outputs: Array) -> Array:
-        return outputs
-
-    def standard(self, outputs: Array) -> Array:
-        return outputs
-
-    def for_loss(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
-        return outputs, targets
 
     def loss(self, predicted: Array, targets: Array) -> Array:
         return optax.softmax_cross_entropy_with_integer_labels(predicted, targets)
@@ -120,6 +109,13 @@ class Classification(Task):
         scores = _SCORES | {"ece": metrics.expected_calibration_error}
         return {name: score(mean, targets, from_logits=True) for name, score in scores.items()}
 
+    def curvature(self, predicted: Array) -> tuple[Array, Array]:
+        probs = jax.nn.softmax(predicted)
+        return probs * (1 - probs), probs
+
+    def divergence(self, samples: Array) -> Array:
+        return mixtures.divergence(jax.nn.log_softmax(samples))
+
     # Predicting
 
     def predict(
@@ -127,15 +123,14 @@ class Classification(Task):
     ) -> ClassPrediction:
         logits = samples if self.from_logits else jnp.log(samples)
         each = jax.nn.log_softmax(logits)
-        log_probs = _log_mean(each)
-        total, aleatoric = _entropy(log_probs), _entropy(each).mean(axis=0)
-        # Rounding noise must not rank the inputs on which all samples agree.
-        differ = (samples.max(axis=0) - samples.min(axis=0) > 0).astype(total.dtype).max(axis=-1)
-        epistemic = differ * jnp.maximum(total - aleatoric, 0)
+        log_probs = mixtures.log_mean(each)
+        total, aleatoric = mixtures.entropy(log_probs), mixtures.entropy(each).mean(axis=0)
+        epistemic = mixtures.differ(samples) * jnp.maximum(total - aleatoric, 0)
         scaling, conformal, abstention, _ = decisions
         if scaling:
             if "sample_temperature" in scaling.values:
-                log_probs = _log_mean(jax.nn.log_softmax(logits / scaling["sample_temperature"]))
+                softened = jax.nn.log_softmax(logits / scaling["sample_temperature"])
+                log_probs = mixtures.log_mean(softened)
             log_probs = jax.nn.log_softmax(log_probs / scaling["temperature"])
         found = ClassPrediction(log_probs, total, aleatoric, epistemic, logits.max(-1).mean(0))
         if conformal:
@@ -163,9 +158,6 @@ class Classification(Task):
         found = {name: x for name in names if (x := getattr(prediction, name)) is not None}
         return {"probabilities": prediction.probs} | found
 
-    def precision_of(self, prediction: ClassPrediction, tolerance: float) -> float:
-        return 1.0
-
     def columns(
         self, prediction: ClassPrediction, distances: Arrays, each_class: bool | None
     ) -> Arrays:
@@ -188,9 +180,7 @@ class Classification(Task):
             columns |= {"max_logit": prediction.max_logit} | distances
         if prediction.unfamiliar is not None:
             columns["unfamiliar"] = prediction.unfamiliar
-        if len(names) <= _MOST_COLUMNS if each_class is None else each_class:
-            columns |= {f"p_{name}": column for name, column in zip(names, probs.T, strict=True)}
-        return columns
+        return columns | probability_columns(self.classes, probs, each_class)
 
     def arrays(self, samples: Array, targets: np.ndarray | None) -> dict[str, Any]:
         return {"logits": samples, "labels": targets}
@@ -253,9 +243,6 @@ class Classification(Task):
         return (
             f"a temperature rests on {mistakes} wrong of the {len(targets):,} validation examples"
         )
-
-    def tie(self, nll: float) -> float:
-        return 0.01 * nll
 
     def score_decisions(
         self, prediction: ClassPrediction, targets: np.ndarray, scores: Mapping[str, float]
@@ -372,15 +359,9 @@ _SCORES: dict[str, Any] = {
 }
 
 
-def _log_mean(log_probs: Array) -> Array:
-    """Averages probabilities over the samples, in logs. A class may be impossible in all."""
-    top = jax.lax.stop_gradient(jnp.maximum(log_probs.max(axis=0), jnp.finfo(np.float32).min))
-    return top + jnp.log(jnp.exp(log_probs - top).mean(axis=0))
-
-
-def _entropy(log_probs: Array) -> Array:
-    finite = jnp.maximum(log_probs, jnp.finfo(np.float32).min)
-    return -(jnp.exp(log_probs) * finite).sum(axis=-1)
+def probability_columns(classes: tuple[str, ...], probs: np.ndarray, asked: bool | None) -> Arrays:
+    is_wanted = len(classes) <= _MOST_COLUMNS if asked is None else asked
+    return {f"p_{name}": p for name, p in zip(classes, probs.T, strict=True)} if is_wanted else {}
 
 
 def _fit_temperature(log_probs: np.ndarray, labels: np.ndarray) -> tuple[float, float]:

@@ -13,6 +13,7 @@ from jax import Array
 
 from uqjax import calibration, metrics
 from uqjax.data.dataset import Dataset
+from uqjax.data.targets import TargetForm
 from uqjax.errors import InputError
 from uqjax.inputs.scaling import column_moments
 from uqjax.machine.blocks import shape_of
@@ -94,8 +95,8 @@ class Regression(Task):
     def bare(self) -> Self:
         return type(self)((), (), self.nonnegative if any(self.nonnegative) else ())
 
-    def fits(self, classes: tuple[str, ...] | None, targets: np.ndarray) -> bool:
-        return classes is None and targets.shape[1] == len(self.target_mean)
+    def fits(self, form: TargetForm, targets: np.ndarray) -> bool:
+        return form == self.form and targets.shape[1] == len(self.target_mean)
 
     def check_settings(self, settings: Any) -> None:
         super().check_settings(settings)
@@ -132,6 +133,15 @@ class Regression(Task):
             "nll": metrics.mixture_nll(samples, targets),
             "gaussian_nll": metrics.gaussian_nll(mixture, targets),
         }
+
+    def curvature(self, predicted: Gaussian) -> tuple[Array, Array]:
+        """Covers the means, and takes the variances as known."""
+        return 1 / predicted.variance, jnp.zeros_like(predicted.variance)
+
+    def divergence(self, samples: Gaussian) -> Array:
+        mean, variance = samples
+        ratio, gap = variance[0] / variance, jnp.square(mean - mean[0]) / variance
+        return (ratio + gap - 1 - jnp.log(ratio)).sum(axis=-1) / 2
 
     def _units(self) -> tuple[Array, Array]:
         return jnp.array(self.target_mean, jnp.float32), jnp.array(self.target_std, jnp.float32)

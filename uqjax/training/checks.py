@@ -83,6 +83,11 @@ def check_network(spec: Spec) -> None:
             name = f"The field num_networks of {type(noise).__name__}"
             check_range(name, vars(noise).get("num_networks"), 1, whole=True)
     hooks = noises[0].touches | noises[1].touches | set(filter(method.overrides, _OWN_LAYERS))
+    if spec.task.map_size and ("output_layer" in hooks or noises[1].output_only):
+        raise InputError(
+            f"{method.name} acts on one output layer for each input, so it cannot segment. Use "
+            "mcsd, sub_ensemble or deep_ensemble."
+        )
     architecture.check_hooks(method.name, hooks, spec.head)
     if not architecture.traits.adds_output_layer:
         _check_outputs(spec)
@@ -97,10 +102,10 @@ def _check_outputs(spec: Spec) -> None:
                 f"for 2 examples x{jax.tree_util.keystr(path)} has the shape {leaf.shape}."
             )
     outputs = spec.output_shape(spec.network, examples=2)
-    if (shape := getattr(outputs, "shape", None)) != (2, spec.task.num_outputs):
-        each = spec.task.meaning_of_outputs
+    if (shape := getattr(outputs, "shape", None)) != (2, *spec.task.output_shape):
+        each, sizes = spec.task.meaning_of_outputs, ", ".join(map(str, spec.task.output_shape))
         raise InputError(
-            f"The network must give [N, {spec.task.num_outputs}], {each}, but for 2 examples it "
+            f"The network must give [N, {sizes}], {each}, but for 2 examples it "
             f"gives {shape or type(outputs).__name__}."
         )
 

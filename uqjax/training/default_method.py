@@ -66,7 +66,8 @@ def _for_trained_network(
         if method.num_members > 1 or any(map(method.overrides, ("output_layer", "wrap_layer"))):
             return Choice(method.name, "as in init")  # Another would leave some weights behind.
     wants_training = any(map(chosen.get, _OF_TRAINING)) or chosen.get("num_members", 1) > 1
-    can_measure = data.classes and model.traits.adds_output_layer and not layer.match.obstacle
+    has_classes = data.form.task == "classification"
+    can_measure = has_classes and model.traits.adds_output_layer and not layer.match.obstacle
     if can_measure and not wants_training:
         accuracy = layer.accuracy(layer.match.order)
         if accuracy >= _NEARLY_ALL:

@@ -15,6 +15,7 @@ from uqjax.models.network import HIDDEN, OUTPUT
 from uqjax.models.weights import Weights
 from uqjax.options import check_keywords, check_range, names_of
 from uqjax.settings import Training
+from uqjax.tasks import TASKS
 
 Settings = Mapping[str, Any]
 
@@ -69,9 +70,8 @@ _USUAL_ROWS, _STEPS_AT_USUAL_ROWS, _GROWTH_OF_STEPS = 9000, 1600, 0.25
 
 def model_for(data: Dataset, init: Members | Weights | None, chosen: Settings) -> Settings:
     """Returns the model of `init` or one that suits the data, given what is `chosen` so far."""
-    found: dict[str, Any] = {
-        "model": "mlp" if data.name == "toy" else data.kind.default_model(data.layout)
-    }
+    usual = TASKS[data.form.task].default_model or data.kind.default_model(data.layout)
+    found: dict[str, Any] = {"model": "mlp" if data.name == "toy" else usual}
     if init is not None:
         source = init.architecture if isinstance(init, Weights) else init.spec.architecture
         found |= source.as_request()
@@ -131,7 +131,9 @@ def training_for(
         if spec.head.stages[0].name == HIDDEN:
             defaults["head_dropout"] = _HEAD_DROPOUT
     elif fine_tunes:
-        defaults |= {"epochs": 10} | ({"batch_size": 32} if new_output else {})
+        defaults |= {"epochs": traits.fine_tuning_epochs} | (
+            {"batch_size": 32} if new_output else {}
+        )
         defaults["linear_probe"] = (
             bool(new_output or changes_output) and len(spec.network.stages) > 1
         )
@@ -139,6 +141,7 @@ def training_for(
         most = max(len(data.train.inputs) // _STEPS_PER_EPOCH // _LEAST_BATCH, 1) * _LEAST_BATCH
         is_settled = "batch_size" in _BY_DATASET.get(data.name, {})
         defaults["batch_size"] = min(defaults["batch_size"], math.inf if is_settled else most)
+    defaults["batch_size"] = min(defaults["batch_size"], spec.task.largest_batch)
     if all_trained and not spec.method.fine_tunes:
         defaults["epochs"] = 0
     if chosen.get("epochs", defaults.get("epochs")) == 0:
@@ -183,6 +186,7 @@ def training_for(
             defaults["epochs"], _epochs_for(_LEAST_HEAD_STEPS, data, batch_size)
         )
     is_quick = ("keep_best" in defaults and "epochs" not in chosen) or has_dense_heads
+    is_quick &= "folds" not in spec.task.refused_settings
     gave_code = any(callable(value) for name, value in chosen.items() if name in names_of(Training))
     has_code = traits.needs_code or gave_code or not isinstance(optimizer, str)
     if is_quick and not (num_trained or has_code) and _needs_folds(data, {**defaults, **chosen}):

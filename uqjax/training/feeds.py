@@ -1,6 +1,7 @@
 """How examples reach the training step. Every way gives the same batches."""
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,11 +14,13 @@ from uqjax.core.trunk_features import (
     CachedFeatures,
     compiled_trunk,
     feature_bytes,
+    has_one_size,
     is_worth_caching,
 )
 from uqjax.data.arrays import Split
 from uqjax.data.stream import stream_examples
 from uqjax.inputs.augmentation import Augmentation
+from uqjax.inputs.lazy import in_memory, spread_rows
 from uqjax.machine import devices, hosts
 from uqjax.machine.batches import map_batches
 from uqjax.machine.progress import showing_progress
@@ -26,10 +29,11 @@ from uqjax.models.activations import Activations
 from uqjax.models.noise import Variables
 from uqjax.training.job import Job
 from uqjax.training.objective import Learners
-from uqjax.training.steps import Trainer, jit_for_platform
+from uqjax.training.steps import Trainer, compiled_outputs, jit_for_platform
 
 # A frozen trunk's cached features may take this share of a device's memory.
 _CACHE_SHARE = 0.25
+_MOST_OUTPUTS, _LEAST_MAPS = 2**24, 8
 
 
 class Resident:
@@ -50,7 +54,8 @@ class Resident:
         return jit_for_platform(Trainer.run_steps, trainer)(learners, trunk, self._data, keys, span)
 
     def validate(self, trainer: Trainer, learned: Variables, trunk: Variables) -> dict[str, Array]:
-        return trainer.scores(trainer.outputs(learned, trunk, self._data[0]), self._data[1])
+        outputs = compiled_outputs(trainer)(learned, trunk, self._data[0])
+        return trainer.scores(outputs, self._data[1])
 
 
 class Streamed:
@@ -73,7 +78,7 @@ class Streamed:
         if self._batches is None or offset == 0:
             rows = np.asarray(trainer.rows(keys, epoch, len(self._split.inputs))).swapaxes(0, 1)
             own = devices.own_rows(self._mesh, rows.shape[2])
-            self._batches = stream_examples(self._split, rows[offset:, :, own])
+            self._batches = self._read(trainer, rows, offset, own)
         for index in steps:
             batch = (
                 jax.make_array_from_process_local_data(sharding, a) for a in next(self._batches)
@@ -83,10 +88,28 @@ class Streamed:
         return learners
 
     def validate(self, trainer: Trainer, learned: Variables, trunk: Variables) -> dict[str, Array]:
-        function = functools.partial(trainer.outputs, learned, trunk)
+        function = functools.partial(compiled_outputs(trainer), learned, trunk)
         with showing_progress(False):  # The training bar is showing.
             outputs = _over_all(function, trainer, self._split.inputs, "validating")
-        return trainer.scores(outputs, self._split.targets)
+        return trainer.scores(outputs, in_memory(self._split.targets))
+
+    def _read(self, trainer: Trainer, rows: np.ndarray, offset: int, own: slice) -> Iterator[Any]:
+        """Yields this host's part of an epoch's batches `[steps, members, batch]` from `offset`."""
+        return stream_examples(self._split, rows[offset:, :, own])
+
+
+class ByLength(Streamed):
+    """Sends batches of texts that are about equally long, with no more padding than they need."""
+
+    def _read(self, trainer: Trainer, rows: np.ndarray, offset: int, own: slice) -> Iterator[Any]:
+        scaling: Any = trainer.spec.scaling
+        inputs, targets = self._split
+        lengths = scaling.padded(scaling.lengths(inputs))
+        # Rows of one padded length stay in their random order, and so do the batches.
+        steps = np.argsort(rows[:, 0, 0])
+        by_member = [each[np.argsort(lengths[each], kind="stable")] for each in np.hstack(rows)]
+        for some in np.reshape(by_member, rows.swapaxes(0, 1).shape).swapaxes(0, 1)[steps][offset:]:
+            yield inputs[some[:, own], : lengths[some].max()], targets[some[:, own]]
 
 
 Feed = Resident | Streamed
@@ -96,18 +119,27 @@ def make_feeds(job: Job, trainer: Trainer, trunk: Variables) -> list[Feed]:
     """Returns the feed of the training split, then that of any rows to validate each epoch on."""
     splits = [job.data.train]
     if validation := job.data.validation:
-        stopping, _ = job.data.validation_rows(job.spec.stopping_share)
-        splits.append(validation.take(stopping) if stopping.size else validation)
+        stopping, rows = job.data.validation_rows(job.spec.stopping_share)
+        rows = stopping if stopping.size else rows
+        if job.spec.task.map_size:  # All their outputs are held at once.
+            most = max(_MOST_OUTPUTS // math.prod(job.spec.task.output_shape), _LEAST_MAPS)
+            rows = rows[spread_rows(len(rows), most)]
+        splits.append(validation if len(rows) == len(validation.targets) else validation.take(rows))
+    kind: type[Feed] = Streamed if job.data.streams else Resident
     if trainer.cached:
-        splits = [Split(_features(trainer, trunk, x), targets) for x, targets in splits]
-    kind = Streamed if job.data.streams and not trainer.cached else Resident
+        kind, splits = (
+            Resident,
+            [Split(_features(trainer, trunk, x), in_memory(y)) for x, y in splits],
+        )
+    elif job.spec.scaling.varies_in_length:
+        kind = ByLength
     return [kind(split, trainer.mesh) for split in splits]
 
 
 def can_cache(job: Job) -> bool:
     """Whether a frozen trunk's features can be computed once, for all heads and epochs."""
     spec, training = job.spec, job.spec.training
-    if not spec.trunk.stages or training.augmentation != Augmentation():
+    if not has_one_size(spec) or training.augmentation != Augmentation():
         return False
     examples = sum(len(split.inputs) for split in (job.data.train, job.data.validation) if split)
     size = examples * feature_bytes(spec)
@@ -115,8 +147,10 @@ def can_cache(job: Job) -> bool:
 
 
 def _over_all(function: Any, trainer: Trainer, inputs: Any, title: str) -> Activations:
-    size = devices.examples_per_chunk(trainer.spec.scaling.shape)
-    return concatenate(list(map_batches(function, inputs, size, title)))
+    scaling = trainer.spec.scaling
+    in_batches = map_batches if isinstance(inputs, CachedFeatures) else scaling.in_batches
+    size = devices.examples_per_chunk(scaling.work_shape)
+    return concatenate(list(in_batches(function, inputs, size, title)))
 
 
 def _features(trainer: Trainer, trunk: Variables, inputs: Any) -> Activations:

@@ -40,7 +40,15 @@ def data_settings_from(source: Spec, chosen: Settings) -> Settings:
         return found
     found["task"] = source.task.name
     found["validation_fraction"] = source.training.validation_fraction
-    for name in ("target", "header", "decimal", "merge_classes", "class_order", "stratify"):
+    for name in (
+        "target",
+        "header",
+        "decimal",
+        "merge_classes",
+        "class_order",
+        "stratify",
+        "ignore_label",
+    ):
         found[name] = getattr(reading, name)
     return found
 
@@ -78,10 +86,10 @@ def method_settings_from(source: Spec, method: type, chosen: Settings) -> Settin
 def scaling_from(init: Init | None, data: Dataset, chosen: Settings) -> Scaling:
     """Returns the normalisation that `init` expects, or else the one that suits the data."""
     if isinstance(init, Members):
-        names = ("shape", "bit_depth", "target_offset")
+        names = ("shape", "crop", "crop_mode", "border", "bit_depth", "target_offset")
         return dataclasses.replace(init.scaling, **{n: getattr(data.layout, n) for n in names})
     own = scaling_of(data.typical_inputs(), data.layout)
-    return _normalised_for(init, own, data.name, chosen) if init else own
+    return _normalised_for(init, own, data.name, chosen) if init and not init.config.text else own
 
 
 def _normalised_for(weights: Weights, own: Scaling, name: str, chosen: Settings) -> Scaling:
@@ -225,7 +233,7 @@ def _check_compatible(source: Spec, spec: Spec, data: Dataset, *, new_output: bo
         raise InputError(
             f"init takes inputs of shape {source.scaling.shape}. Leave out image_size."
         )
-    if not (new_output or source.task.fits(data.classes, data.train.targets)):
+    if not (new_output or source.task.fits(data.form, data.train.targets)):
         raise InputError(
             f"init predicts other classes or targets than those of {data.name}. "
             "Use the dataset that it was trained on, or leave out new_output."

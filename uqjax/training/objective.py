@@ -151,6 +151,8 @@ class Objective:
         spec, shares = self.spec, None
         if not self.cached:  # Features are cached only where there is no augmentation.
             x, shares = spec.kind.augment(key, x, self.training.augmentation, spec.scaling)
+            if spec.task.map_size:
+                targets = spec.kind.moved_masks(key, targets, self.training.augmentation)
         return _Batch(x, targets, shares, dropout_key=jax.random.fold_in(key, 4))
 
     def _objective(
@@ -179,7 +181,7 @@ class Objective:
         if batch.shares is None:
             return self._losses(outputs, batch.targets).mean()
         own, other = (self._losses(outputs, y) for y in (batch.targets, partners(batch.targets)))
-        return (batch.shares * own + (1 - batch.shares) * other).mean()
+        return (batch.shares * own.T + (1 - batch.shares) * other.T).mean()
 
     def _losses(self, outputs: Array, targets: Array) -> Array:
         task, own, weights = self.spec.task, self.training.loss, self.training.class_weight

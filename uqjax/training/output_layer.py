@@ -68,23 +68,26 @@ class OutputLayer:
 
     def _of_run(self, run: Spec) -> Match:
         data = self._data
-        if not run.task.fits(data.classes, data.train.targets):
+        if not run.task.fits(data.form, data.train.targets):
             return Match("predicts other classes or targets")
         is_own = run.provenance is UNKNOWN or run.provenance.dataset.sha256 == data.sha256
         # The name of a table's target says what its numbers stand for.
         is_named = _are_names(self._classes) or run.scaling.target is not None
         is_other_size = run.scaling.shape != data.layout.shape  # That is refused later, by name.
-        if is_own or is_named or is_other_size or not self._classes:
+        if is_own or is_named or is_other_size or data.form.task != "classification":
             return Match()
         return self._best_of([None])
 
     def _of_weights(self, weights: Weights) -> Match:
         classes, names = self._classes, weights.classes
+        if (task := self._data.form.task) == "segmentation":
+            return Match("does not segment")
         if weights.num_outputs is None:
             return Match("has no single linear output layer")
         if names and (order := _positions(classes, names)):
             return Match(order=order)
-        if weights.num_outputs != len(classes) or (names and _are_names(classes)):
+        is_other = weights.num_outputs != len(classes) or task != "classification"
+        if is_other or (names and _are_names(classes)):
             return Match("predicts other classes or targets")
         orders: list[Order | None] = [None]
         if self._data.sorted_classes and self._data.reading.class_order is None:

@@ -14,10 +14,12 @@ from uqjax.core.spec import Spec
 from uqjax.data.dataset import Dataset, load_dataset
 from uqjax.data.reading import Reading
 from uqjax.errors import InputError
+from uqjax.inputs.arrays import ArraysScaling
 from uqjax.methods.base import Method
 from uqjax.methods.registry import method_named
 from uqjax.models.architecture import Architecture
 from uqjax.models.model import Model
+from uqjax.models.own import OwnArchitecture
 from uqjax.models.weights import Weights
 from uqjax.options import check_range, from_settings, names_of, values_of
 from uqjax.settings import Training
@@ -169,6 +171,9 @@ def _load_data(settings: Settings, resumed: Spec | None, init: Init | None) -> D
     try:
         like = model.scaling if model else None
         data = load_dataset(source, settings.get("task"), reading, like, is_new_job=not resumed)
+        if not like and _needs_integers(settings.get("model"), data):
+            like = ArraysScaling.of_entries([(None, data.layout.shape, "int32")])
+            data = load_dataset(source, settings.get("task"), reading, like, is_new_job=True)
     except InputError as error:
         if resumed and isinstance(source, str) and source != resumed.provenance.dataset.source:
             there = resumed.provenance.dataset.source
@@ -181,6 +186,14 @@ def _load_data(settings: Settings, resumed: Spec | None, init: Init | None) -> D
     else:
         checks.check_no_new_columns(data)
     return data.hold_out(fraction)
+
+
+def _needs_integers(model: Any, data: Dataset) -> bool:
+    """Whether the inputs are whole numbers, for modules such as `nn.Embed` that take no floats."""
+    is_array = data.layout.kind == "table" and not data.layout.features
+    if not (isinstance(model, OwnArchitecture) and is_array and model.stages):
+        return False
+    return not (data.train.inputs % 1).any() and model.refuses_floats(data.layout.shape)
 
 
 def _spec_for_prediction(
@@ -200,6 +213,8 @@ def _spec_for_prediction(
         scaling = scaling.for_embeddings(data.train.inputs)  # type: ignore[attr-defined]
     scaling = scaling.with_moments(settings.get("input_mean"), settings.get("input_std"))
     task = init.task if isinstance(init, Members) and not settings["new_output"] else task_of(data)
+    if task.map_size and isinstance(init, Weights) and not resumed:
+        scaling = dataclasses.replace(scaling, enlarged=architecture.enlarged_size(task.map_size))  # type: ignore[call-arg]
     spec = Spec(method, architecture, task, scaling)
     if method.head_depth is not None:  # A stage's name and its K are the same setting.
         method = dataclasses.replace(method, head_depth=len(spec.head.stages) - 1)

@@ -116,7 +116,6 @@ class Trainer(Objective):
         """Draws the examples `[members, steps, batch]` of an epoch."""
         return jax.vmap(lambda key: self._rows(key, epoch, num_examples))(keys)
 
-    @_jit_method
     def outputs(self, learned: Variables, trunk: Variables, inputs: Activations) -> Array:
         """Computes the outputs `[N, members, outputs]` without noise."""
 
@@ -125,7 +124,9 @@ class Trainer(Objective):
                 features, _ = self.features(trunk | variables, self._unflattened(x), Mode())
                 return self.spec.head.apply(variables, features)[0]
 
-            return map_chunks(predict, inputs, devices.examples_per_chunk(self.spec.scaling.shape))
+            return map_chunks(
+                predict, inputs, devices.examples_per_chunk(self.spec.scaling.work_shape)
+            )
 
         return self._on_every_device(lax.map(of_member, learned).swapaxes(0, 1))
 
@@ -136,7 +137,7 @@ class Trainer(Objective):
     def _unflattened(self, rows: Activations) -> Activations:
         spec = self.spec
         if not self.cached:
-            return rows.reshape(len(rows), *spec.scaling.shape)
+            return rows.reshape(len(rows), -1, *spec.scaling.shape[1:])  # A text's length varies.
         shapes = spec.output_shape(spec.trunk)
         return jax.tree.map(lambda x, one: x.reshape(len(x), *one.shape[1:]), rows, shapes)
 
@@ -194,6 +195,12 @@ def _put_back(
 @_bookkeeping
 def _score_members(task: Any, outputs: Array, targets: Array) -> dict[str, Array]:
     return lax.map(lambda x: task.scores(task.decode(x[None]), targets), outputs.swapaxes(0, 1))
+
+
+@functools.lru_cache(maxsize=32)
+def compiled_outputs(trainer: Trainer) -> jax.stages.Wrapped:
+    """Compiles `Trainer.outputs`. A jitted method would lose its trainer when it is lowered."""
+    return jax.jit(functools.partial(Trainer.outputs, trainer))
 
 
 @functools.lru_cache(maxsize=32)

@@ -50,7 +50,10 @@ def describe_job(job: Job) -> str:
         "on a frozen trunk" * bool(training.new_output and spec.trunk.stages),
         f"{spec.kept_members} of the members kept from init" * bool(spec.kept_members),
     ]
-    guessed = spec.kind.summary(spec.scaling, data.reading.target or spec.scaling.target)
+    inputs = [split.inputs for split in splits.values() if split]
+    guessed = spec.kind.summary(spec.scaling, data.reading.target or spec.scaling.target, inputs)
+    shape = " x ".join(map(str, spec.scaling.shape))
+    what = "texts" if spec.scaling.varies_in_length else f"{shape} inputs"
     lines = {
         "method": f"{spec.method.name} ({', '.join(options)})"
         + (f", {job.reasons['method']}" if "method" in job.reasons else ""),
@@ -63,7 +66,7 @@ def describe_job(job: Job) -> str:
         **{title: _listed(names) for title, names in guessed.items()},
         "labels": data.labels_from,
         "split": _how_it_is_split(data),
-        "task": f"{spec.task.name} of {' x '.join(map(str, spec.scaling.shape))} inputs"
+        "task": f"{spec.task.name} of {what}"
         + (f" into {len(data.classes):,} classes: {_listed(data.classes)}" if data.classes else ""),
         "output": f"new, because {job.reasons['new_output']}"
         if "new_output" in job.reasons

@@ -39,11 +39,11 @@ def run_once(
     """Returns what the network gives for raw inputs, without noise, on this host alone."""
     function = functools.partial(_in_chunks, network, scaling)
     program = jax.jit(function, compiler_options=devices.compiler_options())
-    return np.asarray(program(variables, inputs))
+    return np.asarray(program(variables, scaling.trimmed(inputs)))
 
 
 def _in_chunks(network: Network, scaling: Scaling, variables: Variables, inputs: Array) -> Array:
     def of_chunk(x: Array) -> Array:
         return network.apply(variables, scaling(x))[0]
 
-    return map_chunks(of_chunk, inputs, devices.examples_per_chunk(scaling.shape))
+    return map_chunks(of_chunk, inputs, devices.examples_per_chunk(scaling.work_shape))

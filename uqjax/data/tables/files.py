@@ -2,21 +2,28 @@
 
 import dataclasses
 import functools
+import warnings
 from pathlib import Path
+from typing import Any
 
 from uqjax.data.arrays import TaskName
 from uqjax.data.folder_levels import split_in
 from uqjax.data.reading import Reading, no_target
-from uqjax.data.stored import Part, Stored, fixed_shuffle, in_one_piece
+from uqjax.data.stored import Stored, split_named
 from uqjax.data.tables import images
-from uqjax.data.tables.rows import open_table, task_of
+from uqjax.data.tables.labelled import InputColumn, labelled, unlabelled
+from uqjax.data.tables.rows import open_table
+from uqjax.data.tables.splits import joined_splits
+from uqjax.data.tables.targets import has_target, target_keys
+from uqjax.data.tables.texts import open_texts
 from uqjax.errors import InputError
 from uqjax.inputs.layout import Layout
+from uqjax.inputs.text import TextScaling
 from uqjax.storage import parquet_images
 from uqjax.storage.formatting import first_few
 from uqjax.storage.table import Table
 from uqjax.storage.table_sources import read_parquet, read_table
-from uqjax.storage.text import PARQUET, folded
+from uqjax.storage.text import PARQUET
 
 
 def open_files(
@@ -29,26 +36,11 @@ def open_files(
     needs_targets: bool,
 ) -> Stored:
     """Opens the table `root`, or the tables `files` in that folder."""
-    splits: dict[str, Stored] = {}
-    for split, paths in sorted(_by_split(root, files).items(), key=lambda x: x[0] != "train"):
-        splits[split] = own = _open(root, paths, reading, task, like, needs_targets)
-        if len(splits) == 1:  # The first decides the features, the task and the groups.
-            first, task = own, own.task or task
-            like = like or own.table
-            reading = dataclasses.replace(reading, group=own.group)
-    if list(splits) == ["all"]:
-        return first
-
-    def shuffled(stored: Stored) -> Part:  # So that a slice of a split has every class.
-        part = stored.splits["all"](slice)
-        return part if part.times is not None else part.take(fixed_shuffle(len(part.inputs)))
-
-    lists = {own.classes for own in splits.values()} - {None}
-    if len(lists) > 1:
-        raise InputError(f"The tables in {root} list other classes, or the same in another order.")
-    unlabelled = frozenset(split for split, own in splits.items() if own.unlabelled)
-    readers = {name: in_one_piece(functools.partial(shuffled, own)) for name, own in splits.items()}
-    return dataclasses.replace(first, splits=readers, unlabelled=unlabelled)
+    openers = {
+        split: functools.partial(_open, root, paths, needs_targets=needs_targets)
+        for split, paths in _by_split(root, files).items()
+    }
+    return joined_splits(str(root), openers, reading, task, like)
 
 
 def _by_split(root: Path, files: list[Path]) -> dict[str, list[Path]]:
@@ -59,10 +51,17 @@ def _by_split(root: Path, files: list[Path]) -> dict[str, list[Path]]:
         found.setdefault(next(filter(None, map(split_in, names)), "all"), []).append(file)
     if len(found) > 1:
         found.pop("all", None)
-    for paths in found.values():
+    others = []
+    for split, paths in found.items():
         if len(paths) > 1 and any(path.suffix.lower() not in PARQUET for path in paths):
-            listed = first_few(str(path.relative_to(root)) for path in paths)
-            raise InputError(f"{root} has several tables: {listed}. Give one as the dataset.")
+            found[split] = [x for x in paths if split_named(x.name.partition(".")[0]) == split]
+            others += [path.name for path in paths if path not in found[split]]
+            if len(found[split]) != 1:
+                listed = first_few(str(path.relative_to(root)) for path in paths)
+                raise InputError(f"{root} has several tables: {listed}. Give one as the dataset.")
+    if others:
+        message = f"Passing over {first_few(others)} in {root}, as other tables have those splits."
+        warnings.warn(message, stacklevel=2)
     return {"all": found["train"]} if list(found) == ["train"] else found
 
 
@@ -72,24 +71,29 @@ def _open(
     reading: Reading,
     task: TaskName | None,
     like: Layout | None,
+    *,
     needs_targets: bool,
 ) -> Stored:
-    """Opens the files of one split, as images if they have any and the model takes those."""
+    """Opens the files of one split, as texts or images if the model takes those."""
     name, first = str(root), paths[0]
     is_parquet = first.suffix.lower() in PARQUET
+    if isinstance(like, TextScaling):
+        table = _read_by_label(root, paths, reading)
+        how: Any = {"needs_targets": needs_targets, "file": first}
+        return open_texts(name, table, reading, task, like, **how)
     if like and like.features:
         is_test = root.is_dir() and split_in(first.stem) == "test"
         key = like.features[0][0] if is_test or reading.target is None else reading.target
-        table = _read(root, paths, [key], reading)
-        if not is_test or folded(reading.target or "") in map(folded, table.names):
+        table = _read(root, paths, target_keys(key), reading)
+        if not is_test or has_target(table, reading.target):
             return open_table(table, name, reading, task, like)
         bare = open_table(table, name, dataclasses.replace(reading, target=None), task, like)
         return dataclasses.replace(bare, unlabelled=frozenset({"all"}))
     if column := is_parquet and parquet_images.image_column(first):
         table = read_parquet(root, paths, without=column)
-        pictures: images.Pictures | None = images.in_bytes(table, paths, column)
+        pictures: InputColumn | None = images.in_bytes(table, paths, column)
     else:
-        table = _read_for_images(root, paths, reading)
+        table = _read_by_label(root, paths, reading)
         folder = root if root.is_dir() else root.parent
         tries_ids = root.is_dir() or len(table.names) == 2 or like is not None
         split = split_in(first.stem)
@@ -107,25 +111,14 @@ def _open(
             raise no_target(name)
         return open_table(table, name, reading, task, like)
     if not needs_targets:
-        part = Part(pictures.images, None, images.names_of(table, pictures))
-        return Stored(name, {"all": in_one_piece(lambda: part)})
-    part, classes, group, note = images.labelled(table, pictures, reading, task, first)
-    return Stored(
-        name,
-        {"all": in_one_piece(lambda: part)},
-        classes,
-        group=group,
-        task=task_of(part),
-        unlabelled=frozenset({"all"} if part.targets is None else ()),
-        labels_from=note,
-        has_columns=True,
-    )
+        return unlabelled(name, pictures)
+    return labelled(name, table, pictures, reading, task, first)
 
 
-def _read_for_images(root: Path, paths: list[Path], reading: Reading) -> Table:
+def _read_by_label(root: Path, paths: list[Path], reading: Reading) -> Table:
     """Reads a table by its target, or by its first row where it may have no labels."""
     may_lack_labels = root.is_dir() and split_in(paths[0].stem) == "test"
-    keys = [] if reading.target is None or may_lack_labels else [reading.target]
+    keys = [] if reading.target is None or may_lack_labels else target_keys(reading.target)
     return _read(root, paths, keys, reading, to_predict=False)
 
 

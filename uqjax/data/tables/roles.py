@@ -11,6 +11,7 @@ from uqjax.data.tables.features import calendar_part, finite_numbers
 from uqjax.errors import InputError
 from uqjax.inputs.layout import CALENDAR, DAY_OF_YEAR, DAYS, WAS_MISSING, Feature, Layout
 from uqjax.inputs.table import MANY_CATEGORIES, is_about_time, words_of
+from uqjax.inputs.text import NEEDS_WEIGHTS
 from uqjax.storage import dates
 from uqjax.storage.table import Table
 from uqjax.storage.text import folded
@@ -70,7 +71,7 @@ def layout_of(table: Table, columns: list[int], reading: Reading) -> Layout:
     if not features:
         raise InputError(
             f"{table.source} has no column of numbers or categories to learn from. To use one "
-            "that was passed over, name it in keep."
+            f"that was passed over, name it in keep. {NEEDS_WEIGHTS}"
         )
     features.sort(key=lambda feature: isinstance(feature[1], tuple))
     return Layout((len(features),), features=tuple(features), day_first=tuple(day_first))

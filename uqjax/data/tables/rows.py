@@ -12,7 +12,13 @@ from uqjax.data.reading import Reading, no_target
 from uqjax.data.stored import Part, Stored, in_one_piece
 from uqjax.data.tables import roles
 from uqjax.data.tables.features import encode
-from uqjax.data.tables.targets import check_no_copy, read_targets
+from uqjax.data.tables.targets import (
+    check_no_copy,
+    read_targets,
+    target_columns,
+    target_keys,
+    task_of,
+)
 from uqjax.data.tables.ties import ties_of
 from uqjax.errors import InputError
 from uqjax.inputs.layout import Layout
@@ -52,13 +58,6 @@ def open_table(
     return Stored(name, splits, None, layout, group, task_of(part), has_columns=True)
 
 
-def task_of(part: Part) -> TaskName | None:
-    """Returns the task for which a table's column of targets was read."""
-    if part.targets is None:
-        return None
-    return "regression" if part.targets.dtype.kind == "f" else "classification"
-
-
 def read_frame(
     frame: "DataFrame", name: str, reading: Reading, task: TaskName | None, like: Layout | None
 ) -> TableRows:
@@ -78,11 +77,15 @@ def _read_rows(
     columns = tuple(table.names)
     if like and like.columns and reading.header is False:
         table = dataclasses.replace(table, names=_numbered_like(like, table))
-    targets, not_inputs = None, {folded(like.target)} if like and like.target else set()
+    targets, not_inputs = (
+        None,
+        {*map(folded, target_keys(like.target) if like and like.target else ())},
+    )
     if target is not None:
         _check_no_totals(table, known)
-        not_inputs.add(folded(table.names[goal := table.column(target)]))
-        table, targets = read_targets(table, goal, task, reading)
+        goals = target_columns(table, target)
+        not_inputs |= {folded(table.names[goal]) for goal in goals}
+        table, targets = read_targets(table, goals, task, reading)
     others = [i for i, own in enumerate(table.names) if folded(own) not in not_inputs]
     reading = roles.with_group(
         table, [c for c in others if folded(table.names[c]) not in used], reading
@@ -92,7 +95,7 @@ def _read_rows(
         layout = roles.layout_of(table, [c for c in others if c not in ignored], reading)
         used = {folded(column) for column, _ in layout.features or ()}
     inputs = encode(table, layout)
-    if targets is not None and not known:
+    if targets is not None and targets.dtype != object and not known:
         check_no_copy(table, inputs, layout, targets, reading)
     names = roles.names_of_rows(table, [c for c in others if folded(table.names[c]) not in used])
     own = Layout(layout.shape, features=layout.features, day_first=layout.day_first)

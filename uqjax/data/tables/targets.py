@@ -1,4 +1,4 @@
-"""Reads the column of a table that a model is to predict."""
+"""Reads the columns of a table that a model is to predict."""
 
 import contextlib
 import re
@@ -7,8 +7,10 @@ import warnings
 
 import numpy as np
 
+from uqjax.data import label_sets
 from uqjax.data.arrays import TaskName
 from uqjax.data.reading import Reading
+from uqjax.data.stored import Part
 from uqjax.data.tables.features import finite_numbers
 from uqjax.data.tables.roles import is_numeric
 from uqjax.errors import InputError
@@ -17,15 +19,77 @@ from uqjax.storage.delimited import first_row_is_data
 from uqjax.storage.table import MISSING, Table
 from uqjax.storage.text import folded, whole_number_text
 
+_FLAGS = {"0": 0, "1": 1, "false": 0, "true": 1}
 _MOST_NUMBERED_CLASSES = 100
 # With fewer rows for each class, a column can follow the target by chance.
 _LEAST_ROWS_PER_CLASS = 10
 
 
+def target_keys(target: str) -> list[str]:
+    """Returns the names of columns that `target` may mean: itself, or those between its commas."""
+    return list(dict.fromkeys([target, *(name.strip() for name in target.split(","))]))
+
+
+def has_target(table: Table, target: str | None) -> bool:
+    return not {*map(folded, target_keys(target or ""))}.isdisjoint(map(folded, table.names))
+
+
+def target_columns(table: Table, target: str) -> list[int]:
+    whole, *parts = target_keys(target)
+    is_one = not parts or folded(whole) in map(folded, table.names)
+    return list(map(table.column, [whole] if is_one else parts))
+
+
+def task_of(part: Part) -> TaskName | None:
+    """Returns the task for which a table's targets were read."""
+    if part.targets is None:
+        return None
+    by_kind: dict[str, TaskName] = {"f": "regression", "O": "multilabel"}
+    return by_kind.get(part.targets.dtype.kind, "classification")
+
+
+def is_flag(table: Table, column: int) -> bool:
+    """Whether a column holds only 0 and 1, or false and true."""
+    return set(map(_flag, table.texts(column)[0])) <= _FLAGS.keys()
+
+
+def marks_in(table: Table, columns: list[int]) -> np.ndarray:
+    """Reads columns of flags as booleans `[N, columns]`."""
+    marks = []
+    for column in columns:
+        texts, codes = table.texts(column)
+        values = np.array([_FLAGS.get(_flag(text), -1) for text in texts])[codes]
+        if values[row := values.argmin()] < 0:
+            raise InputError(
+                f"In {table.place(row)}, {table.names[column]!r} is {table.cell(column, row)!r}, "
+                "but a column for one of several labels must hold 0 or 1."
+            )
+        marks.append(values == 1)
+    return np.transpose(marks)
+
+
+def named_marks(table: Table, columns: list[int]) -> np.ndarray:
+    """Returns, for each row, the names of those columns of flags that mark it."""
+    names = np.array([table.names[column] for column in columns], object)
+    return label_sets.as_array([tuple(names[row]) for row in marks_in(table, columns)])
+
+
+def _flag(text: str) -> str:
+    return whole_number_text(folded(text))
+
+
 def read_targets(
-    table: Table, column: int, task: TaskName | None, reading: Reading
+    table: Table, columns: list[int], task: TaskName | None, reading: Reading
 ) -> tuple[Table, np.ndarray]:
-    """Returns the rows that have a target, and their values or class names."""
+    """Returns the rows that have a target, and their values, class names or sets of labels."""
+    if len(columns) > 1:
+        if task not in (None, "multilabel"):
+            raise InputError(f"Several columns as the target are for multilabel, not for {task}.")
+        return table, named_marks(table, columns)
+    (column,) = columns
+    if task == "multilabel" or (task is None and _has_joined_labels(table, column)):
+        texts, codes = table.texts(column)
+        return table, label_sets.as_array(label_sets.split_labels(texts))[codes]
     name = table.names[column]
     has_numbers = any(re.fullmatch(r"-?[\d.,]+", other) for other in table.names)
     if table.may_lack_header and has_numbers and name in table.texts(column)[0]:
@@ -75,6 +139,11 @@ def read_targets(
             stacklevel=2,
         )
     return table, np.array(merged if reading.merge_classes else classes)[codes]
+
+
+def _has_joined_labels(table: Table, column: int) -> bool:
+    are_numbers = (table.is_number(column) | table.is_missing(column)).all()
+    return not are_numbers and label_sets.are_joined(table.texts(column)[0])
 
 
 def _merge_spellings(texts: list[str], counts: np.ndarray) -> list[str]:

@@ -1,0 +1,125 @@
+"""Several labels for one input: as marks `[N, L]`, as lists of names, or joined in one text."""
+
+import collections
+import re
+import unicodedata
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from uqjax.data.labels import Classes, as_names, in_natural_order, is_text, numbered_classes
+from uqjax.errors import InputError
+from uqjax.storage.formatting import first_few
+
+# The first of these that occurs in a column divides its labels.
+_SEPARATORS = ";|,"
+_COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
+
+Labels = tuple[str, ...]
+
+
+def split_labels(cells: Sequence[str]) -> list[Labels]:
+    """Splits texts like `joy;love`, or like `['joy', 'love']`, as pandas saves a list."""
+    separator = next((mark for mark in _SEPARATORS if any(mark in cell for cell in cells)), ";")
+
+    def split(cell: str) -> Labels:
+        parts = cell.split(separator)
+        if listed := re.fullmatch(r"\[(.*)\]", cell):
+            found = re.findall(r"""'([^']*)'|"([^"]*)"|([^,\s][^,]*)""", listed[1])
+            parts = ["".join(spellings) for spellings in found]
+        return tuple(unicodedata.normalize("NFC", part.strip()) for part in parts if part.strip())
+
+    return list(map(split, cells))
+
+
+def are_joined(cells: Sequence[str]) -> bool:
+    """Whether some different texts are sets of labels, and not classes with a separator in them.
+
+    Their sizes must vary, and most sets of several must be made of labels that others have too.
+    """
+    sets = split_labels(cells)
+    counts = collections.Counter(label for labels in sets for label in set(labels))
+    shared = [all(counts[label] > 1 for label in labels) for labels in sets if len(labels) > 1]
+    return len({len(labels) for labels in sets} - {0}) > 1 and 2 * sum(shared) >= len(shared)
+
+
+def as_array(sets: Sequence[Any]) -> np.ndarray:
+    """Returns one object for each row, even if all rows have as many labels."""
+    return np.fromiter(sets, object, len(sets))
+
+
+def are_listed(targets: Any) -> bool:
+    """Whether targets are collections of labels, and not rows of numbers or single labels."""
+    if not isinstance(targets, list | tuple | np.ndarray) or not len(targets):
+        return False
+    if getattr(targets, "dtype", object) != np.dtype(object):
+        return False
+    if not all(isinstance(row, _COLLECTIONS) and getattr(row, "ndim", 1) == 1 for row in targets):
+        return False
+    if isinstance(targets, np.ndarray) and targets.ndim == 1:
+        return True
+    sizes = set(map(len, targets))
+    has_names = sizes != {1} and any(isinstance(label, str) for label in targets[0])
+    return len(sizes) > 1 or has_names or isinstance(targets[0], set | frozenset)
+
+
+def are_label_sets(targets: np.ndarray) -> bool:
+    """Whether targets can only mean several labels for each input."""
+    if targets.ndim == 2 and targets.shape[1] > 1 and targets.dtype.kind in "biuf":
+        return bool(np.isin(targets, (0, 1)).all() and (targets.sum(axis=1) != 1).any())
+    return are_listed(targets)
+
+
+def find_labels(targets: np.ndarray, listed: Classes | None, name: str) -> Classes:
+    """Returns the labels of some training targets."""
+    if listed is not None:
+        return listed
+    if (sets := _named(targets)) is None:
+        return numbered_classes(_checked_marks(targets, name).shape[1])
+    return in_natural_order({label for labels in sets for label in labels})
+
+
+def read_marks(
+    targets: np.ndarray, listed: Classes | None, classes: Classes, name: str
+) -> np.ndarray:
+    """Returns whether each row has each of `classes`, as booleans `[N, L]`."""
+    if (sets := _named(targets)) is None:
+        marks = _checked_marks(targets, name)
+        if marks.shape[1] != len(listed or classes):
+            raise InputError(f"{name} has rows of {marks.shape[1]}, for {len(classes)} labels.")
+        if listed in (None, classes):
+            return marks
+        sets = [as_names(np.array(listed)[row]) for row in marks]
+    places = {label.casefold(): i for i, label in enumerate(classes)}
+    places |= {label: i for i, label in enumerate(classes)}
+    marks, unknown = np.zeros((len(sets), len(classes)), bool), set()
+    for row, labels in enumerate(sets):
+        for label in labels:
+            if (place := places.get(label, places.get(label.casefold()))) is None:
+                unknown.add(label)
+            else:
+                marks[row, place] = True
+    if unknown:
+        message = f"{name} has labels that training never saw: {first_few(sorted(unknown))}."
+        if not marks.any():
+            raise InputError(f"{message} For unfamiliar data, use ood.")
+        warnings.warn(f"{message} They are not scored.", stacklevel=2)
+    return marks
+
+
+def _named(targets: np.ndarray) -> list[Labels] | None:
+    """Returns each row's labels, or None if the targets are marks."""
+    if are_listed(targets):
+        return [as_names(list(labels)) for labels in targets]
+    return split_labels(as_names(targets)) if targets.ndim == 1 and is_text(targets) else None
+
+
+def _checked_marks(targets: np.ndarray, name: str) -> np.ndarray:
+    if targets.ndim != 2 or targets.dtype.kind not in "biuf" or not np.isin(targets, (0, 1)).all():
+        raise InputError(
+            f"For several labels, {name} needs a row of 0 and 1 for each input, a list of labels, "
+            "or a text like joy;love."
+        )
+    return targets.astype(bool)
