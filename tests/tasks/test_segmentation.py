@@ -54,7 +54,11 @@ def palette(mask):
 
 
 def stages():
-    return [nn.Conv(8, (3, 3)), Residual(nn.Conv(8, (3, 3))), nn.Dense(3)]
+    return [
+        nn.Sequential([lambda x: x / 128 - 1, nn.Conv(8, (3, 3))]),
+        Residual(nn.Conv(8, (3, 3))),
+        nn.Dense(3),
+    ]
 
 
 @pytest.fixture(scope="module")

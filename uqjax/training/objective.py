@@ -164,9 +164,9 @@ class Objective:
             trunk | variables, batch.inputs, mode if self.trains_trunk else Mode()
         )
         if rate := self.training.head_dropout:
-            features = perturb_floats(
-                functools.partial(_dropped, rate), batch.dropout_key, features
-            )
+            # A mask for every cell of a map would take longer to draw than the step itself.
+            drop = functools.partial(_dropped, rate, bool(self.spec.task.map_size))
+            features = perturb_floats(drop, batch.dropout_key, features)
         outputs, updated = head.apply(variables, features, dataclasses.replace(mode, noise=noise))
         loss, norm = self._loss(outputs, batch), head.squared_norm(variables, noise)
         if self.trains_trunk:
@@ -197,8 +197,9 @@ class Objective:
         return losses if weights is None else jnp.array(weights)[targets] * losses
 
 
-def _dropped(rate: float, key: Array, x: Array) -> Array:
-    return x * scaled_mask(key, 1 - rate, x.shape).astype(x.dtype)
+def _dropped(rate: float, by_channel: bool, key: Array, x: Array) -> Array:
+    shape = (len(x), 1, 1, x.shape[-1]) if by_channel and x.ndim == 4 else x.shape
+    return x * scaled_mask(key, 1 - rate, shape).astype(x.dtype)
 
 
 def _most_unrolled() -> int:
