@@ -1,4 +1,7 @@
-"""Executes notebooks offline, each in an empty folder: `run_notebooks.py colabs/*.ipynb`."""
+"""Executes notebooks, each in an empty folder: `run_notebooks.py colabs/*.ipynb`.
+
+They run offline, unless their metadata has `downloads`.
+"""
 
 import os
 import re
@@ -19,7 +22,9 @@ def run(path: Path) -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         # Weights in this machine's cache would change what a notebook does.
-        environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": f"{folder}/hub"}
+        environment = os.environ | {"HF_HUB_CACHE": f"{folder}/hub"}
+        if not notebook.metadata.get("downloads"):
+            environment["HF_HUB_OFFLINE"] = "1"
         environment.pop("MPLBACKEND", None)  # The kernel's own backend is what shows figures.
         client = nbclient.NotebookClient(notebook, timeout=600)
         client.execute(cwd=folder, env=environment)

@@ -20,7 +20,6 @@ import uqjax
 from evaluate import hardware
 from uqjax.core.provenance import key_of
 from uqjax.exporting import onnx_file, stablehlo_file
-from uqjax.exporting.agreement import typical_inputs
 from uqjax.storage.files import write_json
 
 BATCH_SIZES = (1, 37)
@@ -48,7 +47,7 @@ def measure(workdir: str, num_samples: int, turns: int) -> Iterator[dict[str, An
         views=sampling["views"],
     )
     for size in BATCH_SIZES:
-        x = typical_inputs(ensemble.scaling, size)
+        x = ensemble.scaling.made_up(size)
         seconds = {name: _median_seconds(run, x, turns) for name, run in runners.items()}
         yield about | {"shape": list(x.shape), "files": files, "seconds": seconds}
 

@@ -61,7 +61,7 @@ def test_files_as_people_save_them(tmp_path, arrays):
         (CLEAN | {"classes": ["cat", "dog"]}, "label 2 .* 0 to 1"),
         (changed("y", lambda y: 0 * y), "fewer than two classes"),
         (changed("y", lambda y: y.astype(float)), "Set task"),
-        (changed("y", lambda y: 1 - np.eye(3, dtype=int)[y]), "one label or one-hot row"),
+        (changed("y", lambda y: 2 - np.eye(3, dtype=int)[y]), "one label or one-hot row"),
         (changed("x", lambda x: x.astype(str)), "must hold numbers"),
         (changed("y", lambda y: y.astype(str)) | {"y_test": ["9"] * 19}, "class '9' .row 0"),
         (changed("y", lambda y: y.astype(object)), "never unpickled"),

@@ -34,7 +34,8 @@ class MapScores:
     def _through_all(self, title: str, sampling: Sampling) -> tuple[Any, list[Tally]]:
         model, (inputs, masks) = self._ensemble, self._test
         scaling, task = Decisions(model.calibration.decisions.scaling), model.task
-        kept, tallies, done = [], [], 0
+        tallies: list[Tally] = []
+        kept, done = [], 0
         for samples, means in map_samples(
             model, inputs, title, sampling, scaling, **self._batching
         ):

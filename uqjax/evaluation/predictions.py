@@ -18,27 +18,23 @@ from uqjax.data.labels import as_names
 from uqjax.data.npz import array_names, read_npz
 from uqjax.data.npz_rows import StoredArray, open_npz, with_three_axes
 from uqjax.errors import InputError
+from uqjax.evaluation import task_arrays
 from uqjax.evaluation.csv_predictions import ScoreFormat, TopLabels, read_csv_predictions
 from uqjax.evaluation.given_samples import Given, class_samples, gaussian_samples
 from uqjax.evaluation.top_labels import NEEDS_PROBABILITIES
-from uqjax.inputs.numbers import finite_floats
 from uqjax.machine.blocks import blocks, shape_of
 from uqjax.storage.buckets import as_path, is_remote
 from uqjax.storage.files import replacing
 from uqjax.tasks import Classification, Probabilities, Regression, Task
 from uqjax.tasks.decisions import Decisions
-from uqjax.tasks.multilabel import Multilabel
-from uqjax.tasks.segmentation import Segmentation
 
 PredictionsLike = str | os.PathLike[str] | Mapping[str, Any]
 
-_ARRAYS = ("logits", "probs", "labels", "mean", "variance", "targets")
-# The other tasks' arrays of logits, each with the array of its targets.
-_OF_TASKS: dict[str, tuple[str, Any]] = {
-    "label_logits": ("marks", Multilabel),
-    "pixel_logits": ("pixel_labels", Segmentation),
-}
-_ARRAYS += tuple(name for key, (truth, _) in _OF_TASKS.items() for name in (key, truth))
+_ARRAYS = (
+    *("logits", "probs", "labels", "mean", "variance", "targets"),
+    *task_arrays.TARGETS,
+    *task_arrays.TARGETS.values(),
+)
 _PREFIXES = ("", "ood_", "val_", "calibrated_")
 _KEYS = ["classes", *(prefix + name for prefix in _PREFIXES for name in _ARRAYS)]
 
@@ -89,7 +85,7 @@ def holds_saved_samples(path: Path) -> bool:
     )
     with contextlib.suppress(InputError):
         if re.fullmatch(written, " ".join(array_names(path))):
-            (samples,) = open_npz(path, ("logits", "variance", *_OF_TASKS)).values()
+            (samples,) = open_npz(path, ("logits", "variance", *task_arrays.TASKS)).values()
             return samples.ndim >= 3 and samples.dtype == np.float32
     return False
 
@@ -150,7 +146,7 @@ def open_predictions(
             (Classification if from_logits else Probabilities)(classes), samples, labels
         )
 
-    if kind := next((kind for kind in _OF_TASKS if kind in source.arrays), None):
+    if kind := next((kind for kind in task_arrays.TASKS if kind in source.arrays), None):
         return _of_other_task(source, kind)
     kinds = [kind for kind in ("logits", "probs", "mean") if kind in source.arrays]
     if not kinds or (from_logits and kinds[0] != "logits"):
@@ -225,41 +221,16 @@ def _from_arrays(source: _Source, kind: str) -> Predictions:
 
 
 def _of_other_task(source: _Source, kind: str) -> Predictions:
-    """Reads the logits of several labels `[S, N, L]`, or of pixels `[S, N, P, C]`, whole."""
-    truth, make_task = _OF_TASKS[kind]
-    is_pixels = make_task is Segmentation
+    def read(function: Any, prefix: str) -> Any:
+        return function(source.arrays, prefix, kind, source.name)
 
-    def array(key: str) -> np.ndarray:
-        if key not in source.arrays:
-            raise InputError(f"There is no {key} in {source.name}. Save it beside {kind}.")
-        return arrays.read_numbers(np.asarray(source.arrays[key]), source.describe(key))
-
-    def samples_of(prefix: str) -> np.ndarray | None:
-        if prefix + kind not in source.arrays:
-            return None
-        logits = finite_floats(array(prefix + kind), source.describe(prefix + kind))
-        return logits if logits.ndim > 2 + is_pixels else logits[None]
-
-    def labelled(prefix: str) -> tuple[np.ndarray, np.ndarray]:
-        logits, targets = samples_of(prefix), array(prefix + truth)
-        assert logits is not None
-        allowed = range(-1, logits.shape[-1]) if is_pixels else (0, 1)
-        fits = (
-            logits.ndim == 3 + is_pixels and targets.ndim == 2 and len(targets) == logits.shape[1]
-        )
-        if fits:  # With many samples, fewer pixels are kept.
-            fits = (np.greater_equal if is_pixels else np.equal)(targets.shape[1], logits.shape[2])
-        if not (fits and np.isin(targets, allowed).all()):
-            raise InputError(
-                f"{source.describe(prefix + truth)} needs one value from {allowed[0]} to "
-                f"{allowed[-1]} for each entry of {prefix + kind}, which is {logits.shape}."
-            )
-        return logits, targets.astype(np.int16 if is_pixels else bool)
-
-    samples, targets = labelled("")
-    task = make_task(as_names(source.arrays.get("classes", range(samples.shape[-1]))))
-    validation = labelled("val_") if f"val_{kind}" in source.arrays else None
-    ood, calibrated = samples_of("ood_"), samples_of("calibrated_")
+    samples, targets = read(task_arrays.read_labelled, "")
+    task = task_arrays.TASKS[kind](as_names(source.arrays.get("classes", range(samples.shape[-1]))))
+    validation = read(task_arrays.read_labelled, "val_") if f"val_{kind}" in source.arrays else None
+    ood, calibrated = (read(task_arrays.read_logits, prefix) for prefix in ("ood_", "calibrated_"))
+    others = [x for x in (ood, calibrated, validation and validation[0]) if x is not None]
+    if any(each.shape[-1] != task.num_outputs for each in (samples, *others)):
+        raise InputError(f"The logits in {source.name} need one column for each of the classes.")
     return Predictions(task, samples, targets, ood, validation, calibrated)
 
 

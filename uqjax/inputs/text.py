@@ -51,7 +51,8 @@ class TextScaling(Scaling):
 
     @classmethod
     def of_stored(cls, fields: dict[str, Any], read: Callable[[str], str]) -> Self:
-        return cls(**fields | {"tokenizer": Tokenizer(read(_TOKENIZER))})
+        fields = fields | {"tokenizer": Tokenizer(read(_TOKENIZER))}
+        return cls(**fields)
 
     def as_stored(self) -> tuple[dict[str, Any], dict[str, str]]:
         fields, _ = super().as_stored()
@@ -129,7 +130,7 @@ class TextScaling(Scaling):
 
     def made_up(self, count: int) -> np.ndarray:
         random, (length,) = np.random.default_rng(0), self.shape
-        ids = random.integers(0, (self.span or (0, 1))[1] + 1, (count, length), np.int32)
+        ids = random.integers(0, int((self.span or (0, 1))[1]) + 1, (count, length), np.int32)
         ids[:, 0] = self.pad_id + 1
         is_text = np.arange(length) <= random.integers(0, 2 * self.usual_length, (count, 1))
         return np.where(is_text, ids, np.int32(self.pad_id))

@@ -40,7 +40,7 @@ def map_picture(
     for place, (title, pixels) in enumerate(panels.items()):
         left, panel = _GAP + place * (_PANEL_WIDTH + _GAP), np.uint8(pixels[..., :3])
         draw.text((left, 3), title, "black", font)
-        picture.paste(Image.fromarray(panel).resize((_PANEL_WIDTH, height)), (left, _LINE))  # type: ignore[arg-type]
+        picture.paste(Image.fromarray(panel).resize((_PANEL_WIDTH, height)), (left, _LINE))
     for place, number in enumerate(present):
         left = _GAP + place % per_line * _LEGEND_WIDTH
         top = height + _GAP + _LINE * (1 + place // per_line)

@@ -28,6 +28,7 @@ SEPARATOR = ";"
 _SHARED_STDS, _OWN_STDS = (0.5, 1.0), (0.2, 0.5)
 _LEAST_SLOPE = 0.02
 _FEW_MISTAKES = 10
+_SIGNS = np.array([-1, 1], np.float32)
 
 
 class LabelsPrediction(NamedTuple):
@@ -120,7 +121,7 @@ class Multilabel(Task):
         total = mixtures.entropy(mean).sum(axis=-1)
         aleatoric = mixtures.entropy(each).sum(axis=-1).mean(axis=0)
         epistemic = mixtures.differ(samples) * jnp.maximum(total - aleatoric, 0)
-        logits = (mean * np.float32([-1, 1])).sum(axis=-1)
+        logits = (mean * _SIGNS).sum(axis=-1)
         scaling, conformal, abstention, _ = decisions
         if scaling:
             logits = logits / scaling["temperature"][None] + scaling["bias"][None]
@@ -272,7 +273,7 @@ class Multilabel(Task):
 
 def _no_and_yes(logits: Array) -> Array:
     """Returns the log probabilities `[..., 2]` that a label is absent, and present."""
-    return jax.nn.log_sigmoid(logits[..., None] * np.float32([-1, 1]))
+    return jax.nn.log_sigmoid(logits[..., None] * _SIGNS)
 
 
 def _fit_lines(

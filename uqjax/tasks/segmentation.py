@@ -245,7 +245,7 @@ class Segmentation(Task):
     def main_scores(self, tally: Tally) -> Arrays:
         totals = {name: tally.sums[name] for name in ("error", "nll", "brier")}
         totals["ece"] = abs(tally.sums["gaps"]).sum(axis=1)
-        count = max(tally.by_example["labelled"].sum(dtype=float), 1)
+        count = max(float(tally.by_example["labelled"].sum(dtype=float)), 1)
         return {name: total / count for name, total in totals.items()}
 
     def further_scores(self, samples: Array, tally: Tally) -> dict[str, float]:

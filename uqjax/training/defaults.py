@@ -186,7 +186,7 @@ def training_for(
             defaults["epochs"], _epochs_for(_LEAST_HEAD_STEPS, data, batch_size)
         )
     is_quick = ("keep_best" in defaults and "epochs" not in chosen) or has_dense_heads
-    is_quick &= "folds" not in spec.task.refused_settings
+    is_quick = is_quick and "folds" not in spec.task.refused_settings
     gave_code = any(callable(value) for name, value in chosen.items() if name in names_of(Training))
     has_code = traits.needs_code or gave_code or not isinstance(optimizer, str)
     if is_quick and not (num_trained or has_code) and _needs_folds(data, {**defaults, **chosen}):

@@ -105,10 +105,12 @@ class ByLength(Streamed):
         scaling: Any = trainer.spec.scaling
         inputs, targets = self._split
         lengths = scaling.padded(scaling.lengths(inputs))
-        # Rows of one padded length stay in their random order, and so do the batches.
-        steps = np.argsort(rows[:, 0, 0])
-        by_member = [each[np.argsort(lengths[each], kind="stable")] for each in np.hstack(rows)]
-        for some in np.reshape(by_member, rows.swapaxes(0, 1).shape).swapaxes(0, 1)[steps][offset:]:
+        # Each member's rows are sorted by padded length. The batches then come in random order.
+        by_member = rows.swapaxes(0, 1)
+        flat = by_member.reshape(len(by_member), -1)
+        flat = np.take_along_axis(flat, np.argsort(lengths[flat], kind="stable"), axis=1)
+        batches = flat.reshape(by_member.shape).swapaxes(0, 1)[np.argsort(rows[:, 0, 0])]
+        for some in batches[offset:]:
             yield inputs[some[:, own], : lengths[some].max()], targets[some[:, own]]
 
 
