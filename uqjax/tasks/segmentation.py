@@ -262,7 +262,7 @@ class Segmentation(Task):
         drawn: dict[str, list[float]] = {name: [] for name in (*self.losses, "mean_iou")}
         for _ in range(_RESAMPLES):
             times = np.bincount(random.integers(count, size=count), minlength=count)
-            weights = times * rows["labelled"] / max(times @ rows["labelled"], 1)
+            weights = times * rows["labelled"] / max(float(times @ rows["labelled"]), 1)
             for name in self.losses:
                 drawn[name].append(weights @ rows[name])
             drawn["mean_iou"].append(_mean_iou(tally, times))
