@@ -106,7 +106,16 @@ def test_every_form_of_a_table_gives_the_same_marks(form, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "targets", [MARKS, MARKS * 1.0, LISTS, list(map(set, LISTS)), pd.Series(LISTS)]
+    "targets",
+    [
+        MARKS,
+        MARKS * 1.0,
+        LISTS,
+        list(map(set, LISTS)),
+        pd.Series(LISTS),
+        pd.Series((MARKS * 1).tolist()),
+        [";".join(x) for x in LISTS],
+    ],
 )
 def test_arrays_take_marks_and_lists(targets):
     np.testing.assert_array_equal(load_dataset((X, targets)).train.targets, MARKS)
@@ -117,7 +126,26 @@ def test_classes_with_a_separator_in_their_names_stay_classes():
     assert not are_joined(["red|large", "red|small", "blue|large", "blue|small"])
     assert not are_joined(["Paris, France", "Lyon, France", "Monaco"])
     assert not are_joined(["cat", "dog"])
+    assert not are_joined(["Portland, OR", "Portland, ME", "Salem, OR", "Salem, ME", "Remote"])
     assert split_labels(["['a, b', 'c']", "[]", "[1, 2]"]) == [("a, b", "c"), (), ("1", "2")]
+
+
+@pytest.mark.parametrize("spell", [list, np.array])
+def test_saved_lists_of_0_and_1_are_marks(spell, tmp_path):
+    cells = [str(spell(row.tolist())) for row in MARKS * 1]
+    FRAME.assign(tags=cells).to_csv(tmp_path / "data.csv", index=False)
+    found = load_dataset(tmp_path / "data.csv", None, Reading(target="tags", test_fraction=0))
+    assert found.train.targets.sum(axis=0).tolist() == MARKS.sum(axis=0).tolist()
+
+
+def test_labels_that_are_missing_or_could_be_decimals_are_refused():
+    data = {"train": FRAME.assign(tags=LISTS), "test": FRAME.assign(tags="")}
+    with pytest.raises(uqjax.InputError, match="'tags' is missing in every row"):
+        load_dataset(data, None, Reading(target="tags"))
+    with pytest.raises(uqjax.InputError, match="two labels or a decimal"):
+        load_dataset(
+            FRAME.assign(tags=["0,1", "1,2", "0", "2"] * 150), None, Reading(target="tags")
+        )
 
 
 def test_images_and_texts_take_several_labels_from_their_table(tmp_path):

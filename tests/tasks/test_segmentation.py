@@ -199,12 +199,35 @@ def test_masks_as_people_save_them_give_the_same_classes(how, tmp_path):
     )
 
 
+def test_masks_whose_values_mean_different_things_are_refused(tmp_path):
+    images, masks = scenes(6)
+    with pytest.raises(uqjax.InputError, match="with 1, and others with 255"):
+        load_dataset((images, (masks == 1) * np.array([1, 255] * 3)[:, None, None]))
+    write_folder(tmp_path, images, masks, save=palette)
+    Image.fromarray(masks[1]).convert("P").save(tmp_path / "train/masks/1.png")
+    with pytest.raises(uqjax.InputError, match=r"1\.png has another palette"):
+        load_dataset(tmp_path)
+
+
+def test_a_class_named_mask_is_no_mask(tmp_path):
+    for name in ("mask", "no_mask"):
+        (folder := tmp_path / "images" / name).mkdir(parents=True)
+        for row, image in enumerate(scenes(5)[0]):
+            Image.fromarray(image).save(folder / f"{row}.png")
+    assert load_dataset(tmp_path).form == ("classification", ("mask", "no_mask"))
+
+
 def test_two_values_are_two_classes_and_a_list_names_them(tmp_path):
     images, masks = scenes(6)
     data = load_dataset((images, np.uint8(255 * (masks == 1))))
     assert data.classes == ("0", "255")
     np.testing.assert_array_equal(data.train.targets[:], masks == 1)
-    assert load_dataset((images, masks), None, Reading(ignore_label=0)).classes == ("1", "2")
+    assert load_dataset((images, masks), None, Reading(ignore_label=0)).classes == ("1", "2", "255")
+    assert load_dataset((images, np.array([0, 128, 255])[masks % 255])).classes == (
+        "0",
+        "128",
+        "255",
+    )
     (write_folder(tmp_path, images, masks) / "classes.txt").write_text("sky\r\nred\r\ngreen\r\n")
     assert load_dataset(tmp_path).classes == ("sky", "red", "green")
 
@@ -219,6 +242,7 @@ def test_two_values_are_two_classes_and_a_list_names_them(tmp_path):
         ),
         ("test/masks/1.png", np.full((14, 18), 7, np.uint8), "1.png has the value 7"),
         ("train/masks/1.png", scenes(1)[0][0], "1.png has colours"),
+        ("train/masks/1.png", np.resize(np.uint8([0, 254, 255]), (14, 18)), "1.png has blurred"),
         ("train/masks/1.jpg", np.zeros((14, 18), np.uint8), "1.png has the masks"),
         ("train/images/new.png", scenes(1)[0][0], "new.png has no mask"),
     ],

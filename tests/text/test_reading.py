@@ -9,8 +9,10 @@ from tests import tiny
 from tests.text.model_files import VOCABULARY, reviews, write_model
 from tests.tiny import KEY
 from uqjax.data.dataset import load_dataset
+from uqjax.data.examples import load_unlabelled
 from uqjax.data.reading import Reading
 from uqjax.models.weights import open_weights
+from uqjax.runs.fit import prepare
 
 TEXTS, LABELS = reviews(120)
 FRAME = pd.DataFrame({"id": range(100, 220), "review": TEXTS, "mood": LABELS})
@@ -54,6 +56,30 @@ def test_every_form_gives_the_same_rows(form, folder, tmp_path):
     }[form]
     found = load(data, folder, test_fraction=0)
     assert pairs(found.train, found.classes) == sorted(zip(TEXTS, LABELS, strict=True))
+
+
+def test_sentences_and_joined_labels_are_no_delimiters(folder, tmp_path):
+    texts = ["good film", "bad, poor; red film", "a film", "the film"]
+    pd.DataFrame({"note": texts}).to_csv(tmp_path / "new.csv", index=False)
+    scaling = open_weights(folder).scaling
+    found = load_unlabelled(tmp_path / "new.csv", scaling, Reading(), None, "all").inputs
+    np.testing.assert_array_equal(found, scaling.tokenizer(texts, 24, 0))
+    FRAME.assign(mood=["a;b", "b;c;a", "a;c", "b"] * 30).to_csv(tmp_path / "t.csv", index=False)
+    assert load(tmp_path / "t.csv", folder).form == ("multilabel", ("a", "b", "c"))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('text\tlabel\n"good\ta\nbad\tb\nfine"\ta\nred\tb\n', "makes one cell of several rows"),
+        ("good film\ta\nbad film\tb\nfine film\ta\n", "looks like data"),
+        ("text\tmood\tnew\tlate\n" + "a film\tx\t1\t1\n" * 9, "Say which column"),
+    ],
+)
+def test_a_table_that_would_lose_rows_or_labels_is_refused(content, message, folder, tmp_path):
+    (tmp_path / "t.tsv").write_text(content)
+    with pytest.raises(uqjax.InputError, match=message):
+        load(tmp_path / "t.tsv", folder)
 
 
 def test_a_table_with_the_plain_name_of_a_split_is_that_split(folder, tmp_path):
@@ -118,5 +144,9 @@ def test_the_commands_train_count_the_cut_texts_and_predict(folder, tmp_path):
         found.append(list(csv.DictReader((tmp_path / "p.csv").read_text().splitlines())))
     assert found[0] == found[1]
     assert [row["class"] for row in found[0]] == ["positive", "negative"]
+    child = prepare({"init": run, "dataset": data, "text": "title"})
+    assert child.spec.scaling.column == "title"
+    with pytest.warns(UserWarning, match="no column 'body', as in training"):
+        uqjax.predict(uqjax.load(run), FRAME[:3])
     with pytest.raises(uqjax.InputError, match="Texts go in a list"):
         uqjax.predict(uqjax.load(run), "good " * 100)

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,7 +24,8 @@ from uqjax.inputs.layout import Layout
 from uqjax.inputs.lazy import EncodedImages, Inputs, LazyImages
 from uqjax.inputs.scaling import Scaling
 from uqjax.inputs.text import Text
-from uqjax.storage.buckets import as_path, is_remote
+
+_FILE_NAME = r"\S+\.(txt|csv|tsv|parquet|xlsx|gz)"
 
 
 def checked_inputs(part: Part, stored: Stored, name: str) -> np.ndarray | EncodedImages:
@@ -113,10 +115,9 @@ def load_ood_sets(ood: Any, split: Any, scaling: Scaling, reading: Reading) -> O
 
     def is_set(item: Any) -> bool:  # In a list, an array with fewer axes is one example.
         is_batch = getattr(item, "ndim", 0) > len(scaling.shape)
-        # A list of strings may be one set of texts.
-        is_path = isinstance(item, str | os.PathLike) and (
-            scaling.kind != Text.name or os.path.exists(item) or is_remote(as_path(item))  # noqa: PTH110
-        )
+        is_path = isinstance(item, str | os.PathLike)
+        if isinstance(item, str) and scaling.kind == Text.name:  # It may be one of many texts.
+            is_path = os.path.exists(item) or bool(re.fullmatch(_FILE_NAME, item))  # noqa: PTH110
         return (
             is_batch
             or isinstance(item, Mapping)

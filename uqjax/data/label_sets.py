@@ -1,6 +1,7 @@
 """Several labels for one input: as marks `[N, L]`, as lists of names, or joined in one text."""
 
 import collections
+import itertools
 import re
 import unicodedata
 import warnings
@@ -15,6 +16,9 @@ from uqjax.storage.formatting import first_few
 
 # The first of these that occurs in a column divides its labels.
 _SEPARATORS = ";|,"
+_MARKS = dict.fromkeys(("0", "0.", "0.0", "False"), False)
+_MARKS |= dict.fromkeys(("1", "1.", "1.0", "True"), True)
+_MISSING = ("na", "n/a", "nan", "null")
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
 Labels = tuple[str, ...]
@@ -27,7 +31,7 @@ def split_labels(cells: Sequence[str]) -> list[Labels]:
     def split(cell: str) -> Labels:
         parts = cell.split(separator)
         if listed := re.fullmatch(r"\[(.*)\]", cell):
-            found = re.findall(r"""'([^']*)'|"([^"]*)"|([^,\s][^,]*)""", listed[1])
+            found = re.findall(r"""'([^']*)'|"([^"]*)"|([\d.]+(?![^,\s])|[^,\s][^,]*)""", listed[1])
             parts = ["".join(spellings) for spellings in found]
         return tuple(unicodedata.normalize("NFC", part.strip()) for part in parts if part.strip())
 
@@ -37,12 +41,17 @@ def split_labels(cells: Sequence[str]) -> list[Labels]:
 def are_joined(cells: Sequence[str]) -> bool:
     """Whether some different texts are sets of labels, and not classes with a separator in them.
 
-    Their sizes must vary, and most sets of several must be made of labels that others have too.
+    Their sizes must vary, most sets must be made of labels that others have too, and some label
+    must occur in two places, such as alone and at the end. Lists of 0 and 1 are marks.
     """
     sets = split_labels(cells)
+    if all(cell.startswith("[") for cell in cells) and (marks := _as_marks(sets)) is not None:
+        return bool((marks.sum(axis=1) != 1).any())
     counts = collections.Counter(label for labels in sets for label in set(labels))
     shared = [all(counts[label] > 1 for label in labels) for labels in sets if len(labels) > 1]
-    return len({len(labels) for labels in sets} - {0}) > 1 and 2 * sum(shared) >= len(shared)
+    places = {(x, labels[0] == x, labels[-1] == x) for labels in sets for x in labels}
+    sizes = {len(labels) for labels in sets} - {0}
+    return len(sizes) > 1 and len(places) > len(counts) and 2 * sum(shared) >= len(shared)
 
 
 def as_array(sets: Sequence[Any]) -> np.ndarray:
@@ -69,6 +78,9 @@ def are_label_sets(targets: np.ndarray) -> bool:
     """Whether targets can only mean several labels for each input."""
     if targets.ndim == 2 and targets.shape[1] > 1 and targets.dtype.kind in "biuf":
         return bool(np.isin(targets, (0, 1)).all() and (targets.sum(axis=1) != 1).any())
+    if targets.ndim == 1 and is_text(targets):  # The names of folders often have commas.
+        cells = [cell.replace(",", "") for cell in set(as_names(targets))]
+        return are_joined(cells)
     return are_listed(targets)
 
 
@@ -76,22 +88,28 @@ def find_labels(targets: np.ndarray, listed: Classes | None, name: str) -> Class
     """Returns the labels of some training targets."""
     if listed is not None:
         return listed
-    if (sets := _named(targets)) is None:
-        return numbered_classes(_checked_marks(targets, name).shape[1])
-    return in_natural_order({label for labels in sets for label in labels})
+    if isinstance(sets := _read(targets, name), np.ndarray):
+        return numbered_classes(sets.shape[1])
+    found = in_natural_order({label for labels in sets for label in labels})
+    counts = collections.Counter(map(str.casefold, found))
+    if odd := [x for x in found if counts[x.casefold()] > 1 or x.casefold() in _MISSING]:
+        message = f"{name} has the labels {first_few(map(repr, odd))}, and each counts on its own."
+        warnings.warn(f"{message} Mend any that are slips, or mean no label.", stacklevel=2)
+    return found
 
 
 def read_marks(
     targets: np.ndarray, listed: Classes | None, classes: Classes, name: str
 ) -> np.ndarray:
     """Returns whether each row has each of `classes`, as booleans `[N, L]`."""
-    if (sets := _named(targets)) is None:
-        marks = _checked_marks(targets, name)
-        if marks.shape[1] != len(listed or classes):
-            raise InputError(f"{name} has rows of {marks.shape[1]}, for {len(classes)} labels.")
+    if isinstance(sets := _read(targets, name), np.ndarray):
+        if sets.shape[1] != len(listed or classes):
+            raise InputError(f"{name} has rows of {sets.shape[1]}, for {len(classes)} labels.")
         if listed in (None, classes):
-            return marks
-        sets = [as_names(np.array(listed)[row]) for row in marks]
+            return sets
+        sets = [as_names(np.array(listed)[row]) for row in sets]
+    if lacking := listed and sorted({*map(str.casefold, classes)} - {*map(str.casefold, listed)}):
+        raise InputError(f"{name} says nothing of the labels {first_few(lacking)}. Add them.")
     places = {label.casefold(): i for i, label in enumerate(classes)}
     places |= {label: i for i, label in enumerate(classes)}
     marks, unknown = np.zeros((len(sets), len(classes)), bool), set()
@@ -109,17 +127,28 @@ def read_marks(
     return marks
 
 
-def _named(targets: np.ndarray) -> list[Labels] | None:
-    """Returns each row's labels, or None if the targets are marks."""
+def _read(targets: np.ndarray, name: str) -> list[Labels] | np.ndarray:
+    """Returns each row's labels by name, or else marks `[N, L]`."""
     if are_listed(targets):
-        return [as_names(list(labels)) for labels in targets]
-    return split_labels(as_names(targets)) if targets.ndim == 1 and is_text(targets) else None
-
-
-def _checked_marks(targets: np.ndarray, name: str) -> np.ndarray:
-    if targets.ndim != 2 or targets.dtype.kind not in "biuf" or not np.isin(targets, (0, 1)).all():
+        sets = [as_names(list(labels)) for labels in targets]
+    elif targets.ndim == 1 and is_text(targets):
+        sets = split_labels(as_names(targets))
+    elif targets.ndim == 2 and targets.dtype.kind in "biuf" and np.isin(targets, (0, 1)).all():
+        return targets.astype(bool)
+    else:
         raise InputError(
             f"For several labels, {name} needs a row of 0 and 1 for each input, a list of labels, "
             "or a text like joy;love."
         )
-    return targets.astype(bool)
+    return sets if (marks := _as_marks(sets)) is None else marks
+
+
+def _as_marks(sets: Sequence[Labels]) -> np.ndarray | None:
+    """Reads lists such as [0, 1, 1], if all are of one length and have only those values."""
+    if (
+        len(set(map(len, sets))) > 1
+        or len(sets[0]) < 2
+        or not _MARKS.keys() >= {*itertools.chain(*sets)}
+    ):
+        return None
+    return np.array([[_MARKS[part] for part in parts] for parts in sets])

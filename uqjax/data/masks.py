@@ -2,7 +2,7 @@
 
 import dataclasses
 import io
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ UNLABELLED = -1
 MAX_CLASSES = 255
 # Pascal VOC and Cityscapes mark unlabelled pixels with it, and a mask of two values its object.
 _WHITE = 255
+_NEARLY_WHITE, _MOST_INDEX = set(range(_WHITE - 8, _WHITE)), 64
 # By default, larger images are scaled down to the area of a square of this side.
 _USUAL_SIDE = 320
 _IMAGES_TO_MEASURE = 64
@@ -43,7 +44,7 @@ class LazyMasks(LazyImages):
         return np.dtype(np.int16)
 
     def image(self, row: int) -> np.ndarray:
-        stored = _values(self.source, row)
+        stored, _ = _decoded(self.source, row)
         sides = zip(stored.shape, self.layout.shape, strict=True)
         nearest = np.ix_(*(((np.arange(new) + 0.5) * old / new).astype(int) for old, new in sides))
         values, numbers = np.array(sorted(self.numbers)).T
@@ -68,15 +69,34 @@ def find_mask_classes(
     if listed is not None:
         return listed[:-1] if values_of(listed)[-1] == ignore_label else listed
     found: set[int] = set()
+    has_border = False
     for place, values in _values_in_each(_checked(masks, name), name):
-        if len(found := found | values) > MAX_CLASSES:
+        has_border |= _WHITE in values and bool(values - {0, _WHITE})
+        is_blurred = _WHITE in values and values & (_NEARLY_WHITE - {ignore_label})
+        if is_blurred or len(found := found | values) > MAX_CLASSES:
             raise InputError(
-                f"With {place}, the masks have over {MAX_CLASSES} different values. Save them "
-                "with one value for each class, and resize them only by the nearest pixel."
+                f"{place} has blurred values, such as {max(values - {_WHITE})}. Save masks with "
+                f"one value for each of up to {MAX_CLASSES} classes, and resize them only by the "
+                "nearest pixel."
             )
-    found = {value for value in found if value != UNLABELLED}
-    ignored = {ignore_label, _WHITE} if len(found) > 2 else {ignore_label}
-    return tuple(str(value) for value in sorted(found - ignored) if value >= 0)
+    if found == {0, 1, _WHITE} and not has_border and ignore_label is None:
+        raise InputError(
+            f"Some masks of {name} mark their object with 1, and others with {_WHITE}. Save them "
+            f"alike. If {_WHITE} is for unlabelled pixels, give it as ignore_label."
+        )
+    found = {value for value in found if value >= 0}
+    return tuple(map(str, sorted(found - {_unlabelled_value(found - {_WHITE}, ignore_label)})))
+
+
+def _are_indices(values: Collection[int]) -> bool:
+    """Whether values count classes, and are not shades of grey such as 0, 128 and 255."""
+    return len(values) > 1 and max(values) < max(2 * len(values), _MOST_INDEX)
+
+
+def _unlabelled_value(classes: Collection[int], ignore_label: int | None) -> int:
+    if ignore_label is not None:
+        return ignore_label
+    return _WHITE if _are_indices(classes) else UNLABELLED
 
 
 def read_masks(
@@ -89,9 +109,8 @@ def read_masks(
 ) -> LazyMasks:
     """Checks every mask against its image and the classes, and gives it the layout's size."""
     masks = _checked(masks, name)
-    numbers = dict.fromkeys((_WHITE, UNLABELLED), UNLABELLED)
-    numbers |= {value: number for number, value in enumerate(values_of(classes))}
-    numbers |= {} if ignore_label is None else {ignore_label: UNLABELLED}
+    numbers = {value: number for number, value in enumerate(values_of(classes))}
+    numbers |= dict.fromkeys((UNLABELLED, _unlabelled_value(numbers, ignore_label)), UNLABELLED)
     seen: set[int] = set()
     for place, values in _values_in_each(masks, name, images):
         seen |= values
@@ -102,8 +121,8 @@ def read_masks(
             )
     if seen == {0, _WHITE} and numbers[_WHITE] == UNLABELLED and ignore_label != _WHITE:
         raise InputError(
-            f"The masks of {name} have only the values 0 and {_WHITE}, but the classes trained on "
-            f"are {first_few(classes)}. Save them with the values of the training masks."
+            f"The masks of {name} have only the values 0 and {_WHITE}, but the classes "
+            f"are {first_few(classes)}, with the values 0, 1 and so on. Save the masks with those."
         )
     return LazyMasks(masks, Layout(layout.shape[:2], kind="image"), numbers=tuple(numbers.items()))
 
@@ -148,35 +167,43 @@ def _values_in_each(
 ) -> Iterator[tuple[str, set[int]]]:
     """Yields what messages call each mask, and its values. It must be as large as its image."""
 
-    def read(row: int) -> tuple[str, set[int]]:
+    def read(row: int) -> tuple[str, dict[int, Any]]:
         place = f"mask {row} of {name}" if isinstance(masks, np.ndarray) else masks.names[row]
-        values = _values(masks, row)
+        values, palette = _decoded(masks, row)
         if images is not None and (size := size_of(images, row)) != values.shape:
             raise InputError(
                 f"The size of {place} is {values.shape[1]} x {values.shape[0]} pixels, but that "
                 f"of its image is {size[1]} x {size[0]}. Give each mask its image's size."
             )
-        return place, set(np.unique(values).tolist())
+        return place, {x: tuple(palette[3 * x : 3 * x + 3]) for x in np.unique(values).tolist()}
 
+    colours: dict[int, Any] = {}
     with Progress("reading masks", len(masks)) as bar:
-        for done, found in enumerate(in_threads(read, range(len(masks))), start=1):
-            yield found
+        for done, (place, own) in enumerate(in_threads(read, range(len(masks))), start=1):
+            if any(colour and colours.setdefault(x, colour) != colour for x, colour in own.items()):
+                raise InputError(
+                    f"{place} has another palette than the masks before it, so its values may "
+                    "mean other classes. Save all masks with one palette."
+                )
+            yield place, set(own)
             bar.update(done)
 
 
-def _values(masks: Masks, row: int) -> np.ndarray:
+def _decoded(masks: Masks, row: int) -> tuple[np.ndarray, list[int]]:
+    """Returns a mask's values, and any palette as red, green and blue for each value."""
     if isinstance(masks, np.ndarray):
-        return masks[row].astype(np.int32)
+        return masks[row].astype(np.int32), []
     with opened(masks.read(row), name := masks.names[row]) as image:
         if image.format == "JPEG":
             raise InputError(f"{name} is a JPEG, which blurs the classes. Save masks as PNG.")
         values = np.atleast_3d(np.asarray(ImageOps.exif_transpose(image)))
+        palette = image.getpalette() or []
     colours = values[..., : 3 if values.shape[2] > 2 else 1]  # Transparency says nothing here.
     if (colours != colours[..., :1]).any():
         raise InputError(
             f"{name} has colours. Save masks as grey or palette PNGs, whose values are the classes."
         )
-    return colours[..., 0].astype(np.int32)
+    return colours[..., 0].astype(np.int32), palette
 
 
 def as_png(values: np.ndarray, palette: np.ndarray | None = None) -> bytes:

@@ -76,6 +76,8 @@ def _open(
 
 def _as_targets(given: Any) -> Any:
     """Keeps each row's list of labels together, and treats masks of several sizes as files."""
+    if hasattr(given, "to_frame") and len(given) and np.ndim(given.iloc[0]):  # A Series of lists.
+        given = list(given)
     if label_sets.are_listed(given):
         return label_sets.as_array(given)
     if isinstance(given, list | tuple) and given:

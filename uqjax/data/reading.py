@@ -25,7 +25,9 @@ class Reading(TextFormat):
     )
     text: str | None = option(None, "the column of a table that a model of text reads")
     ignore_label: int | None = option(
-        None, "the value of unlabelled pixels in masks; 255 is, unless it is one of two", low=-1000
+        None,
+        "the value of unlabelled pixels in masks; by default 255, beside 0, 1, 2 and so on",
+        low=-1000,
     )
     ignore: tuple[str, ...] | None = option(None, "columns of a table that are no features")
     keep: tuple[str, ...] | None = option(

@@ -95,7 +95,7 @@ def _open_path(
     if not buckets.is_remote(path) and (stored := open_published(path)):
         return stored
     suffix, tables = path.suffix.lower(), [path] * _is_table_name(path.name)
-    if suffix == ".txt" and isinstance(like, TextScaling) and not (needs_targets or reading.text):
+    if suffix == ".txt" and isinstance(like, TextScaling) and not needs_targets:
         from uqjax.data.text_data import open_lines
 
         return open_lines(path, reading)

@@ -62,8 +62,8 @@ def checked_targets(
 def require_targets(part: Part, name: str, task: TaskName | None = None) -> Any:
     if part.targets is None:
         raise InputError(
-            f"{name} has no labels or targets. Arrays need y beside x, and images need one "
-            "folder per class, or a folder images beside a folder masks."
+            f"{name} has no labels or targets. Arrays need y beside x, and texts a column of "
+            "labels. Images need one folder per class, or a folder images beside a folder masks."
         )
     if task not in (None, "segmentation") and not isinstance(part.targets, np.ndarray):
         raise InputError(

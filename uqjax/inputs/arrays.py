@@ -63,6 +63,8 @@ class ArraysScaling(Scaling):
         if missing := [key for key, _, _ in self.entries if key not in x]:
             raise InputError(f"{name} lacks the array {missing[0]!r}, which the model takes.")
         parts = [self._flat(x[entry[0]], entry, name) for entry in self.entries]
+        if len({len(part) for part in parts}) > 1:
+            raise InputError(f"The arrays of {name} need equally many rows.")
         return (np if all(isinstance(a, np.ndarray) for a in parts) else jnp).concatenate(parts, 1)
 
     def warn_if_unlike(self, x: Inputs, name: str) -> None:

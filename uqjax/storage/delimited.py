@@ -69,6 +69,22 @@ def find_start(
     )
 
 
+def first_row_as_header(text: str, name: str) -> Start:
+    """Finds the delimiter in the first row alone, because sentences may be full of any.
+
+    A lone column is read with tabs, which they seldom have.
+    """
+
+    def header(delimiter: str) -> Start | None:
+        rows = enumerate(_first_rows(text, delimiter), start=1)
+        filled = (Start(delimiter, x, row, end) for row, (x, _, end) in rows if _is_data(x, []))
+        return next(filled, None)
+
+    if not (found := list(filter(None, map(header, "\t,;|")))):
+        raise InputError(f"{name} has no rows.")
+    return max(found, key=lambda start: len(start.names) > 1)
+
+
 def _find_header(
     text: str, delimiter: str, least: int, keys: Collection[str]
 ) -> tuple[Start, bool] | None:
@@ -106,7 +122,16 @@ def _looks_like_data(cells: list[str], key: str, above: list[list[str]]) -> bool
 
 def _first_data_row(text: str, name: str, choices: list[tuple[str, int]]) -> Start:
     # Commas and spaces also occur inside cells, so the other delimiters are tried first.
-    for delimiter, least in sorted(choices, key=lambda c: (-c[1], "\t;|, ".index(c[0]))):
+    def is_uneven(delimiter: str) -> bool:
+        widths = {len(cells) for cells, _, _ in _first_rows(text, delimiter) if any(cells)}
+        return len(widths) > 1
+
+    def rank(choice: tuple[str, int]) -> tuple[int, bool, int]:
+        # Joined labels put a bar or a semicolon into most rows, but not equally often into all.
+        is_in_cells = choice[0] in ";|" and is_uneven(choice[0]) and not is_uneven(",")
+        return -choice[1], is_in_cells and "," in text.partition("\n")[0], "\t;|, ".index(choice[0])
+
+    for delimiter, least in sorted(choices, key=rank):
         rows = enumerate(_first_rows(text, delimiter))
         filled = [
             (row, cells, begin)
@@ -271,8 +296,9 @@ def _check_quotes(body: bytes, start: Start, name: str) -> None:
     reader, row, line = csv.reader(lines, delimiter=start.delimiter, strict=True), start.rows, 0
     while True:
         row, line = row + 1, reader.line_num
+        cells: list[str] = []
         try:
-            next(reader)
+            cells = next(reader)
         except StopIteration:
             return
         except csv.Error as error:
@@ -281,6 +307,12 @@ def _check_quotes(body: bytes, start: Start, name: str) -> None:
                 raise InputError(
                     f"Row {row} of {name} opens a quote that it does not close. Close or remove it."
                 ) from error
+        # Files with tabs seldom quote, so there two stray quotes can swallow the rows between them.
+        if start.delimiter == "\t" and any(re.search(r"\t.*\n|\n.*\t", cell) for cell in cells):
+            raise InputError(
+                f"A quote in row {row} of {name} makes one cell of several rows. Remove it, or "
+                "save the table as CSV."
+            )
 
 
 def _parse_error(name: str, start: Start, names: list[str], odd: dict[int, Any]) -> InputError:

@@ -42,15 +42,19 @@ def read_table(
     *,
     alone: bool = False,
     keeps_empty_rows: bool = False,
+    is_prose: bool = False,
 ) -> Table:
     """Reads a file. Its header is the row that names one of `keys`, or without keys the first.
 
     `alone` admits a table of one column. A row of empty cells counts only with `keeps_empty_rows`.
+    `is_prose` says that a column holds sentences.
     """
     if path.suffix.lower() in PARQUET:
         return read_parquet(path, [path])
-    is_workbook = path.suffix.lower() in WORKBOOKS
-    table = _read_workbook(path, keys, form) if is_workbook else _read_text(path, keys, form, alone)
+    if path.suffix.lower() in WORKBOOKS:
+        table = _read_workbook(path, keys, form)
+    else:
+        table = _read_text(path, keys, form, alone, is_prose)
     is_empty = np.ones(len(table.rows), bool)
     for column in () if keeps_empty_rows else table.columns:
         is_empty &= _is_empty(column)
@@ -73,9 +77,14 @@ def _without_unused(names: Sequence[str], columns: list[Any]) -> tuple[list[str]
     return [names[i] for i in used], [columns[i] for i in used]
 
 
-def _read_text(path: Path, keys: Collection[str], form: TextFormat, alone: bool) -> Table:
+def _read_text(
+    path: Path, keys: Collection[str], form: TextFormat, alone: bool, is_prose: bool
+) -> Table:
     name, text = str(path), read_text(path, form.encoding)
-    start = delimited.find_start(text, name, keys, form.header, alone)
+    if is_prose and not keys and form.header is not False:
+        start = delimited.first_row_as_header(text, name)
+    else:
+        start = delimited.find_start(text, name, keys, form.header, alone)
     check_cells(path, max(text.count("\n"), text.count("\r")) * len(start.names))
     body = delimited.body_of(text, start)
     del text  # A large file must not be held three times.

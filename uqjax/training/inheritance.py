@@ -86,8 +86,9 @@ def method_settings_from(source: Spec, method: type, chosen: Settings) -> Settin
 def scaling_from(init: Init | None, data: Dataset, chosen: Settings) -> Scaling:
     """Returns the normalisation that `init` expects, or else the one that suits the data."""
     if isinstance(init, Members):
-        names = ("shape", "crop", "crop_mode", "border", "bit_depth", "target_offset")
-        return dataclasses.replace(init.scaling, **{n: getattr(data.layout, n) for n in names})
+        names = ("shape", "crop", "crop_mode", "border", "bit_depth", "target_offset", "column")
+        of_data = {name: value for name, value in vars(data.layout).items() if name in names}
+        return dataclasses.replace(init.scaling, **of_data)
     own = scaling_of(data.typical_inputs(), data.layout)
     return _normalised_for(init, own, data.name, chosen) if init and not init.config.text else own
 

@@ -7,6 +7,7 @@ import jax
 
 from uqjax.data.dataset import Dataset
 from uqjax.inputs.layout import CALENDAR, Layout
+from uqjax.inputs.lazy import spread_rows
 from uqjax.inputs.table import words_of
 from uqjax.options import values_of
 from uqjax.storage.formatting import printable
@@ -64,7 +65,7 @@ def describe_job(job: Job) -> str:
         + f", read as {data.reading.encoding}" * bool(data.reading.encoding)
         + f", {spec.scaling.bit_depth}-bit images (see --bit_depth)" * bool(spec.scaling.bit_depth),
         **{title: _listed(names) for title, names in guessed.items()},
-        "labels": data.labels_from,
+        "labels": ", ".join(filter(None, [data.labels_from, _unlabelled_pixels(job)])),
         "split": _how_it_is_split(data),
         "task": f"{spec.task.name} of {what}"
         + (f" into {len(data.classes):,} classes: {_listed(data.classes)}" if data.classes else ""),
@@ -76,6 +77,13 @@ def describe_job(job: Job) -> str:
         * training.feature_scores,
     }
     return "\n".join(printable(f"{name:10}{text}") for name, text in lines.items() if text)
+
+
+def _unlabelled_pixels(job: Job) -> str:
+    if not job.spec.task.map_size:
+        return ""
+    masks = job.data.train.targets
+    return f"{(masks[spread_rows(len(masks), 100)] < 0).mean():.1%} of the pixels unlabelled"
 
 
 def _how_it_is_split(data: Dataset) -> str:

@@ -78,7 +78,7 @@ def _open(
     name, first = str(root), paths[0]
     is_parquet = first.suffix.lower() in PARQUET
     if isinstance(like, TextScaling):
-        table = _read_by_label(root, paths, reading)
+        table = _read_by_label(root, paths, reading, is_prose=True)
         how: Any = {"needs_targets": needs_targets, "file": first}
         return open_texts(name, table, reading, task, like, **how)
     if like and like.features:
@@ -115,18 +115,19 @@ def _open(
     return labelled(name, table, pictures, reading, task, first)
 
 
-def _read_by_label(root: Path, paths: list[Path], reading: Reading) -> Table:
+def _read_by_label(
+    root: Path, paths: list[Path], reading: Reading, *, is_prose: bool = False
+) -> Table:
     """Reads a table by its target, or by its first row where it may have no labels."""
     may_lack_labels = root.is_dir() and split_in(paths[0].stem) == "test"
     keys = [] if reading.target is None or may_lack_labels else target_keys(reading.target)
-    return _read(root, paths, keys, reading, to_predict=False)
-
-
-def _read(
-    root: Path, paths: list[Path], keys: list[str], reading: Reading, to_predict: bool = True
-) -> Table:
     if paths[0].suffix.lower() in PARQUET:
         return read_parquet(root, paths)
-    to_predict = to_predict and reading.target is None
-    alone = to_predict or not keys
-    return read_table(paths[0], keys, reading, alone=alone, keeps_empty_rows=to_predict)
+    return read_table(paths[0], keys, reading, alone=not keys, is_prose=is_prose)
+
+
+def _read(root: Path, paths: list[Path], keys: list[str], reading: Reading) -> Table:
+    if paths[0].suffix.lower() in PARQUET:
+        return read_parquet(root, paths)
+    to_predict = reading.target is None
+    return read_table(paths[0], keys, reading, alone=to_predict, keeps_empty_rows=to_predict)

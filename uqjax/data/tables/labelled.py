@@ -20,6 +20,8 @@ from uqjax.data.tables.targets import (
 from uqjax.data.tables.ties import ties_of
 from uqjax.errors import InputError
 from uqjax.storage import parquet_images
+from uqjax.storage.delimited import first_row_is_data
+from uqjax.storage.formatting import first_few
 from uqjax.storage.table import Table
 from uqjax.storage.text import PARQUET, folded
 
@@ -57,30 +59,20 @@ def labelled(
     reading = roles.with_group(table, others, reading)
     named = {*map(folded, (*(reading.ignore or ()), *(reading.time or ()), reading.group or ""))}
     free = [c for c in others if folded(table.names[c]) not in named and not table.is_index(c)]
-    goals, numbers, classes, targets = _goals(table, free, reading), table.rows, None, None
+    numbers, goals = table.rows, _goals(table, free, reading)
     if found.column in goals:
         raise InputError(f"{reading.target!r} is the input, so it cannot be the target too.")
+    plain = [column for column in free if not roles.is_id(table, column)]
     if goals:
+        table, targets, classes = _from_columns(table, goals, reading, task, file)
         where = (
-            f"the column{'s' * (len(goals) > 1)} {', '.join(repr(table.names[c]) for c in goals)}"
+            f"the column{'s' * (len(goals) > 1)} {first_few(repr(table.names[c]) for c in goals)}"
         )
-        is_parquet = file is not None and file.suffix.lower() in PARQUET
-        if is_parquet and (classes := parquet_images.class_names(file, table.names[goals[0]])):  # type: ignore[arg-type]
-            targets = table.numbers(goals[0]).astype(int)
-            targets = None if (targets < 0).all() else targets  # The Hub's mark of hidden labels.
-        else:
-            table, targets = read_targets(table, goals, task, reading)
-    elif len(flags := [column for column in free if is_flag(table, column)]) > 1:
-        where, marks = "one column for each class", marks_in(table, flags)
-        slips = (marks.sum(axis=1) != 1).sum()
-        if task == "multilabel" or (task is None and slips > max(_MOST_SLIPS * len(marks), 2)):
-            targets = named_marks(table, flags)
-        else:
-            classes, targets = tuple(table.names[c] for c in flags), _one_each(table, flags, marks)
-    elif reading.target is None and any(not roles.is_id(table, column) for column in free):
-        raise no_target(table.source)
+    elif plain and reading.target is None:
+        targets, classes = _from_flags(table, plain, task)
+        where = "one column for each class"
     else:
-        where = "no column"
+        targets, classes, where = None, None, "no column"
     rows = np.searchsorted(numbers, table.rows)
     part = Part(found.inputs, None, found.names).take(rows)
     groups, times = ties_of(table, reading, are_needed=targets is not None)
@@ -107,12 +99,39 @@ def _goals(table: Table, free: list[int], reading: Reading) -> list[int]:
     return usual[:1] or (plain if len(plain) == 1 else [])
 
 
-def _one_each(table: Table, columns: list[int], marks: np.ndarray) -> np.ndarray:
-    if (wrong := marks.sum(axis=1) != 1).any():
-        row, names = wrong.argmax(), ", ".join(table.names[column] for column in columns[:8])
+def _from_columns(
+    table: Table, goals: list[int], reading: Reading, task: TaskName | None, file: Path | None
+) -> tuple[Table, np.ndarray | None, tuple[str, ...] | None]:
+    """Returns the rows that have targets, those targets, and any list of the classes."""
+    names = tuple(table.names[goal] for goal in goals)
+    is_parquet = file is not None and file.suffix.lower() in PARQUET
+    if file and is_parquet and (classes := parquet_images.class_names(file, names[0])):
+        numbers = table.numbers(goals[0]).astype(int)
+        return table, None if (numbers < 0).all() else numbers, classes  # The Hub hides with -1.
+    is_guess = reading.target is None and table.may_lack_header
+    if is_guess and names[0] in table.texts(goals[0])[0]:
+        raise first_row_is_data(table.source, table.names)
+    return *read_targets(table, goals, task, reading), names if len(goals) > 1 else None
+
+
+def _from_flags(
+    table: Table, columns: list[int], task: TaskName | None
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Reads a column of 0 and 1 for each class. Returns the targets and the classes."""
+    flags = [column for column in columns if is_flag(table, column)]
+    if len(flags) < 2:
+        raise no_target(table.source)
+    marks, classes = marks_in(table, flags), tuple(table.names[column] for column in flags)
+    wrong = marks.sum(axis=1) != 1
+    if task == "multilabel" or (task is None and wrong.sum() > max(_MOST_SLIPS * len(marks), 2)):
+        if flags != columns:  # Nothing shows that the flags, and no other column, are the labels.
+            raise no_target(table.source)
+        return named_marks(table, flags), classes
+    if wrong.any():
+        row = wrong.argmax()
         raise InputError(
-            f"In {table.place(row)}, {marks[row].sum()} of the classes {names} are marked, and "
-            "each row needs one. Fix that row, name one column as the target, or set task to "
-            "multilabel."
+            f"In {table.place(row)}, {marks[row].sum()} of the classes {first_few(classes, 8)} are "
+            "marked, and each row needs one. Fix that row, name one column as the target, or set "
+            "task to multilabel."
         )
-    return marks.argmax(axis=1)
+    return marks.argmax(axis=1), classes

@@ -89,6 +89,8 @@ def read_targets(
     (column,) = columns
     if task == "multilabel" or (task is None and _has_joined_labels(table, column)):
         texts, codes = table.texts(column)
+        if table.is_missing(column).all():
+            raise InputError(f"{table.names[column]!r} is missing in every row of {table.source}.")
         return table, label_sets.as_array(label_sets.split_labels(texts))[codes]
     name = table.names[column]
     has_numbers = any(re.fullmatch(r"-?[\d.,]+", other) for other in table.names)
@@ -142,8 +144,21 @@ def read_targets(
 
 
 def _has_joined_labels(table: Table, column: int) -> bool:
-    are_numbers = (table.is_number(column) | table.is_missing(column)).all()
-    return not are_numbers and label_sets.are_joined(table.texts(column)[0])
+    if table.holds_numbers(column):
+        return False
+    texts = table.texts(column)[0]
+    if not (table.is_number(column) | table.is_missing(column)).all():
+        return label_sets.are_joined(texts)
+    # Decimals have no reason to be larger than the number before their comma.
+    pairs = [tuple(map(int, x.split(","))) for x in texts if re.fullmatch(r"\d\d?,\d\d?", x)]
+    are_sorted = len({low for low, _ in pairs}) > 1 and all(low < high for low, high in pairs)
+    if are_sorted and label_sets.are_joined(texts):
+        first, second = pairs[0]
+        raise InputError(
+            f"{table.names[column]!r} in {table.source} has cells like {first},{second}, which "
+            "could be two labels or a decimal. Set task to multilabel or regression."
+        )
+    return False
 
 
 def _merge_spellings(texts: list[str], counts: np.ndarray) -> list[str]:

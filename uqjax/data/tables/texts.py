@@ -1,6 +1,7 @@
 """A table with a column of text, for a model that reads text."""
 
 import dataclasses
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +67,9 @@ def text_column(table: Table, reading: Reading, like: TextScaling) -> int:
     varied = [column for column in written if 2 * len(table.texts(column)[0]) > len(table.rows)]
     spaced = [column for column in varied if any(" " in text for text in table.texts(column)[0])]
     if len(found := usual or spaced or varied or written) == 1:
+        if like.column and len(names) > 1:
+            message = f"{table.source} has no column {like.column!r}, as in training, so its texts"
+            warnings.warn(f"{message} are taken from {table.names[found[0]]!r}.", stacklevel=2)
         return found[0]
     listed = first_few(repr(table.names[column]) for column in found or range(len(names)))
     raise InputError(
