@@ -13,6 +13,7 @@ import numpy as np
 from uqjax.data.labels import Classes, as_names, in_natural_order, is_text, numbered_classes
 from uqjax.errors import InputError
 from uqjax.storage.formatting import first_few
+from uqjax.storage.text import folded
 
 # The first of these that occurs in a column divides its labels.
 _SEPARATORS = ";|,"
@@ -91,8 +92,9 @@ def find_labels(targets: np.ndarray, listed: Classes | None, name: str) -> Class
     if isinstance(sets := _read(targets, name), np.ndarray):
         return numbered_classes(sets.shape[1])
     found = in_natural_order({label for labels in sets for label in labels})
-    counts = collections.Counter(map(str.casefold, found))
-    if odd := [x for x in found if counts[x.casefold()] > 1 or x.casefold() in _MISSING]:
+    plain = {label: folded(label).removesuffix(".") for label in found}
+    counts = collections.Counter(plain.values())
+    if odd := [label for label, key in plain.items() if counts[key] > 1 or key in _MISSING]:
         message = f"{name} has the labels {first_few(map(repr, odd))}, and each counts on its own."
         warnings.warn(f"{message} Mend any that are slips, or mean no label.", stacklevel=2)
     return found

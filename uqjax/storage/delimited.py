@@ -72,8 +72,13 @@ def find_start(
 def first_row_as_header(text: str, name: str) -> Start:
     """Finds the delimiter in the first row alone, because sentences may be full of any.
 
-    A lone column is read with tabs, which they seldom have.
+    A lone column is read with tabs, which they seldom have. A row like `text,label` may have a
+    title above it.
     """
+    for delimiter in "\t,;|":
+        usual, _ = _find_header(text, delimiter, 2, ["text", "sentence"]) or (None, None)
+        if usual and {"label", "labels"} & set(map(folded, usual.names)):
+            return usual
 
     def header(delimiter: str) -> Start | None:
         rows = enumerate(_first_rows(text, delimiter), start=1)
