@@ -19,7 +19,6 @@ from uqjax.methods.plan import Plan
 from uqjax.metrics import Gaussian
 from uqjax.models.noise import Noise, Variables
 from uqjax.options import option
-from uqjax.tasks import Task
 
 # The time to decompose a full Hessian grows with the cube of the number of weights.
 _MOST_FOR_FULL = 2048
@@ -143,8 +142,8 @@ class Laplace(Method):
         for features, predicted, some in _with_scored_rows(forward, variables, data[0]):
             is_density = isinstance(predicted, Gaussian)
             covered = weights[:, : num_outputs // 2] if is_density else weights
-            how = forward.model.task.bare, "bias" in own, self._is_full(*covered.shape)
-            terms = _curvature(features, predicted, *how)
+            diagonal, p = forward.model.task.curvature(predicted)
+            terms = _curvature(features, diagonal, p, "bias" in own, self._is_full(*covered.shape))
             sums = terms if sums is None else jax.tree.map(jnp.add, sums, terms)
             seen.append(some)
         values, bases = _decomposed(sums, covered, len(data[0]))
@@ -210,14 +209,14 @@ def _check_gives_outputs(layer: tuple[Any, ...], variables: Variables, x: Array,
         )
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+@functools.partial(jax.jit, static_argnums=(3, 4))
 @jax.default_matmul_precision("highest")
 def _curvature(
-    x: Array, predicted: Any, task: Task, has_bias: bool, is_full: bool
+    x: Array, diagonal: Array, p: Array, has_bias: bool, is_full: bool
 ) -> dict[str, Array]:
     """Sums the Hessian of a batch's losses over the output weights, or its Kronecker factors."""
     x = jnp.pad(x, ((0, 0), (0, int(has_bias))), constant_values=1)
-    diagonal, p = task.curvature(predicted)
+    # The Hessian over an example's outputs is -p[c] * p[d], apart from its diagonal.
     same = jnp.eye(p.shape[1], dtype=bool)
     if not is_full:
         return {"feature": x.T @ x, "output": jnp.where(same, diagonal.sum(axis=0), -p.T @ p)}
