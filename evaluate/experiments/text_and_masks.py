@@ -22,6 +22,7 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "clinc150": ("clinc150", {"init": _MINILM}),
     "goemotions": ("goemotions", {"init": _MINILM}),
     "camvid": ("camvid", {"init": "facebook/dinov2-small", "ignore_label": 11}),
+    "sst2": ("sst2", {"init": _MINILM}),
     "sst2_plain": ("sst2", {"init": _MINILM, "method": "deterministic"}),
     "sst2_mcsd": ("sst2", {"init": _MINILM, "method": "mcsd"}),
     "unet_plain": ("camvid", _UNET | {"method": "deterministic"}),
