@@ -264,7 +264,7 @@ class Segmentation(Task):
             times = np.bincount(random.integers(count, size=count), minlength=count)
             weights = times * rows["labelled"] / max(float(times @ rows["labelled"]), 1)
             for name in self.losses:
-                drawn[name].append(weights @ rows[name])
+                drawn[name].append(float(weights @ rows[name]))
             drawn["mean_iou"].append(_mean_iou(tally, times))
         return {name: np.quantile(x, [0.025, 0.975]).tolist() for name, x in drawn.items()}
 
