@@ -23,6 +23,8 @@ _TOTALS = (
 ATTRIBUTES = {
     "uqjax": ("__version__", "sklearn"),
     "uqjax.ClassPrediction": ("confidence", "probs"),
+    "uqjax.LabelsPrediction": ("confidence", "probs"),
+    "uqjax.MapPrediction": ("probs", "uncertainty"),
     "uqjax.Ensemble": ("apply", "classes", "history", "member_variables", "num_members"),
     "uqjax.methods.Method": (
         *("name", "fine_tunes", "hidden_on_pretrained", "adapt", "output_layer", "wrap_layer"),
