@@ -11,15 +11,13 @@ from jax.sharding import Mesh
 
 from uqjax.core.members import Members
 from uqjax.core.sampling import Sampling, Scheme
-from uqjax.core.trunk_features import CachedFeatures, is_worth_caching
 from uqjax.errors import InputError
 from uqjax.evaluation.maps import map_samples
+from uqjax.evaluation.placing import checked_batch_size, compiled, placed
 from uqjax.machine import devices
 from uqjax.machine.batches import map_batches
-from uqjax.machine.side_by_side import default_batch_size
 from uqjax.machine.stacking import length, swap_axes, take
 from uqjax.models.noise import Noise
-from uqjax.options import check_range
 from uqjax.resources import within_memory
 from uqjax.sampling.sample import sample_checked
 from uqjax.sampling.samplers import SamplerName, drops_only_blocks
@@ -76,13 +74,9 @@ def sample_batches(
         how: Any = {"sampler": sampler, "batch_size": batch_size, "pad_to": pad_to}
         yield from (finite(x) for x, _ in map_samples(ensemble, inputs, title, sampling, **how))
         return
-    if batch_size is None:
-        batch_size = default_batch_size(ensemble.scaling.work_shape, max(len(inputs), pad_to))
-    check_range("batch_size", batch_size, 1, whole=True)
-    mesh = devices.data_mesh()
-    ensemble, scheme = devices.replicate(ensemble.weights, mesh), sampling.scheme
-    if are_features := is_worth_caching(ensemble.spec, len(inputs) * scheme.views):
-        inputs = CachedFeatures(ensemble.spec, ensemble.trunk, inputs, scheme.views)
+    batch_size = checked_batch_size(ensemble, max(len(inputs), pad_to), batch_size)
+    mesh, scheme = devices.data_mesh(), sampling.scheme
+    ensemble, inputs, are_features = placed(ensemble, inputs, scheme.views, mesh)
     program = batch_sampler(mesh, are_features, drops_only_blocks(scheme.noise), sampler)
     function = functools.partial(program, ensemble, sampling)
     in_batches = map_batches if are_features else ensemble.scaling.in_batches
@@ -109,8 +103,4 @@ def batch_sampler(
         how: Any = {"are_features": are_features, "sampler": sampler, "batch_size": length(x)}
         return swap_axes(sample_checked(ensemble, x, sampling, **how))
 
-    return jax.jit(
-        by_example,
-        out_shardings=devices.everywhere(mesh),
-        compiler_options=devices.compiler_options(tree=tree),
-    )
+    return compiled(by_example, mesh, tree=tree)

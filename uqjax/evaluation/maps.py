@@ -10,18 +10,15 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 from jax.sharding import Mesh
 
 from uqjax.core.members import Members
 from uqjax.core.sampling import Sampling
-from uqjax.core.trunk_features import CachedFeatures, is_worth_caching
+from uqjax.evaluation.placing import checked_batch_size, compiled, placed
 from uqjax.machine import devices
 from uqjax.machine.batches import map_batches
-from uqjax.machine.side_by_side import default_batch_size
 from uqjax.machine.stacking import swap_axes
-from uqjax.options import check_range
 from uqjax.sampling.maps import sample_maps
 from uqjax.sampling.samplers import SamplerName, drops_only_blocks
 from uqjax.tasks import Task
@@ -56,12 +53,8 @@ def map_samples(
 ) -> Iterator[tuple[np.ndarray, Means]]:
     """Yields each batch's kept samples `[S, B, P, C]`, and with `decisions` its whole means."""
     task, scheme, mesh, total = ensemble.task, sampling.scheme, devices.data_mesh(), len(inputs)
-    if batch_size is None:
-        batch_size = default_batch_size(ensemble.scaling.work_shape, max(total, pad_to))
-    check_range("batch_size", batch_size, 1, whole=True)
-    ensemble = devices.replicate(ensemble.weights, mesh)
-    if are_features := is_worth_caching(ensemble.spec, total * scheme.views):
-        inputs = CachedFeatures(ensemble.spec, ensemble.trunk, inputs, scheme.views)
+    batch_size = checked_batch_size(ensemble, max(total, pad_to), batch_size)
+    ensemble, inputs, are_features = placed(ensemble, inputs, scheme.views, mesh)
     room = _MOST_VALUES // (total * scheme.num_samples * task.num_outputs)
     batches = _WithPixels(inputs, task, max(min(_count_kept(task, total), room), 1))
     program = _program(mesh, are_features, drops_only_blocks(scheme.noise), sampler)
@@ -100,8 +93,5 @@ def _pixels(task: Task, rows: np.ndarray, count: int) -> np.ndarray:
 
 @functools.cache
 def _program(mesh: Mesh, are_features: bool, tree: bool, sampler: SamplerName | None) -> Any:
-    return jax.jit(
-        functools.partial(sample_maps, are_features=are_features, sampler=sampler),
-        out_shardings=devices.everywhere(mesh),
-        compiler_options=devices.compiler_options(tree=tree),
-    )
+    function = functools.partial(sample_maps, are_features=are_features, sampler=sampler)
+    return compiled(function, mesh, tree=tree)
