@@ -2,8 +2,10 @@
 
 import math
 import warnings
+from typing import Any
 
 import numpy as np
+from jax import Array
 from scipy import special
 
 from uqjax import calibration
@@ -13,6 +15,15 @@ DELTA = 0.1
 
 
 def fit_abstention(
+    prediction: Any, is_wrong: Array | np.ndarray, independent: np.ndarray, risk: float
+) -> dict[str, Any]:
+    """Fits the decision on the `independent` rows that `prediction` does not find unfamiliar."""
+    familiar = True if prediction.unfamiliar is None else ~prediction.unfamiliar
+    rows = map(np.asarray, (prediction.confidence, is_wrong, independent & familiar))
+    return {"risk": risk, "threshold": _threshold(*rows, risk=risk)}
+
+
+def _threshold(
     confidence: np.ndarray, is_wrong: np.ndarray, where: np.ndarray, *, risk: float
 ) -> float:
     """Returns the threshold for the rows `where`. It is infinite if they cannot show the risk."""

@@ -229,10 +229,8 @@ class Classification(Task):
             )
             found["conformal"] = {"coverage": coverage, **how, "threshold": threshold}
         if (risk := goals.target_risk) is not None:
-            familiar = True if prediction.unfamiliar is None else ~prediction.unfamiliar
             is_wrong = prediction.log_probs.argmax(axis=1) != targets
-            rows = map(np.asarray, (prediction.confidence, is_wrong, independent & familiar))
-            found["abstention"] = {"risk": risk, "threshold": fit_abstention(*rows, risk=risk)}
+            found["abstention"] = fit_abstention(prediction, is_wrong, independent, risk)
         return found
 
     def doubt_about_scaling(self, samples: Array, targets: np.ndarray) -> str | None:

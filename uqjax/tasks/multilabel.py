@@ -189,10 +189,8 @@ class Multilabel(Task):
             threshold = scores[ranks - 1, np.arange(len(ranks))]
             found["conformal"] = {"coverage": coverage, "per_class": True, "threshold": threshold}
         if (risk := goals.target_risk) is not None:
-            familiar = True if prediction.unfamiliar is None else ~prediction.unfamiliar
             is_wrong = ((prediction.logits > 0) != targets).any(axis=1)
-            rows = map(np.asarray, (prediction.confidence, is_wrong, independent & familiar))
-            found["abstention"] = {"risk": risk, "threshold": fit_abstention(*rows, risk=risk)}
+            found["abstention"] = fit_abstention(prediction, is_wrong, independent, risk)
         return found
 
     def doubt_about_scaling(self, samples: Array, targets: np.ndarray) -> str | None:
