@@ -66,11 +66,31 @@ def load_test_split(data: DataLike, scaling: Scaling, form: TargetForm, reading:
     stored = open_for(scaling, form, data, reading)
     stored = stored if reading.test_split else without_unlabelled_test(stored)
     default = first_split(stored, "test", "validation", "all") or "test"
-    part = read_split(with_test_split(stored, reading, form.task), reading.test_split, default)
-    name = describe(stored, reading.test_split or default)
+    stored = with_test_split(stored, reading, form.task)
+    part = read_labelled(stored, reading.test_split, default, scaling, form, reading)
+    return Split(part.inputs, part.targets)
+
+
+def read_labelled(
+    stored: Stored,
+    split: str | None,
+    default: str,
+    scaling: Scaling,
+    form: TargetForm,
+    reading: Reading,
+) -> Part:
+    """Reads and checks the inputs and targets of `split`, or else of the `default` one."""
+    part, name = read_split(stored, split, default), describe(stored, split or default)
     part = part._replace(inputs=checked_at_depth(part, stored, scaling, name))
     targets = checked_targets(part, stored, form, scaling, reading, name)
-    return Split(for_model(part.inputs, scaling, name), targets)
+    return part._replace(inputs=for_model(part.inputs, scaling, name), targets=targets)
+
+
+def names_in(part: Part) -> Any:
+    """Returns what outputs call the rows: their own names, their files, or their numbers."""
+    if part.names is not None:
+        return part.names
+    return getattr(getattr(part.inputs, "source", None), "names", range(len(part.inputs)))
 
 
 def load_unlabelled(

@@ -42,6 +42,7 @@ class Table:
         delimiter: What stood between the cells, if it was a text file.
         may_lack_header: Whether its names were taken from a file's first row without being told.
         categories: The columns whose type says that they hold categories, even if of numbers.
+        kept: The `positions`, once rows have been left out.
     """
 
     source: str
@@ -52,8 +53,14 @@ class Table:
     delimiter: str = ""
     may_lack_header: bool = False
     categories: frozenset[int] = frozenset()
+    kept: np.ndarray | None = None
     # What has been found out about the columns, since each answer takes a pass over one.
     _cache: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False)
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Each row's number from 0, counted before any row was left out."""
+        return np.arange(len(self.rows)) if self.kept is None else self.kept
 
     def place(self, row: Any) -> str:
         return f"row {self.rows[row]} of {self.source}"
@@ -125,7 +132,8 @@ class Table:
 
     def without_rows(self, dropped: np.ndarray) -> "Table":
         columns = [column.filter(~dropped) for column in self.columns]
-        return dataclasses.replace(self, columns=columns, rows=self.rows[~dropped])
+        rows, kept = self.rows[~dropped], self.positions[~dropped]
+        return dataclasses.replace(self, columns=columns, rows=rows, kept=kept)
 
     def is_index(self, column: int) -> bool:
         return folded(self.names[column]) in _INDEX_NAMES
