@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from uqjax.inference.evaluate import evaluate
     from uqjax.inference.predict import predict
     from uqjax.inference.tune import tune
+    from uqjax.labelling.selection import select
+    from uqjax.labelling.wrong_labels import label_issues
     from uqjax.metrics import Gaussian
     from uqjax.models.architecture import Architecture
     from uqjax.runs.directory import load, save
@@ -51,6 +53,7 @@ __all__ = [
     "export",
     "features",
     "fit",
+    "label_issues",
     "layers",
     "load",
     "methods",
@@ -61,6 +64,7 @@ __all__ = [
     "sample",
     "save",
     "score",
+    "select",
     "tune",
     "verify",
 ]
@@ -81,12 +85,14 @@ _HOMES = {
     "export": "exporting.export",
     "features": "evaluation.features",
     "fit": "runs.fit",
+    "label_issues": "labelling.wrong_labels",
     "load": "runs.directory",
     "monte_carlo": "sampling.monte_carlo",
     "predict": "inference.predict",
     "sample": "sampling.sample",
     "save": "runs.directory",
     "score": "evaluation.scoring",
+    "select": "labelling.selection",
     "tune": "inference.tune",
     "verify": "faces.verification",
 }

@@ -77,7 +77,7 @@ def test_train_stores_what_it_reports_and_leads_with_it(tmp_path):
     [
         (tiny.blobs(), {}, "takes 30 unseen validation rows, and there are 16"),
         (tiny.blobs(), {"validation_fraction": 0}, "there are 0"),
-        (tiny.blobs(), {"folds": 2, "batch_size": 100}, "fewer than the batch_size"),
+        (tiny.blobs(), {"folds": 100}, "too few for 100 folds"),
     ],
 )
 def test_one_line_says_why_a_model_is_not_calibrated(data, options, reason):

@@ -19,6 +19,8 @@ COMMANDS = {
     "train": "train a model in a run directory, or resume it, and evaluate it",
     "evaluate": "score a finished run",
     "predict": "write each input's prediction and uncertainty to a CSV file",
+    "label_issues": "rank a run's labelled rows by how likely their labels are wrong",
+    "select": "pick the inputs to label next",
     "export": "write a run's model as an ONNX or StableHLO file that runs without uqjax",
     "tune": "search for the drop rate or the sampling rate on validation data",
     "score": "score predictions from any framework, in an .npz or CSV file",
@@ -33,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     command, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if command in ("-h", "--help"):
         print("usage: uqjax COMMAND [--help] [--flag=value ...]\n")
-        print(*(f"  {name:10}{summary}" for name, summary in COMMANDS.items()), sep="\n")
+        print(*(f"  {name:14}{summary}" for name, summary in COMMANDS.items()), sep="\n")
         return 0
     if command == "--version":
         print("uqjax", uqjax.__version__)

@@ -9,13 +9,12 @@ from collections.abc import Sequence
 from uqjax.cli import flags as flag_tools
 from uqjax.cli.evaluate import add_calibrate_flag, add_sampling_flags, add_view_flags, with_key
 from uqjax.data.reading import Reading
-from uqjax.errors import InputError
 from uqjax.inference.map_files import check_folder, write_maps
 from uqjax.inference.predict import HEADER, model_and_inputs, predict_in_pieces
 from uqjax.runs.directory import load
 from uqjax.runs.results import files_of
 from uqjax.storage.files import to_json, write_csv
-from uqjax.storage.outputs import begins_like, check_output
+from uqjax.storage.outputs import check_csv
 from uqjax.storage.text import TextFormat
 
 log = logging.getLogger(__name__)
@@ -49,9 +48,7 @@ def run(argv: Sequence[str]) -> None:
         count, written = write_maps(output, model, part, flags.get("batch_size")), "images' maps"
     else:
         inputs = [flags["inputs"], *files_of(ensemble.spec)]
-        check_output(output, begins_like(HEADER), inputs, overwrite)
-        if output.suffix.lower() != ".csv":
-            raise InputError(f"Predictions are written as CSV, so name the file {output.stem}.csv.")
+        check_csv(output, HEADER, inputs, overwrite)
         model, pieces = predict_in_pieces(ensemble, flags["inputs"], with_key(flags))
         count, written = write_csv(output, pieces), "rows"
     decisions = model.calibration.decisions.named

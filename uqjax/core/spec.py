@@ -145,8 +145,13 @@ class Spec:
 
     def output_shape(self, network: Network, examples: int = 1) -> Activations:
         """Returns the shapes of what the network, or its trunk, makes of some examples."""
-        x = self.scaling.prepared_shape(examples)
-        return jax.eval_shape(network.apply, self.variable_shapes(), x)[0]
+        return _output_shape(self, network, examples)
+
+
+@functools.lru_cache(maxsize=8)  # Tracing a transformer takes most of a second.
+def _output_shape(spec: Spec, network: Network, examples: int) -> Activations:
+    x = spec.scaling.prepared_shape(examples)
+    return jax.eval_shape(network.apply, spec.variable_shapes(), x)[0]
 
 
 # The shapes of one prepared input, flattened so that they can be a static argument.

@@ -37,9 +37,13 @@ def features(
     with showing_progress(progress):
         reading = ensemble.spec.reading_of_new_data({})
         inputs = load_unlabelled(inputs, ensemble.scaling, reading, None, "all", "test").inputs
-        return np.concatenate(
-            [batch[0] for batch in _batches(ensemble, inputs, 1, batch_size=batch_size)]
-        )
+        return first_features(ensemble, inputs, batch_size)
+
+
+def first_features(members: Members, inputs: Any, batch_size: int | None = None) -> np.ndarray:
+    """Does what `features` does, for inputs that are loaded already."""
+    batches = _batches(members, inputs, 1, batch_size=batch_size)
+    return np.concatenate([batch[0] for batch in batches])
 
 
 def fit_known(members: Members, train: Split) -> Known:
@@ -47,8 +51,7 @@ def fit_known(members: Members, train: Split) -> Known:
     spec, known = members.spec, Known()
     inputs, targets = train.take(spread_rows(len(train.inputs), _MOST_KNOWN))
     if spec.training.feature_scores:
-        seen = np.concatenate([batch[0] for batch in _batches(members, inputs, 1)])
-        known = Known(FeatureScores.fit(seen, as_strata(targets)))
+        known = Known(FeatureScores.fit(first_features(members, inputs), as_strata(targets)))
     if spec.kind.has_prototypes and spec.training.calibrate:
         known = known._replace(prototypes=Prototypes.fit(inputs, spec.scaling))  # type: ignore[arg-type]
     return known

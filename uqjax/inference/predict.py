@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from uqjax.core.calibration import PROTOTYPE
-from uqjax.data.examples import load_unlabelled
+from uqjax.data.examples import load_unlabelled, names_in
 from uqjax.data.stored import Part
 from uqjax.ensemble import Ensemble
 from uqjax.evaluation.batches import finite, joined, sample_batches
@@ -21,6 +21,7 @@ from uqjax.machine.stacking import length, take
 from uqjax.options import check_keywords, names_of
 from uqjax.storage.text import TextFormat
 from uqjax.tasks.base import Arrays, Prediction, Samples
+from uqjax.tasks.decisions import Decisions
 from uqjax.tasks.segmentation import Segmentation
 
 # The header of a file of these columns.
@@ -94,9 +95,13 @@ def model_and_inputs(
     given = {name: options.get(name) for name in ("data_dir", "text", *names_of(TextFormat))}
     reading, split = ensemble.spec.reading_of_new_data(given), options.get("split")
     part = load_unlabelled(inputs, ensemble.scaling, reading, split, "all", "test", "ood")
-    names = getattr(getattr(part.inputs, "source", None), "names", range(len(part.inputs)))
-    part = part._replace(names=names if part.names is None else part.names)
-    return ready_to_predict(ensemble, options), part
+    return ready_to_predict(ensemble, options), part._replace(names=names_in(part))
+
+
+def with_scaling_alone(model: Ensemble) -> Ensemble:
+    """Drops the sets and flags, whose distances would take a second run through the inputs."""
+    calibration = model.calibration
+    return model.with_decisions(Decisions(calibration.decisions.scaling), calibration.sampling)
 
 
 def predictions_of(

@@ -60,18 +60,37 @@ def most_uncertain(
     if len(images) != len(uncertainty):
         raise ValueError(f"There are {len(images)} images but {len(uncertainty)} uncertainties.")
     rows = np.argsort(-uncertainty, kind="stable")[:count]
-    shown = images[rows].reshape(len(rows), *images.shape[1:3], -1).astype(float)
+    texts = (f"{uncertainty[row]:.2f}" if captions is None else captions[row] for row in rows)
+    lines = [[line[:_MAX_CAPTION_WIDTH] for line in text.splitlines()] for text in texts]
+    return _grid(images[rows], lines, math.ceil(math.sqrt(len(rows))), 1.5, axes(ax))
+
+
+def suspect_images(images: np.ndarray, columns: Mapping[str, np.ndarray], ax: Axes) -> None:
+    """Shows the images of the first rows of `label_issues`, with what those rows say."""
+
+    def short(text: str, width: int) -> str:  # The end of a path says the most.
+        return text if len(text) <= width else f"…{text[1 - width :]}"
+
+    lines = [
+        [short(name, 20), f"label: {label[:13]}", f"rather: {suggestion[:12]}"]
+        for name, label, suggestion, _ in zip(
+            *(columns[key] for key in ("name", "label", "suggestion")), images, strict=False
+        )
+    ]
+    _grid(images, lines, min(len(images), 6), 1.65, ax)
+
+
+def _grid(images: np.ndarray, lines: list[list[str]], width: int, step: float, ax: Axes) -> Axes:
+    """Draws `width` images in each row, with lines of text below each. A row is `step` high."""
+    shown = images.reshape(*images.shape[:3], -1).astype(float)
     shown = (shown - shown.min()) / (np.ptp(shown) or 1)
     shown = shown[..., :3] if shown.shape[-1] >= 3 else shown[..., 0]
-    ax, columns = axes(ax), math.ceil(math.sqrt(len(rows)))
-    for i, (row, image) in enumerate(zip(rows, shown, strict=True)):
-        left, top = 1.2 * (i % columns), 1.5 * (i // columns)
+    for i, (image, own) in enumerate(zip(shown, lines, strict=True)):
+        left, top = 1.2 * (i % width), step * (i // width)
         extent = (left, left + 1, top + 1, top)
         ax.imshow(image, extent=extent, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
-        whole = f"{uncertainty[row]:.2f}" if captions is None else captions[row]
-        text = "\n".join(line[:_MAX_CAPTION_WIDTH] for line in whole.splitlines())
-        caption(ax, left + 0.5, top + 1.05, text)
-    ax.set(xlim=(-0.1, 1.2 * columns - 0.1), ylim=(1.5 * math.ceil(len(rows) / columns), 0))
+        caption(ax, left + 0.5, top + 1.05, "\n".join(own))
+    ax.set(xlim=(-0.1, 1.2 * width - 0.1), ylim=(step * math.ceil(len(shown) / width), 0))
     ax.set_axis_off()
     return ax
 

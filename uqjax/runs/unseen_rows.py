@@ -18,6 +18,7 @@ from uqjax.evaluation.validation import Fold, Validation
 from uqjax.runs.config import is_run, read_config
 from uqjax.runs.rows import with_recovered_rows, with_stored_rows
 from uqjax.storage.buckets import as_path
+from uqjax.training.checks import NoFoldsError
 from uqjax.training.folds import train_folds
 from uqjax.training.job import Job
 
@@ -72,10 +73,7 @@ def can_cross_validate(spec: Spec, data: Dataset) -> bool:
 def cross_validated(job: Job, count: int) -> Validation:
     """Trains `count` more models, and returns each with the training rows that it has not seen."""
     if not can_cross_validate(job.spec, job.data):
-        raise InputError(
-            "Cross-validation needs rows that no member has seen, and init may have seen these. "
-            "Set folds to 0."
-        )
+        raise NoFoldsError("needs rows that no member has seen, and init may have seen these")
     folds = []
     unseen, groups = _unseen(job.spec, job.data.train), job.data.ties["train"].groups
     for members, train, held in train_folds(job, count):

@@ -33,6 +33,13 @@ def check_output(
         )
 
 
+def check_csv(path: Path, header: str, inputs: Iterable[Any], overwrite: bool) -> None:
+    """Does the same for a CSV file, whose earlier outputs begin with the pattern `header`."""
+    check_output(path, begins_like(header), inputs, overwrite)
+    if path.suffix.lower() != ".csv":
+        raise InputError(f"The output is written as CSV, so name the file {path.stem}.csv.")
+
+
 def begins_like(pattern: str) -> Callable[[Path], bool]:
     """Returns a test of whether the start of a file matches a regular expression."""
 

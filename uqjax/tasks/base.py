@@ -194,6 +194,10 @@ class Task(abc.ABC):
     def uncertainty(self, prediction: Prediction) -> Array:
         """Returns the OOD score `[N]` of a model that has no distances."""
 
+    def doubt(self, prediction: Prediction) -> np.ndarray:
+        """Returns a score `[N]` that is high for the inputs whose labels would teach the most."""
+        return np.asarray(self.uncertainty(prediction))
+
     def moved(self, found: Any, offset: tuple[float, ...] | None) -> Any:
         """Adds a layout's `target_offset` back to samples, or to a prediction."""
         return found

@@ -146,6 +146,10 @@ class Classification(Task):
     def uncertainty(self, prediction: ClassPrediction) -> Array:
         return prediction.total
 
+    def doubt(self, prediction: ClassPrediction) -> np.ndarray:
+        second, first = np.exp(np.partition(prediction.log_probs, -2, axis=1)[:, -2:]).T
+        return 1 - (first - second)
+
     def as_samples(self, prediction: ClassPrediction) -> Array:
         return prediction.log_probs[None]
 

@@ -173,6 +173,11 @@ class Regression(Task):
     def uncertainty(self, prediction: ValuePrediction) -> Array:
         return jnp.log(prediction.std).mean(axis=-1)  # In logs, no target's unit counts.
 
+    def doubt(self, prediction: ValuePrediction) -> np.ndarray:
+        # No label takes noise away. But a single sample has no other part.
+        std = prediction.epistemic_std if prediction.epistemic_std.any() else prediction.std
+        return np.asarray(std / np.array(self.target_std, np.float32)).mean(axis=-1)
+
     def moved(self, found: Any, offset: tuple[float, ...] | None) -> Any:
         names = {"mean", "low", "high"} & {*found._fields} if offset else ()
         return found._replace(**{name: getattr(found, name) + np.array(offset) for name in names})

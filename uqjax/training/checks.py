@@ -176,15 +176,20 @@ def check_plan(spec: Spec, data: Dataset, init_method: Method | None) -> None:
         method.check_plan(Plan(spec.settings, steps, init_method, shapes, outputs, try_network))
 
 
+class NoFoldsError(InputError):
+    """A model cannot be cross-validated. `reason` says why, without the remedy."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"Cross-validation {reason}. Set folds to 0.")
+        self.reason = reason
+
+
 def check_folds(spec: Spec, *, has_trained_members: bool) -> None:
     """Refuses cross-validation for a run that `uqjax evaluate` could not train again honestly."""
     if spec.training.custom or spec.architecture.traits.needs_code:
-        raise InputError("Cross-validation cannot repeat your own code. Set folds to 0.")
+        raise NoFoldsError("cannot repeat your own code")
     if has_trained_members:
-        raise InputError(
-            "Cross-validation needs rows that no member has seen, and init may have seen all. "
-            "Set folds to 0."
-        )
+        raise NoFoldsError("needs rows that no member has seen, and init may have seen all")
 
 
 def _check_heads(spec: Spec, *, all_trained: bool) -> None:

@@ -43,12 +43,17 @@ def is_own_data(spec: Spec, data: Any) -> bool:
     return False
 
 
-def dataset_of(spec: Spec, moved_to: Any = None, data_dir: str | None = None) -> Dataset:
-    """Loads the data that the model was trained on, split as it was then."""
+def current_data(spec: Spec, moved_to: Any = None, data_dir: str | None = None) -> Dataset:
+    """Loads the model's data as it is now, which may differ from what it was trained on."""
     source = data_source(spec) if moved_to is None else moved_to
     reading = spec.provenance.reading
     reading = dataclasses.replace(reading, data_dir=data_dir or reading.data_dir)
-    data = load_dataset(source, spec.task.name, reading, spec.scaling)
+    return load_dataset(source, spec.task.name, reading, spec.scaling)
+
+
+def dataset_of(spec: Spec, moved_to: Any = None, data_dir: str | None = None) -> Dataset:
+    """Loads the data that the model was trained on, split as it was then."""
+    data = current_data(spec, moved_to, data_dir)
     if data.sha256 != spec.provenance.dataset.sha256:
         changed = f"{data.name} differs from the data that the run was trained on"
         if data.test_held_out:

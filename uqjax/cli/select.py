@@ -1,0 +1,36 @@
+"""Picks the inputs to label next: uncertain, unlike each other, and not labelled yet."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from uqjax.cli import flags as flag_tools
+from uqjax.data.reading import Reading
+from uqjax.labelling.selection import HEADER, select
+from uqjax.runs.directory import load
+from uqjax.runs.results import files_of
+from uqjax.storage.files import write_csv
+from uqjax.storage.outputs import check_csv
+from uqjax.storage.text import TextFormat
+
+log = logging.getLogger(__name__)
+
+
+def run(argv: Sequence[str]) -> None:
+    parser = flag_tools.Parser("select", __doc__)
+    add = parser.add_argument
+    add("--workdir", type=flag_tools.path, metavar="DIR", required=True, help="the run")
+    add("--inputs", metavar="POOL", required=True, help="in any form that predict takes")
+    add("--count", type=int, metavar="N", required=True, help="how many to pick, up to 5,000")
+    add("--output", type=flag_tools.path, metavar="FILE", help="by default selected.csv")
+    add("--split", metavar="NAME", help="of a data set; by default test, or all of a folder")
+    add("--batch_size", type=int, metavar="N", help="how many inputs are predicted at a time")
+    flag_tools.add_fields(parser, Reading, only=("data_dir", "text"))
+    flag_tools.add_fields(parser, TextFormat)
+    flag_tools.add_overwrite(parser)
+    flags = parser.parse(argv)
+    model, output = load(flags.pop("workdir")), flags.pop("output", Path("selected.csv"))
+    inputs = [flags["inputs"], *files_of(model.spec)]
+    check_csv(output, HEADER, inputs, flags.pop("overwrite", False))
+    count = write_csv(output, [select(model, **flags)])
+    log.info("Wrote the names of %s inputs to label to %s.", f"{count:,}", output)

@@ -1,0 +1,104 @@
+"""`uqjax.label_issues`: the labelled rows, with the most suspect first."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from uqjax.data.examples import names_in, read_labelled
+from uqjax.data.sources import open_data
+from uqjax.data.splits import first_split
+from uqjax.data.stored import Part
+from uqjax.ensemble import Ensemble
+from uqjax.errors import InputError
+from uqjax.inference.calibrate import check_model
+from uqjax.inputs.lazy import Inputs, subset
+from uqjax.labelling import suspicion
+from uqjax.labelling.judging import unseen_log_probs
+from uqjax.machine.progress import showing_progress
+from uqjax.options import check_keywords, names_of
+from uqjax.storage.text import TextFormat
+from uqjax.tasks.base import Arrays
+from uqjax.training.run_data import data_source, is_own_data
+
+# The header of a file of these columns.
+HEADER = r"name,label,suggestion,score\r?\n"
+_OF_READING = ("target", "text", "data_dir", *names_of(TextFormat))
+
+
+class Findings(NamedTuple):
+    """The columns, the inputs of their first rows, and the two counts of `suspicion`."""
+
+    columns: Arrays
+    worst_inputs: Inputs
+    num_wrong: int
+    num_slips: int
+
+
+def label_issues(ensemble: Ensemble, data: Any = None, **options: Any) -> Arrays:
+    """Ranks labelled rows by how likely their labels are wrong.
+
+    Each row is judged by a model that has not learned it. For the rows that `ensemble` has
+    learned, it is trained five more times, each without a fifth of them.
+
+    Args:
+        ensemble: A classifier from `fit`, `calibrate` or `load`.
+        data: Labelled data in any form that `fit` takes. By default it is the model's own.
+        **options: `split`, by default all of a folder or table, and otherwise the training split.
+            Also `target`, `text`, `data_dir` and `progress`.
+
+    Returns:
+        The columns `name`, `label`, `suggestion` and `score`, with the highest score first. The
+        scores sum to the estimated number of wrong labels.
+    """
+    check_keywords(options, ("split", "progress", *_OF_READING))
+    check_model(ensemble, "label_issues")
+    with showing_progress(options.get("progress", True)):
+        return findings(ensemble, data, options).columns
+
+
+def findings(model: Ensemble, data: Any, options: Mapping[str, Any], worst: int = 0) -> Findings:
+    """Judges the labels, and keeps the inputs of so many `worst` rows."""
+    if model.task.name != "classification":
+        raise InputError(f"label_issues needs one class for each row, unlike {model.task.name}.")
+    is_own = data is None or is_own_data(model.spec, data)
+    part = _labelled_rows(model, data, options, is_own=is_own)
+    log_probs = unseen_log_probs(
+        model,
+        part,
+        is_training_data=is_own and not options.get("split"),
+        moved_to=data if is_own else None,
+        data_dir=options.get("data_dir"),
+    )
+    labels = part.targets
+    count = suspicion.count_wrong(log_probs, labels)
+    scores, classes = suspicion.scores(log_probs, labels, count), np.array(model.classes)
+    order = np.argsort(-scores, kind="stable")
+    columns = {
+        "name": np.array(names_in(part), str),
+        "label": classes[labels],
+        "suggestion": classes[log_probs.argmax(axis=1)],
+        "score": scores,
+    }
+    return Findings(
+        {name: column[order] for name, column in columns.items()},
+        subset(part.inputs, order[:worst]),
+        count,
+        min(suspicion.count_slips(log_probs, labels), count),
+    )
+
+
+def _labelled_rows(model: Ensemble, data: Any, options: Mapping[str, Any], *, is_own: bool) -> Part:
+    spec, split = model.spec, options.get("split")
+    given = {name: x for name in _OF_READING if (x := options.get(name)) is not None}
+    if is_own:
+        reading = dataclasses.replace(spec.provenance.reading, **given)
+    else:
+        reading = spec.reading_of_new_data({"data_dir": spec.provenance.reading.data_dir} | given)
+    reading = dataclasses.replace(reading, target=reading.target or spec.scaling.target)
+    source = data_source(spec) if data is None else data
+    stored = open_data(source, reading, pair_is="train", task=spec.task.name, like=spec.scaling)
+    default = first_split(stored, "all", "train", "test", "validation") or "train"
+    split = split or (reading.train_split if default == "train" else None)
+    return read_labelled(stored, split, default, spec.scaling, spec.task.form, reading)
