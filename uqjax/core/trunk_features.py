@@ -14,7 +14,7 @@ from uqjax.core.spec import Spec
 from uqjax.data.dataset import fingerprint
 from uqjax.inputs.scaling import Scaling
 from uqjax.machine import devices
-from uqjax.machine.batches import ROWS_TO_SORT
+from uqjax.machine.batches import ROWS_TO_SORT, map_batches
 from uqjax.machine.progress import showing_progress
 from uqjax.machine.stacking import concatenate
 from uqjax.machine.threads import READERS
@@ -68,6 +68,18 @@ def compiled_trunk(network: Network, scaling: Scaling, mesh: Mesh) -> jax.stages
 
     options = devices.compiler_options()
     return jax.jit(features, out_shardings=devices.everywhere(mesh), compiler_options=options)
+
+
+def all_features(spec: Spec, trunk: Variables, inputs: Any) -> Activations:
+    """Returns the trunk's features of all inputs, by way of the cache where that pays."""
+    size = devices.examples_per_chunk(spec.scaling.work_shape)
+    if is_worth_caching(spec, len(inputs)):
+        unchanged = functools.partial(jax.jit(lambda x: x))
+        batches = map_batches(unchanged, CachedFeatures(spec, trunk, inputs), size, "trunk")
+    else:
+        encode = compiled_trunk(spec.trunk, spec.scaling, devices.data_mesh())
+        batches = spec.scaling.in_batches(functools.partial(encode, trunk), inputs, size, "trunk")
+    return concatenate(list(batches))
 
 
 class CachedFeatures:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from uqjax.core.rows import row_hashes
 from uqjax.core.spec import Spec
 from uqjax.data.arrays import Split
 from uqjax.data.holding_out import Ties
@@ -23,11 +22,11 @@ from uqjax.training.folds import train_folds
 from uqjax.training.job import Job
 
 _FOLDS = 5
-_HEAD_STEPS, _LEAST_EPOCHS = 1200, 10
+_HEAD_STEPS, _LEAST_EPOCHS, _HEAD_DROPOUT = 1200, 10, 0.6
 
 
 def unseen_log_probs(
-    model: Ensemble, part: Part, *, is_training_data: bool, **place: Any
+    model: Ensemble, part: Part, hashes: np.ndarray, *, is_training_data: bool, **place: Any
 ) -> np.ndarray:
     """Returns the log-probabilities `[N, C]`. `place` tells `prepare_again` where the data is.
 
@@ -36,7 +35,7 @@ def unseen_log_probs(
     # A second view of each row would not be among the cached features.
     one_view = model.calibration.sampling.changed(model.spec, views=1)
     model = with_scaling_alone(model.with_decisions(model.calibration.decisions, one_view))
-    hashes, known = row_hashes(part.inputs), with_recovered_rows(model.spec).provenance.rows
+    known = with_recovered_rows(model.spec).provenance.rows
     is_learned = np.isin(hashes, known.get("training", hashes))
     if is_training_data:  # Weights from outside may have learned it, and they list no rows.
         is_learned |= ~np.isin(hashes, known.get("validation", ()))
@@ -62,7 +61,7 @@ def unseen_log_probs(
 
 
 def _cross_validated(model: Ensemble, rows: Split, ties: Ties, place: dict[str, Any]) -> np.ndarray:
-    job = _shorter(_job_on(rows, ties, model.spec, place))
+    job = _held_back(_job_on(rows, ties, model.spec, place))
     found = np.zeros((len(rows.targets), model.task.num_outputs), np.float32)
     for members, _, held in train_folds(job, _FOLDS):
         judge = Ensemble.of(members).replace(calibration=model.calibration)
@@ -78,13 +77,16 @@ def _job_on(rows: Split, ties: Ties, spec: Spec, place: dict[str, Any]) -> Job:
     return dataclasses.replace(job, data=data.decoded_for_training())
 
 
-def _shorter(job: Job) -> Job:
-    """Cuts the training of heads on a frozen trunk. Late epochs mostly learn the wrong labels."""
+def _held_back(job: Job) -> Job:
+    """Gives heads on a frozen trunk less time and more dropout, lest they learn wrong labels."""
     training = job.spec.training
     if not (training.new_output and job.spec.trunk.stages):
         return job
     enough = max(math.ceil(_HEAD_STEPS / max(job.steps_per_epoch, 1)), _LEAST_EPOCHS)
-    training = dataclasses.replace(training, epochs=min(training.epochs, enough))
+    dropout = training.head_dropout and max(training.head_dropout, _HEAD_DROPOUT)
+    training = dataclasses.replace(
+        training, epochs=min(training.epochs, enough), head_dropout=dropout
+    )
     return dataclasses.replace(job, spec=dataclasses.replace(job.spec, training=training))
 
 

@@ -39,7 +39,10 @@ def count_slips(log_probs: np.ndarray, labels: np.ndarray) -> int:
 
 
 def scores(log_probs: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
-    """Returns the odds against each label as a probability, scaled so that all sum to `count`."""
+    """Returns the odds against each label as a probability, scaled so that all sum to `count`.
+
+    `log_probs` need not be normalised.
+    """
     is_given = np.arange(log_probs.shape[1]) == labels[:, None]
     against = special.logsumexp(np.where(is_given, -np.inf, log_probs), axis=1)
     odds = (against - log_probs[is_given]).astype(float).clip(-_FAR, _FAR)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from uqjax.core.rows import row_hashes
 from uqjax.data.examples import names_in, read_labelled
 from uqjax.data.sources import open_data
 from uqjax.data.splits import first_split
@@ -14,7 +15,7 @@ from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.inference.calibrate import check_model
 from uqjax.inputs.lazy import Inputs, subset
-from uqjax.labelling import suspicion
+from uqjax.labelling import neighbours, suspicion
 from uqjax.labelling.judging import unseen_log_probs
 from uqjax.machine.progress import showing_progress
 from uqjax.options import check_keywords, names_of
@@ -64,15 +65,20 @@ def findings(model: Ensemble, data: Any, options: Mapping[str, Any], worst: int 
         raise InputError(f"label_issues needs one class for each row, unlike {model.task.name}.")
     is_own = data is None or is_own_data(model.spec, data)
     part = _labelled_rows(model, data, options, is_own=is_own)
+    hashes, labels = row_hashes(part.inputs), part.targets
     log_probs = unseen_log_probs(
         model,
         part,
+        hashes,
         is_training_data=is_own and not options.get("split"),
         moved_to=data if is_own else None,
         data_dir=options.get("data_dir"),
     )
-    labels = part.targets
     count = suspicion.count_wrong(log_probs, labels)
+    slips = min(suspicion.count_slips(log_probs, labels), count)
+    if (vectors := neighbours.trunk_vectors(model, part.inputs)) is not None:
+        groups = hashes if part.groups is None else part.groups
+        log_probs += neighbours.log_weights(vectors, labels, log_probs.shape[1], groups)
     scores, classes = suspicion.scores(log_probs, labels, count), np.array(model.classes)
     order = np.argsort(-scores, kind="stable")
     columns = {
@@ -85,7 +91,7 @@ def findings(model: Ensemble, data: Any, options: Mapping[str, Any], worst: int 
         {name: column[order] for name, column in columns.items()},
         subset(part.inputs, order[:worst]),
         count,
-        min(suspicion.count_slips(log_probs, labels), count),
+        slips,
     )
 
 

@@ -11,18 +11,15 @@ from jax import Array
 from jax.sharding import Mesh
 
 from uqjax.core.trunk_features import (
-    CachedFeatures,
-    compiled_trunk,
+    all_features,
     feature_bytes,
     has_one_size,
-    is_worth_caching,
 )
 from uqjax.data.arrays import Split
 from uqjax.data.stream import stream_examples
 from uqjax.inputs.augmentation import Augmentation
 from uqjax.inputs.lazy import in_memory, spread_rows
 from uqjax.machine import devices, hosts
-from uqjax.machine.batches import map_batches
 from uqjax.machine.progress import showing_progress
 from uqjax.machine.stacking import concatenate
 from uqjax.models.activations import Activations
@@ -131,7 +128,7 @@ def make_feeds(job: Job, trainer: Trainer, trunk: Variables) -> list[Feed]:
     if trainer.cached:
         kind, splits = (
             Resident,
-            [Split(_features(trainer, trunk, x), in_memory(y)) for x, y in splits],
+            [Split(all_features(job.spec, trunk, x), in_memory(y)) for x, y in splits],
         )
     elif job.spec.scaling.varies_in_length:
         kind = ByLength
@@ -150,15 +147,5 @@ def can_cache(job: Job) -> bool:
 
 def _over_all(function: Any, trainer: Trainer, inputs: Any, title: str) -> Activations:
     scaling = trainer.spec.scaling
-    in_batches = map_batches if isinstance(inputs, CachedFeatures) else scaling.in_batches
     size = devices.examples_per_chunk(scaling.work_shape)
-    return concatenate(list(in_batches(function, inputs, size, title)))
-
-
-def _features(trainer: Trainer, trunk: Variables, inputs: Any) -> Activations:
-    spec = trainer.spec
-    if is_worth_caching(spec, len(inputs)):
-        unchanged = functools.partial(jax.jit(lambda x: x))
-        return _over_all(unchanged, trainer, CachedFeatures(spec, trunk, inputs), "trunk")
-    encode = functools.partial(compiled_trunk(spec.trunk, spec.scaling, trainer.mesh), trunk)
-    return _over_all(encode, trainer, inputs, "trunk")
+    return concatenate(list(scaling.in_batches(function, inputs, size, title)))
