@@ -112,5 +112,6 @@ def test_your_own_modules():
         results = names[f"{kind}_results"]
         assert results["error"] < 0.1
         assert results["mutual_information"] > 1e-3
+    assert names["imported_results"]["error"] < 0.1
     assert names["pytree_results"]["error"] < 0.1
     assert names["pytree_results"]["mutual_information"] > 1e-3

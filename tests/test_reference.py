@@ -66,7 +66,7 @@ def test_imported_network(reference_dir, outputs, tmp_path):
     )
     gates = {n.name: by_position[:, n.start : n.start + n.count] for n in network.layers}
     masked = jax.jit(jax.vmap(lambda gates: network.apply(variables, x, gates=gates)[0]))(gates)
-    walked = jax.jit(tree.walk, static_argnums=0)(network, variables, x, gates)
+    walked = jax.jit(tree.walk, static_argnums=(0, 1))(network, tree.Sizes(), variables, x, gates)
     for ours in (masked, walked):
         np.testing.assert_allclose(ours, outputs["masked_logits"], rtol=0, atol=1e-3)
     np.testing.assert_allclose(walked, masked, rtol=0, atol=1e-4)

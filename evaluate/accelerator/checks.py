@@ -35,7 +35,7 @@ def _flat(tree: Any) -> np.ndarray:
 
 
 def _sampler(method: methods.Method, dtype: Any, is_tiny: bool) -> Callable[..., Any]:
-    """Samples a random network. The full batch is large enough for the tree to be chosen."""
+    """Samples a random network."""
     architecture = uqjax.Architecture("resnet8" if is_tiny else "resnet20", dtype=dtype)
     ensemble = ours.untrained(ours.one_batch_job(method, architecture, ours.CIFAR, 16))
     images = ours.random_images(4 if is_tiny else 512, ours.CIFAR)
@@ -57,7 +57,14 @@ def _updates(method: methods.Method, is_tiny: bool, **settings: Any) -> Any:
 def _tree(is_tiny: bool) -> Comparisons:
     for dtype in TOLERANCES:
         sample = _sampler(methods.MCSD(drop_rate=0.5), dtype, is_tiny)
-        yield "the tree", dtype, sample(sampler="tree"), sample(sampler="loop")
+        plain = sample(sampler="loop")
+        for width in (1, 4):
+            yield (
+                f"the tree of width {width}",
+                dtype,
+                sample(sampler="tree", chunk_size=width),
+                plain,
+            )
 
 
 def _vmap(is_tiny: bool) -> Comparisons:
@@ -88,7 +95,6 @@ def _metrics(is_tiny: bool) -> Comparisons:
     yield "ECE", "float32", metrics.expected_calibration_error(probs, labels), ece
 
 
-# Each name of `fast_paths` has a check of the same name, which decides whether it is used.
 CHECKS: dict[str, Callable[[bool], Comparisons]] = {
     "tree": _tree,
     "vmap": _vmap,

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from evaluate.accelerator.schedule import Outcome, Task
-from uqjax.machine import fast_paths
 
 DATASETS = ("cifar10", "mnist")
 PLATFORM = "UQJAX_QUEUE_PLATFORM"
@@ -35,14 +34,12 @@ def stages(
     alone in its group.
     """
     # A task that cannot get the device must fail, and not pass on the CPU.
-    plain = {PLATFORM: machine["platform"], fast_paths.VARIABLE: ""}
-    yield [Task(f"check/{name}", worker("check", size, name), plain) for name in machine["checks"]]
-
-    passed = [name for name in fast_paths.NAMES if "result" in outcomes.get(f"check/{name}", {})]
-    fast = plain | ({fast_paths.VARIABLE: ",".join(passed)} if machine["platform"] == "gpu" else {})
+    environment = {PLATFORM: machine["platform"]}
 
     def task(kind: str, name: str, *arguments: str) -> Task:
-        return Task(f"{kind}/{name}", worker(kind, size, name, *arguments), fast)
+        return Task(f"{kind}/{name}", worker(kind, size, name, *arguments), environment)
+
+    yield [task("check", name) for name in machine["checks"]]
 
     races = [name for name in machine["races"] if f"race/{name}" not in outcomes]
     for start in range(0, len(races), lanes):

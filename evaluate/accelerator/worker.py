@@ -14,7 +14,6 @@ from typing import Any
 
 import uqjax
 from evaluate.accelerator.plan import PLATFORM
-from uqjax.machine import fast_paths
 from uqjax.storage.files import write_json
 
 
@@ -31,12 +30,10 @@ def main(kind: str, size: str, *arguments: str) -> None:
         from evaluate.accelerator import checks
 
         result = checks.run(names[0], is_tiny=size == "tiny")
+    elif kind == "experiment":
+        result = _experiment(Path(file).parent.parent, *names)
     else:
-        if kind == "experiment":
-            result = _experiment(Path(file).parent.parent, *names)
-        else:
-            result = _race(size, names[0], is_timed=kind == "race")
-        result["fast_paths"] = [name for name in fast_paths.NAMES if fast_paths.is_on(name)]
+        result = _race(size, names[0], is_timed=kind == "race")
     write_json(Path(file), result)
 
 

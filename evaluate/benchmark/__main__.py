@@ -17,8 +17,10 @@ from evaluate.benchmark import (
     equal_error,
     growth,
     memory,
+    other_jax,
     score_memory,
     scores,
+    tree_flops,
 )
 from evaluate.benchmark.race import has_pytorch, run_race
 from evaluate.benchmark.races import ON_CPU, ON_GPU
@@ -31,6 +33,7 @@ _METRIC_ROWS = 1_000_000
 # These have no other library to race against. Each has `measure()` and `as_text(found)`.
 _MEASUREMENTS: dict[str, Any] = {
     "memory": memory,
+    "tree_flops": tree_flops,
     "compilations": compilations,
     "growth": growth,
     "score_memory": score_memory,
@@ -46,6 +49,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--races", nargs="*", choices=names, default=names, help="by default all")
     text = "a finished mcsd run of resnet20, which adds the race at equal Monte Carlo error"
     parser.add_argument("--trained", type=Path, metavar="DIR", help=text)
+    text = "a Python with another version of JAX, which adds two races against that"
+    parser.add_argument("--other_python", type=Path, metavar="FILE", help=text)
     parser.add_argument("--output", type=Path, default="benchmark.json", help="for the results")
     parser.add_argument("--overwrite", action="store_true", help="even if it holds other things")
     flags = parser.parse_args(argv)
@@ -57,9 +62,11 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error("JAX and PyTorch must see the same single device. Set CUDA_VISIBLE_DEVICES.")
 
     results: dict[str, Any] = {"hardware": hardware.describe("torch"), "races": {}}
-    if flags.trained:
-        races = races | {"equal_error": partial(equal_error.race, flags.trained)}
-    for name in ["equal_error"] * bool(flags.trained) + flags.races:
+    extra = {"equal_error": partial(equal_error.race, flags.trained)} if flags.trained else {}
+    for name in other_jax.RACES if flags.other_python else ():
+        extra[f"{name}_other_jax"] = partial(other_jax.race, name, flags.other_python)
+    races = races | extra
+    for name in [*extra, *flags.races]:
         if name in races:
             results["races"][name] = run_race(races[name]())
             text = as_text(results["races"][name])

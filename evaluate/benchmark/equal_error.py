@@ -85,7 +85,9 @@ def _every_mask(ensemble: uqjax.Ensemble, images: np.ndarray) -> tuple[np.ndarra
     gates = {each.name: columns[:, each.start :][:, : each.count] for each in network.layers}
 
     def predict(x: Array) -> Array:
-        logits = tree.walk(network, take(ensemble.heads, 0), ensemble.scaling(x), gates)
+        logits = tree.walk(
+            network, tree.Sizes(), take(ensemble.heads, 0), ensemble.scaling(x), gates
+        )
         return jax.nn.softmax(logits).swapaxes(0, 1)
 
     probs = np.asarray(jax.jit(lambda x: map_chunks(predict, x, _TIMED_IMAGES))(images))

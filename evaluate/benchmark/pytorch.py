@@ -59,7 +59,10 @@ def _settled_bytes() -> int:
 
 
 @_runner
-def training(job: Job, ensemble: uqjax.Ensemble, *, compiled: bool) -> Callable[[int], float]:
+def training(
+    job: Job, ensemble: uqjax.Ensemble, *, compiled: bool, rate: float = 0
+) -> Callable[[int], float]:
+    """With a `rate`, each step skips blocks for the whole batch, as Huang et al. do."""
     model, recipe = _on_device(ResNet(ensemble)), job.spec.training
     kernels, rest = ([p for p in model.parameters() if (p.ndim > 1) == k] for k in (True, False))
     optimizer = torch.optim.SGD(
@@ -74,12 +77,25 @@ def training(job: Job, ensemble: uqjax.Ensemble, *, compiled: bool) -> Callable[
     images, labels = (torch.tensor(array, device=DEVICE) for array in job.data.train)
     labels, half = labels.long(), ensemble.network.dtype == "bfloat16"
 
+    blocks, random = [x for x in model.blocks if isinstance(x, Block)], np.random.default_rng(0)
+    keep = 1 - rate * np.arange(1, len(blocks) + 1) / len(blocks)
+    factors = torch.tensor(1 / keep, dtype=getattr(torch, ensemble.network.dtype), device=DEVICE)
+
+    def skipping(images: Tensor) -> Tensor:
+        x, mask = model.enter(images), random.random(len(keep)) < keep
+        for block, factor, kept in zip(blocks, factors, mask, strict=True):
+            x = block(x, factor) if kept else block.shortcut(x)
+        return model.leave(x)
+
     def objective(images: Tensor, labels: Tensor) -> Tensor:
         with torch.autocast(DEVICE, torch.bfloat16, enabled=half):
-            return functional.cross_entropy(model(images), labels)
+            return functional.cross_entropy(skipping(images) if rate else model(images), labels)
 
-    # This mode adds CUDA graphs, without which a deep, narrow network waits for Python.
-    loss_of = torch.compile(objective, mode="reduce-overhead") if compiled else objective
+    loss_of: Callable[..., Tensor] = objective
+    if compiled and rate:
+        _compile_each(blocks)
+    elif compiled:  # This mode adds CUDA graphs, without which a deep network waits for Python.
+        loss_of = torch.compile(objective, mode="reduce-overhead")
 
     def run(turn: int) -> float:
         for _ in range(STEPS_PER_TURN):
@@ -141,12 +157,17 @@ def _for_inference(
             module.fold()
             module.to(dtype)
     blocks = [block for block in _on_device(model).blocks if isinstance(block, Block)]
-    if compiled:  # Block by block, because each mask is another graph.
-        torch._dynamo.config.recompile_limit = 64
-        for block in blocks:
-            block.compile(dynamic=False)
+    if compiled:
+        _compile_each(blocks)
     factors = [torch.tensor(f, dtype=dtype, device=DEVICE) for f in gates.max(axis=(0, 1))]
     return model, blocks, torch.tensor(images, device=DEVICE), factors
+
+
+def _compile_each(blocks: list[Block]) -> None:
+    """Compiles block by block, because each mask is another graph."""
+    torch._dynamo.config.recompile_limit = 64
+    for block in blocks:
+        block.compile(dynamic=False)
 
 
 def _on_device(model: ResNet) -> ResNet:

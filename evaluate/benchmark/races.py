@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
-from evaluate.benchmark import compiling, heads, sampling, training, transformer
+from evaluate.benchmark import compiling, exported, heads, sampling, training, transformer
 from evaluate.benchmark.race import Race
 
 _HALF, _FULL = "bfloat16", "float32"
 ON_GPU: dict[str, Callable[[], Race]] = {
     "train": partial(training.race, "resnet110", _HALF, 128),
     "train_512": partial(training.race, "resnet110", _HALF, 512),
+    "train_mcsd": partial(training.with_stochastic_depth, "resnet56", _HALF, 512),
     "sample_1": partial(sampling.race, "resnet110", _HALF, 1, [(1, 10), (1, 50)]),
     "sample_128": partial(sampling.race, "resnet110", _HALF, 128, [(128, 50)]),
     "sample_512": partial(sampling.race, "resnet110", _HALF, 512, [(512, 10), (512, 50)]),
@@ -24,9 +25,11 @@ ON_GPU: dict[str, Callable[[], Race]] = {
 }
 ON_CPU: dict[str, Callable[[], Race]] = {
     "train": partial(training.race, "resnet20", _FULL, 128),
+    "train_mcsd": partial(training.with_stochastic_depth, "resnet56", _FULL, 128),
     "sample_resnet20": partial(sampling.race, "resnet20", _FULL, 16, [(16, 10)]),
     "sample_resnet20_1": partial(sampling.race, "resnet20", _FULL, 1, [(1, 50)]),
     "sample_resnet110": partial(sampling.race, "resnet110", _FULL, 16, [(16, 10)]),
+    "export": partial(exported.race, "resnet20", 16),
     "vit_features": partial(transformer.features, _FULL, 224, 8),
     "sample_vit": partial(transformer.sampling, _FULL, 126, 1),
     "predict_resnet_heads": partial(heads.predicting, "resnet20", 1, _FULL, 128),

@@ -114,7 +114,7 @@ class Repeated(nn.Module):
     @nn.compact
     def __call__(self, x, mode, gate=1.0):
         h, mask = x
-        return h + gate * jnp.where(mask, nn.Dense(4)(nn.tanh(h)), 0), mask
+        return h + jnp.reshape(gate, (-1, 1)) * jnp.where(mask, nn.Dense(4)(nn.tanh(h)), 0), mask
 
     def skip(self, x, mode):
         return x
@@ -125,7 +125,7 @@ def test_scanned_blocks_and_the_tree_carry_a_tuple():
     variables = network.init(KEY, x)
     dense = variables["stage_0"]["params"]["Dense_0"]
     gates = np.float32([[1, 0, 2], [0, 0, 0], [1, 0, 0], [1, 3, 2], [0, 3, 2]])
-    walked, masks = tree.walk(network, variables, x, {"stage_0": jnp.asarray(gates)})
+    walked, masks = tree.walk(network, tree.Sizes(2), variables, x, {"stage_0": jnp.asarray(gates)})
     for own, from_tree, mask in zip(gates, walked, masks, strict=True):
         h = X
         for gate, kernel, bias in zip(own, dense["kernel"], dense["bias"], strict=True):

@@ -12,7 +12,6 @@ import pytest
 
 from evaluate.accelerator import checks, plan
 from tests import tiny
-from uqjax.machine import fast_paths
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +24,7 @@ from evaluate.accelerator.worker import _end_with_the_queue
 threading.Thread(target=_end_with_the_queue, daemon=True).start()
 kind, size, name = sys.argv[1:4]
 orders = json.loads(Path("orders").read_text())
-result = os.environ.get("UQJAX_FAST_PATHS")
+result = os.environ.get("UQJAX_QUEUE_PLATFORM")
 if kind == "machine":
     hardware = {"device": orders.get("device", "A"), "num_devices": 1, "versions": {}}
     result = {"platform": orders.get("platform", "gpu"), "hardware": hardware, "warnings": []}
@@ -73,7 +72,7 @@ def started(tmp_path):
     return (tmp_path / "started").read_text().split()
 
 
-def test_a_killed_queue_goes_on_and_uses_only_what_has_passed(queue, tmp_path):
+def test_a_killed_queue_goes_on(queue, tmp_path):
     with queue({"check/vmap": "fail", "race/b": "hang"}) as first:
         while first.poll() is None and "race/b" not in started(tmp_path):
             time.sleep(0.01)
@@ -84,17 +83,11 @@ def test_a_killed_queue_goes_on_and_uses_only_what_has_passed(queue, tmp_path):
     assert (tmp_path / "saved").exists()
     outcomes = json.loads((tmp_path / "out.json").read_text())["tasks"]
     assert outcomes["check/vmap"]["error"].endswith("It differs.")
-    assert [outcomes[name]["result"] for name in ("check/tree", *RACES)] == ["", *["tree"] * 3]
+    assert [outcomes[name]["result"] for name in ("check/tree", *RACES)] == ["gpu"] * 4
 
     assert "11 done, 0 failed" in queue({}, "--retry").communicate()[0]
     assert started(tmp_path) == ["check/vmap"]
     assert "another device" in queue({"device": "B"}).communicate()[0]
-
-
-def test_a_fast_path_that_failed_its_check_stays_off(queue, tmp_path):
-    queue({"check/tree": "fail"}).communicate()
-    outcomes = json.loads((tmp_path / "out.json").read_text())["tasks"]
-    assert [outcomes[name]["result"] for name in RACES] == [""] * 3
 
 
 def test_at_the_deadline_a_task_saves_and_is_left(queue, tmp_path):
@@ -127,7 +120,6 @@ def test_races_compile_side_by_side_and_are_timed_alone():
 
 @pytest.mark.parametrize("fast", [1.01, np.nan])
 def test_a_check_fails_on_a_gap(monkeypatch, fast):
-    assert set(fast_paths.NAMES) <= set(checks.CHECKS)
     monkeypatch.setitem(checks.CHECKS, "tree", lambda _: [("The tree", "float32", fast, 1.0)])
     with pytest.raises(SystemExit, match="The tree in float32 differs"):
         checks.run("tree", is_tiny=True)

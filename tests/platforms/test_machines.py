@@ -13,7 +13,7 @@ from tests import tiny
 from uqjax.core.rows import row_hashes
 from uqjax.inputs import lazy
 from uqjax.inputs.lazy import EncodedImages
-from uqjax.machine import fallback, fast_paths, hosts
+from uqjax.machine import fallback, hosts
 from uqjax.machine.slurm import own_gpus
 
 
@@ -130,14 +130,6 @@ def test_every_command_warns_once(machine, tmp_path):
         machine(GPU)
         outcome = tiny.command(*arguments, **flags)
         assert (outcome.status, outcome.stderr.count("runs on the CPU")) == (0, 1), arguments
-
-
-def test_a_fast_path_is_on_only_when_named(monkeypatch):
-    monkeypatch.setenv("UQJAX_FAST_PATHS", "fold, tree")
-    with pytest.warns(UserWarning, match="'fold' has no effect"):
-        assert fast_paths.is_on("tree")
-    monkeypatch.delenv("UQJAX_FAST_PATHS")
-    assert not fast_paths.is_on("tree")
 
 
 def test_every_pass_over_the_files_reads_many_at_once():

@@ -93,5 +93,27 @@ def test_no_batch_is_gathered():
     assert "[56,8,8," not in program
 
 
+def skipping(what, devices):
+    command = [sys.executable, "-m", "tests.runs.skipping_on_devices", what]
+    return json.loads(
+        subprocess.check_output(command, cwd=tiny.ROOT, env=tiny.environment(devices))
+    )
+
+
+@pytest.mark.slow
+def test_dropped_blocks_are_skipped_within_each_device():
+    found = skipping("programs", 4)
+    assert found["training"]["sent"] == []
+    assert 8 in found["training"]["batches"]  # The last block has half of a device's 16 images.
+    # Only the logits are gathered. A device has 1,024 small images, or 768 large ones.
+    assert found["vmap"] == {"sent": ["4096,50,3"], "batches": [13 * 1024]}
+    assert found["tree"] == {"sent": ["3072,50,3"], "batches": [2 * 768]}
+
+
+@pytest.mark.slow
+def test_skipping_gives_the_same_weights_where_groups_span_devices():
+    assert skipping("weights", 4) == pytest.approx(skipping("weights", 1), rel=1e-3, abs=1e-3)
+
+
 def test_cluster_flags_go_together():
     assert "together" in tiny.command("train", coordinator="127.0.0.1:1", process_id=0).message

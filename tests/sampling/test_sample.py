@@ -71,13 +71,14 @@ def test_the_program_holds_the_trunk_once(sampler):
     assert len(re.findall(r" convolution\(", lowered.compile().as_text())) == 2
 
 
-@pytest.mark.parametrize("sampler", ["vmap", "tree"])
-def test_activation_memory_is_flat_in_the_number_of_samples(sampler):
+@pytest.mark.parametrize(("sampler", "chunk_size"), [("vmap", None), ("tree", None), ("tree", 4)])
+def test_activation_memory_is_flat_in_the_number_of_samples(sampler, chunk_size):
     data = tiny.images(side=32)
     ensemble = tiny.random_ensemble(methods.MCSD(), "resnet8", data)
 
     def memory(num_samples):
-        sample = jax.jit(functools.partial(uqjax.sample, num_samples=num_samples, sampler=sampler))
+        how = {"num_samples": num_samples, "sampler": sampler, "chunk_size": chunk_size}
+        sample = jax.jit(functools.partial(uqjax.sample, **how))
         compiled = sample.lower(ensemble, data["x_test"], key=KEY).compile()
         return compiled.memory_analysis().temp_size_in_bytes
 
@@ -96,18 +97,20 @@ def test_default_sampler_and_number_of_samples(monkeypatch):
     ("backend", "examples", "sampler", "chunk_size"),
     [
         ("gpu", 1, "vmap", 64),
-        ("gpu", 256, "vmap", 40),
-        ("gpu", 1024, "tree", 10),
-        ("tpu", 1024, "vmap", 16),
+        ("gpu", 64, "vmap", 64),
+        ("gpu", 256, "tree", 8),
+        ("gpu", 1024, "tree", 2),
+        ("tpu", 16, "vmap", 16),
+        ("tpu", 256, "tree", 2),
     ],
 )
-def test_defaults_on_a_gpu_follow_the_batch(backend, examples, sampler, chunk_size, monkeypatch):
+def test_defaults_on_an_accelerator_follow_the_batch(
+    backend, examples, sampler, chunk_size, monkeypatch
+):
     ensemble = tiny.random_ensemble(methods.MCSD(), "resnet8", tiny.images(side=32, channels=3))
     monkeypatch.setattr(devices, "platform", lambda: backend)
-    assert choose_sampler(ensemble, ensemble.noise, None, examples) == "vmap"
-    monkeypatch.setenv("UQJAX_FAST_PATHS", "tree" * (backend == "gpu"))
     assert choose_sampler(ensemble, ensemble.noise, None, examples) == sampler
-    assert choose_chunk_size(ensemble, examples) == chunk_size
+    assert choose_chunk_size(ensemble, sampler, examples) == chunk_size
 
 
 def test_dtype_of_pixels_and_kind_of_key_do_not_matter():

@@ -1,3 +1,5 @@
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -22,12 +24,13 @@ def test_agrees_with_the_masked_vmap(model, damping):
     damped = jax.tree.map_with_path(
         lambda path, x: damping * x if "conv2" in jax.tree_util.keystr(path) else x, ensemble.heads
     )
-    walked, masked = (
-        uqjax.sample(ensemble.replace(heads=damped), data["x_test"][:2], key=KEY, sampler=sampler)
-        for sampler in ("tree", "vmap")
+    sample = functools.partial(
+        uqjax.sample, ensemble.replace(heads=damped), data["x_test"][:2], key=KEY
     )
+    masked = sample(sampler="vmap")
     assert masked.std(axis=0).min() > 0.01
-    np.testing.assert_allclose(walked, masked, rtol=0, atol=1e-4)
+    for width in (1, 3):
+        np.testing.assert_allclose(sample(chunk_size=width), masked, rtol=0, atol=1e-4)
 
 
 CALLS = []
@@ -40,8 +43,11 @@ class CountedBranch(nn.Module):
         return nn.Dense(x.shape[-1])(x)
 
 
-@pytest.mark.parametrize("keep_prob", [0.0, 0.6, 1.0])
-def test_runs_each_distinct_block_once(keep_prob):
+@pytest.mark.parametrize(
+    ("keep_prob", "width", "slots"),
+    [(0, 1, 64), (0.6, 1, 64), (1, 1, 64), (0, 2, 64), (0.6, 4, 64), (0.6, 3, 7)],
+)
+def test_runs_each_distinct_block_once(keep_prob, width, slots):
     block = Block(CountedBranch())
     network = Network.of({"a": [(block, 3)], "b": [(block, 1), (block, 8)]})
     x = np.random.default_rng(0).normal(size=(2, 4))
@@ -51,10 +57,13 @@ def test_runs_each_distinct_block_once(keep_prob):
     gates = dict(zip(("a_0", "b_0", "b_1"), np.split(1.5 * masks, [3, 4], axis=1), strict=True))
 
     CALLS.clear()
-    outputs = jax.jit(tree.walk, static_argnums=0)(network, variables, x, gates).block_until_ready()
+    sizes = tree.Sizes(width, slots)
+    outputs = jax.jit(tree.walk, static_argnums=(0, 1))(network, sizes, variables, x, gates)
     jax.effects_barrier()
+    assert width * len(CALLS) == sum(tree.count_runs(network, sizes, gates).values())
     distinct = {tuple(mask[: i + 1]) for mask in masks for i in np.flatnonzero(mask)}
-    assert len(CALLS) == len(distinct)
+    if slots >= len(masks):  # Each block has at most one batch that is not full.
+        assert 0 <= width * len(CALLS) - len(distinct) <= 12 * (width - 1)
 
     plain = jax.vmap(lambda gates: network.apply(variables, x, gates=gates)[0])
     np.testing.assert_allclose(outputs, jax.jit(plain)(gates), rtol=1e-5, atol=1e-5)

@@ -122,8 +122,8 @@ def _branch(g: Graph, out: Any, index: Value, *inputs: Value, branches: Any, **_
 
 def _loop(g: Graph, out: Any, *inputs: Value, jaxpr: Any, length: Any, **params: Any) -> list[str]:
     """Translates a scan. Its inputs are constants, then what it carries, then what it scans."""
-    if params["reverse"] or jax.export.is_symbolic_dim(length):
-        refuse("a scan in reverse or over the batch")
+    if params["reverse"]:
+        refuse("a scan in reverse")
     # The ranks tell the parts apart, as the parameters do not in every version of JAX.
     scanned = sum(len(x.shape) > a.ndim for x, a in zip(inputs, jaxpr.in_avals, strict=True))
     carried = sum(a.ndim == b.ndim for a, b in zip(out, jaxpr.out_avals, strict=True))
@@ -135,6 +135,9 @@ def _loop(g: Graph, out: Any, *inputs: Value, jaxpr: Any, length: Any, **params:
     rows = [Tensor(body.add("Gather", x, turn), x.shape[1:], x.dtype) for x in inputs[last:]]
     results = _translate(body, jaxpr, [*inputs[:first], *state, *rows])
     graph = body.finish([turn, goes_on, *state], [goes_on, *results])
-    return g.add_with_outputs(
-        len(out), "Loop", np.int64(length), np.True_, *inputs[first:last], body=graph
-    )
+    turns = np.int64(0 if jax.export.is_symbolic_dim(length) else length)
+    if jax.export.is_symbolic_dim(length):
+        if not scanned:
+            refuse("a loop whose length follows the batch")
+        turns = g.add("Squeeze", g.add("Shape", inputs[last], end=1))
+    return g.add_with_outputs(len(out), "Loop", turns, np.True_, *inputs[first:last], body=graph)

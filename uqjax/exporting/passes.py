@@ -5,6 +5,7 @@ and the members and blocks are written out, so that each weight is a constant of
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from jax import Array, lax
 from uqjax.core.members import Members
 from uqjax.core.sampling import Sampling
 from uqjax.exporting.frozen_noise import freeze
-from uqjax.machine.stacking import length, take
+from uqjax.machine.stacking import length, swap_axes, take
 from uqjax.models.layer import Layer
 from uqjax.models.modules import Mode
 from uqjax.models.network import Network, pooled
@@ -24,6 +25,8 @@ from uqjax.models.noise import Noise, Variables
 from uqjax.sampling.samplers import PassNoise, draw_passes
 
 Function = Callable[[Array], Array]
+# One input of so many values keeps a processor busy by its prefixes alone.
+_LARGE_INPUT = 512
 
 
 class _Block(NamedTuple):
@@ -110,8 +113,11 @@ def _head(
     """Returns a function from the trunk's features to the passes `[P, N, outputs]` of one head."""
     if not noise.is_random:
         return lambda x: _run_all(blocks, x)[None]
-    if noise.touches == {"gate"} and not noise.output_only:
-        return functools.partial(_with_dropped_blocks, blocks, draws.gates)
+    # Each value of a gate is written out, so other gates than 0 and one factor take the loop below.
+    has_masks = all(len({*block.gate_in(draws.gates).tolist()}) <= 2 for block in blocks)
+    if noise.touches == {"gate"} and has_masks and not noise.output_only:
+        is_large = sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(features)) >= _LARGE_INPUT
+        return functools.partial(_with_dropped_blocks, blocks, draws.gates, is_large)
     split = len(blocks) - 1 if noise.output_only else 0
     shared = functools.partial(_run_all, blocks[:split])
 
@@ -125,24 +131,40 @@ def _head(
     return lambda x: _each_pass(rest, shared(x), rows, length(draws))
 
 
-def _with_dropped_blocks(blocks: list[_Block], gates: Any, x: Array) -> Array:
-    """Runs the passes of stochastic depth. Each distinct mask runs once, as does a common start."""
-    masks = np.stack([block.gate_in(gates) for block in blocks], axis=1)
-    masks, mask_of_pass = np.unique(masks, axis=0, return_inverse=True)
-    columns = list(masks.T)
-    split = next((i for i, gate in enumerate(columns) if gate.min() < gate.max()), len(blocks))
-    for block, column in zip(blocks[:split], columns, strict=False):
-        x = block.run(x, column[0]) if column[0] else block.skip(x)
+def _with_dropped_blocks(blocks: list[_Block], gates: Any, is_large: bool, x: Array) -> Array:
+    """Runs the passes of stochastic depth. Large inputs go one by one, which bounds the memory."""
+    if not is_large:
+        return swap_axes(_prefix_tree(blocks, gates, x))
+    return swap_axes(lax.map(lambda one: _prefix_tree(blocks, gates, take(one, None))[0], x))
 
-    def rest(x: Array, row: list[Array]) -> Array:
-        for block, column, gate in zip(blocks[split:], columns[split:], row, strict=True):
-            # A factor that is a constant can be merged into the branch's last layer.
-            kept = set(column[column != 0].tolist())
-            run = functools.partial(block.run, gate=kept.pop() if len(kept) == 1 else gate)
-            x = run(x) if column.all() else lax.cond(gate != 0, run, block.skip, x)
-        return x
 
-    return _each_pass(rest, x, columns[split:], len(masks))[mask_of_pass]
+def _prefix_tree(blocks: list[_Block], gates: Any, x: Array) -> Array:
+    """Returns the passes `[N, P, ...]`. At each block, the distinct prefixes are one batch."""
+    examples, prefixes = jax.tree.leaves(x)[0].shape[0], take(x, np.s_[:, None])
+    prefix_of_pass = np.zeros(length(gates), int)
+
+    def through(function: Function, parents: np.ndarray) -> Array:
+        y = function(jax.tree.map(lambda a: _rows(a, parents), prefixes))
+        return jax.tree.map(lambda a: a.reshape(examples, len(parents), *a.shape[1:]), y)
+
+    for block in blocks:
+        pairs = np.c_[block.gate_in(gates), prefix_of_pass]
+        pairs, prefix_of_pass = np.unique(pairs, axis=0, return_inverse=True)
+        parts = [
+            through(
+                functools.partial(block.run, gate=gate) if gate else block.skip,
+                pairs[pairs[:, 0] == gate, 1].astype(int),
+            )
+            for gate in np.unique(pairs[:, 0]).tolist()
+        ]
+        prefixes = jax.tree.map(lambda *own: jnp.concatenate(own, axis=1), *parts)
+    return prefixes[:, prefix_of_pass]
+
+
+def _rows(prefixes: Array, some: np.ndarray) -> Array:
+    if some.tolist() != list(range(prefixes.shape[1])):
+        prefixes = prefixes[:, some]
+    return prefixes.reshape(-1, *prefixes.shape[2:])
 
 
 def _each_pass(function: Callable[[Array, Any], Array], x: Array, rows: Any, count: int) -> Array:

@@ -2,17 +2,21 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
+import functools
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from uqjax.machine.stacking import stack
+from uqjax.machine.stacking import stack, take
 from uqjax.models.activations import Activations
-from uqjax.models.modules import CONV_OUTPUT, Conv, Mode
+from uqjax.models.kept_rows import GROUP, BalancedNoise, are_gathered, on_kept_rows
+from uqjax.models.modules import CONV_OUTPUT, Block, Conv, Mode
 from uqjax.models.noise import Variables
 
 # Each kind of noise draws from its own stream of a layer's key.
@@ -71,24 +75,50 @@ class Layer:
     ) -> tuple[Activations, Variables]:
         """Runs every copy, and returns the variables with any new BatchNorm statistics."""
 
-        def step(
-            x: Activations, scanned: tuple[Array, Variables, Array]
-        ) -> tuple[Activations, Variables]:
-            copy, variables, gate = scanned
+        unroll = self.count <= mode.unroll
+        scanned, updates = (jnp.arange(self.count), variables, gates), []
+        for size, copies in self._runs(variables, mode, is_loop=not unroll):
+            step: Callable[..., Any] = functools.partial(self._step, mode, size)
+            if unroll:
+                step = jax.jit(step)  # Traced once for all copies.
+            elif mode.cpu_gradient:
+                # On CPU, redoing BatchNorm and ReLU is cheaper than storing their outputs.
+                policy = jax.checkpoint_policies.save_only_these_names(CONV_OUTPUT)
+                step = jax.checkpoint(step, policy=policy, prevent_cse=False)
+            # A lone layer may change the shape, which a scan cannot.
+            scan = _unrolled if unroll or self.count == 1 else lax.scan
+            x, own = scan(step, x, take(scanned, copies))
+            updates.append(own)
+        return x, variables | jax.tree.map(lambda *parts: jnp.concatenate(parts), *updates)
+
+    def _runs(
+        self, variables: Variables, mode: Mode, *, is_loop: bool
+    ) -> Iterator[tuple[int, slice]]:
+        """Yields each run of copies, with the number of rows of a group that they compute."""
+        # The shortcut of a lone block may have a BatchNorm, which needs the whole batch.
+        has_norm = set(variables.get("batch_stats", ()))
+        has_norm -= {"branch"} if isinstance(self.module, Block) else set()
+        can_skip = self.is_residual and (self.count > 1 or not has_norm)
+        sizes, start = [GROUP] * self.count, 0
+        if can_skip and isinstance(mode.noise, BalancedNoise):
+            depths = (self.start + np.arange(self.count)) / self.last_hidden
+            sizes = mode.noise.sizes(depths, is_loop=is_loop)
+        for size, run in itertools.groupby(sizes):
+            yield size, slice(start, start := start + len([*run]))
+
+    def _step(
+        self, mode: Mode, size: int, x: Activations, scanned: tuple[Array, Variables, Array]
+    ) -> tuple[Activations, Variables]:
+        copy, variables, gate = scanned
+
+        def block(x: Activations, gate: Array) -> tuple[Activations, Variables]:
             return self.apply_copy(copy, variables, x, mode, gate)
 
-        unroll = self.count <= mode.unroll
-        if unroll:
-            step = jax.jit(step)  # Traced once for all copies.
-        elif mode.cpu_gradient:
-            # On CPU, redoing BatchNorm and ReLU is cheaper than storing their outputs.
-            policy = jax.checkpoint_policies.save_only_these_names(CONV_OUTPUT)
-            step = jax.checkpoint(step, policy=policy, prevent_cse=False)
-
-        scanned = (jnp.arange(self.count), variables, gates)
-        # A lone layer may change the shape, which a scan cannot.
-        x, updates = (_unrolled if unroll or self.count == 1 else lax.scan)(step, x, scanned)
-        return x, variables | updates
+        if size < GROUP and isinstance(mode.noise, BalancedNoise):
+            if mode.noise.gathers:
+                return on_kept_rows(block, x, self.skip_copy(variables, x), gate, size)
+            mode = dataclasses.replace(mode, counted=are_gathered(gate, size))
+        return block(x, gate)
 
     def apply_copy(
         self, copy: Array, variables: Variables, x: Activations, mode: Mode, gate: Array

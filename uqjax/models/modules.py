@@ -31,6 +31,7 @@ class Mode:
         cpu_gradient: See `uqjax.models.conv.conv`.
         unroll: A layer with at most so many copies is written out, and not run as a loop.
         depth: Set by each layer for its own module; see `Noise`.
+        counted: Marks the examples `[N]` of BatchNorm's statistics, if those are not all.
     """
 
     batch_stats: bool = False
@@ -40,6 +41,7 @@ class Mode:
     unroll: int = 0
     depth: Array | float = 0.0
     index: Array | int = 0
+    counted: Array | None = None
 
 
 def flat_normal(key: Array, shape: Sequence[int], dtype: Any = jnp.float32) -> Array:
@@ -115,7 +117,10 @@ class BatchNorm(nn.Module):
             bias = self.param("bias", nn.initializers.zeros, shape, jnp.float32)
         mean, var = running_mean.value, running_var.value
         if mode.batch_stats:
-            mean, squares = (each.mean(range(x.ndim - 1)) for each in (exact, jnp.square(exact)))
+            where = None if mode.counted is None else mode.counted.reshape(-1, *[1] * (x.ndim - 1))
+            mean, squares = (
+                a.mean(range(x.ndim - 1), where=where) for a in (exact, jnp.square(exact))
+            )
             var = jnp.maximum(squares - jnp.square(mean), 0)
             for running, new in (running_mean, mean), (running_var, var):
                 moved = BATCH_NORM_MOMENTUM * running.value + (1 - BATCH_NORM_MOMENTUM) * new

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Set
 from typing import Any, Self
 
@@ -12,23 +11,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import KeyPath, keystr
+from jax.tree_util import keystr
 
 from uqjax.errors import InputError
 from uqjax.inputs.layout import Layout
-from uqjax.machine.stacking import is_key, stack
-from uqjax.models.activations import Activations, is_float, perturb_floats
-from uqjax.models.dense_inputs import DenseInputs
+from uqjax.machine.stacking import stack
+from uqjax.models.activations import Activations
 from uqjax.models.layer import Layer
 from uqjax.models.model import Model, Traits
 from uqjax.models.modules import Mode
 from uqjax.models.network import OUTPUT, Network, Stage
 from uqjax.models.noise import Variables
+from uqjax.models.own_stages import (
+    Frozen,
+    Residual,
+    adapted,
+    hidden_stage,
+    is_nnx,
+    modules_of,
+    stage_variables,
+)
 
 OWN, ON_A_TRUNK = "own", " on a trunk"
-# The usual names of a Linen module's switch, and the value of each that means training.
-_SWITCHES = {"train": True, "training": True, "is_training": True, "deterministic": False}
-_RNG_STREAMS = ("dropout", "stochastic_depth")
 _TRAITS = Traits(
     trains_long_on_little=False,
     needs_code=True,
@@ -38,20 +42,6 @@ _TRAITS = Traits(
     has_known_cost=False,
     takes_symbolic_batch=False,  # A module may call `len(x)`.
 )
-
-
-@dataclasses.dataclass(frozen=True)
-class Residual:
-    """Marks a module in your list of stages as a residual branch: `x + branch(x)`.
-
-    MCSD drops such branches, and the tree sampler skips their work. `branch` is a Linen module,
-    or a function that builds an NNX module. It must keep the shape of its input.
-
-    If `x` is a dict or tuple of arrays, the branch returns what to add to some of them. An entry
-    that it leaves out, or gives as None, passes through unchanged.
-    """
-
-    branch: Any
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -73,7 +63,7 @@ class OwnArchitecture(Model):
     def of(cls, network: Any, trunk: Callable[[Array], Activations] | None) -> Self:
         """Checks the `network` and `trunk` that `fit` or `load` was given."""
         stages = tuple(network) if isinstance(network, list | tuple) and network else (network,)
-        modules = [stage.branch if isinstance(stage, Residual) else stage for stage in stages]
+        modules = [module for stage in stages for module in modules_of(stage)]
         for module in modules:
             _check_module(module)
         if isinstance(stages[-1], Residual):
@@ -102,10 +92,10 @@ class OwnArchitecture(Model):
 
     @functools.cached_property
     def _network(self) -> Network:
-        modules: dict[str, Any] = {"trunk": _Frozen(self.trunk)} if self.trunk else {}
+        modules: dict[str, Any] = {"trunk": Frozen(self.trunk)} if self.trunk else {}
         for number, stage in enumerate(self.stages[:-1], start=1):
-            modules[f"stage{number}"] = _hidden_stage(stage, number)
-        modules[OUTPUT] = _adapted(self.stages[-1])
+            modules[f"stage{number}"] = hidden_stage(stage, number)
+        modules[OUTPUT] = adapted(self.stages[-1])
         last_hidden = max(1, len(modules) - 2)
         stages = (
             Stage(name, (Layer(name, module, 1, position, last_hidden),))
@@ -136,7 +126,31 @@ class OwnArchitecture(Model):
         return self.trunk is not None
 
     def trunk_variables(self) -> Variables:
-        return {"trunk": stack([_Frozen(self.trunk).variables()])} if self.trunk else {}
+        return {"trunk": stack([Frozen(self.trunk).variables()])} if self.trunk else {}
+
+    def trained_variables(self, weights: Any, shapes: Variables) -> Variables:
+        """Takes the user's own trained weights: those of one module, or a list for the stages."""
+        weights = weights if isinstance(weights, list | tuple) else [weights]
+        if len(weights) != len(self.stages):
+            raise InputError(f"init has weights for {len(weights)} of {len(self.stages)} stages.")
+        found, layers = self.trunk_variables(), self._network.layers[self.has_trunk :]
+        for number, (layer, stage, own) in enumerate(
+            zip(layers, self.stages, weights, strict=True)
+        ):
+            given = stack([stage_variables(stage, own)])
+            have, need = (
+                {keystr(path): x.shape[1:] for path, x in jax.tree.leaves_with_path(tree)}
+                for tree in (given, shapes[layer.name])
+            )
+            if wrong := sorted(name for name in have | need if have.get(name) != need.get(name)):
+                raise InputError(
+                    f"In init, {wrong[0]} of stage {number + 1} has the shape "
+                    f"{have.get(wrong[0])}, and the module needs {need.get(wrong[0])}."
+                )
+            leaves, structure = jax.tree.flatten(shapes[layer.name])
+            cast = (x.astype(s.dtype) for x, s in zip(jax.tree.leaves(given), leaves, strict=True))
+            found[layer.name] = jax.tree.unflatten(structure, cast)
+        return found
 
     def check_inputs(self, layout: Layout) -> None:
         """Refuses nothing, because only running the modules can tell."""
@@ -166,7 +180,7 @@ class OwnArchitecture(Model):
                 "with each residual branch in uqjax.layers.Residual. Or put the noise inside your "
                 "module with uqjax.layers, and sample it with uqjax.monte_carlo."
             )
-        is_linen = all(isinstance(getattr(s, "branch", s), nn.Module) for s in self.stages)
+        is_linen = all(isinstance(m, nn.Module) for s in self.stages for m in modules_of(s))
         if "output_layer" in hooks or ("wrap_layer" in hooks and not is_linen):
             raise InputError(f"{method} replaces layers, which it cannot do in {self}.")
 
@@ -175,7 +189,7 @@ class OwnArchitecture(Model):
 
 
 def _check_module(module: Any) -> None:
-    if _is_nnx(module):
+    if is_nnx(module):
         raise InputError(
             "Each member needs its own first weights, so pass the NNX class or a function "
             "that builds it: lambda rngs: Head(rngs=rngs)."
@@ -196,155 +210,3 @@ def _check_module(module: Any) -> None:
             "network must be a model's name, an Architecture, a Linen module, a function from "
             f"nnx.Rngs to an NNX module, or a list of such modules. It holds {module!r}."
         )
-
-
-def _adapted(module: Any) -> Any:
-    if isinstance(module, nn.Module):
-        return _Linen(module)
-    from uqjax.models.own_nnx import NNXAdapter
-
-    return NNXAdapter(module)
-
-
-def _hidden_stage(stage: Any, number: int) -> Any:
-    if isinstance(stage, Residual):
-        return _Branch(_adapted(stage.branch), number)
-    return _Hidden(_adapted(stage), number)
-
-
-# Each class below has `init` and `apply`, which a `Layer` calls as it would on a Linen module.
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Linen:
-    """Runs a Linen module. With `gives_features`, it returns the input of its last dense layer."""
-
-    module: nn.Module
-    gives_features: bool = False
-
-    def init(self, key: Array, x: Activations, mode: Mode) -> Variables:
-        return dict(self.module.init(key, x, **self._switches(mode)))
-
-    def apply(
-        self, variables: Variables, x: Activations, mode: Mode, *, rngs: Any, mutable: Any
-    ) -> Any:
-        dense_inputs = DenseInputs(x)
-
-        def watch(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-            if isinstance(context.module, nn.Dense) and context.method_name == "__call__":
-                dense_inputs.see(args[0] if args else kwargs["inputs"])
-            return call(*args, **kwargs)
-
-        rngs = {}
-        if mode.batch_stats and mode.key is not None:
-            rngs = dict(zip(_RNG_STREAMS, jax.random.split(mode.key), strict=True))
-        with nn.intercept_methods(watch):
-            outputs, updates = self.module.apply(
-                variables, x, rngs=rngs, mutable=mutable, **self._switches(mode)
-            )
-        return dense_inputs.features if self.gives_features else outputs, updates
-
-    def _switches(self, mode: Mode) -> dict[str, Any]:
-        names = inspect.signature(self.module.__call__).parameters
-        return {name: mode.batch_stats == on for name, on in _SWITCHES.items() if name in names}
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Hidden:
-    """Runs a stage before the last, and lets the noise act on its output."""
-
-    adapter: Any
-    number: int
-
-    def init(self, key: Array, x: Activations, mode: Mode) -> Variables:
-        return self.adapter.init(key, x, mode)
-
-    def apply(self, variables: Variables, x: Activations, mode: Mode, **options: Any) -> Any:
-        if mode.key is not None:  # Otherwise every stage would draw the same dropout masks.
-            mode = dataclasses.replace(mode, key=jax.random.fold_in(mode.key, self.number))
-        x, updates = self.adapter.apply(variables, x, mode, **options)
-        if mode.noise.is_random:
-            key, depth = options["rngs"]["noise"], jnp.asarray(mode.depth)
-            x = perturb_floats(lambda own, a: mode.noise.on_activation(own, a, depth), key, x)
-        return x, updates
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Branch(_Hidden):
-    """Runs a `Residual` stage: `x + gate * branch(x)`."""
-
-    def apply(
-        self, variables: Variables, x: Activations, mode: Mode, gate: Any = 1, **opts: Any
-    ) -> Any:
-        if opts.get("method") == "skip":
-            return self.skip(x)
-        branch, updates = super().apply(variables, x, mode, **opts)
-        changes = dict(jax.tree.leaves_with_path(branch))
-        self._check(dict(jax.tree.leaves_with_path(x)), changes)
-
-        def add(path: KeyPath, leaf: Array) -> Array:
-            if path not in changes:
-                return leaf
-            factor = jnp.asarray(gate, leaf.dtype).reshape(-1, *[1] * (leaf.ndim - 1))
-            return leaf + factor * changes[path]
-
-        return jax.tree.map_with_path(add, x), updates
-
-    def _check(self, inputs: dict[KeyPath, Array], changes: dict[KeyPath, Array]) -> None:
-        stage = f"Stage {self.number} is a Residual, so it must"
-        if not changes or changes.keys() - inputs.keys():
-            given, returned = (
-                ", ".join(f"x{keystr(p)}" for p in each) for each in (inputs, changes)
-            )
-            raise InputError(
-                f"{stage} return what to add to its input, in the same structure. It gets {given}, "
-                f"and returns {returned or 'nothing'}."
-            )
-        for path, change in changes.items():
-            if not is_float(leaf := inputs[path]):
-                raise InputError(
-                    f"{stage} add only to floats, and x{keystr(path)} is {leaf.dtype}. Leave that "
-                    "out of its result, or return None in its place."
-                )
-            if change.shape != leaf.shape:
-                raise InputError(
-                    f"{stage} keep the shape of its input x{keystr(path)}. It turns examples of "
-                    f"shape {leaf.shape[1:]} into {change.shape[1:]}."
-                )
-
-    def skip(self, x: Activations) -> Activations:
-        return x
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Frozen:
-    """Runs a trained function. Its arrays are variables, so they are not compiled into programs."""
-
-    trunk: Any
-
-    def variables(self) -> Variables:
-        leaves = enumerate(jax.tree.leaves(self.trunk))
-        return {"params": {}, "frozen": {str(i): leaf for i, leaf in leaves if _is_weight(leaf)}}
-
-    def init(self, key: Array, x: Activations, mode: Mode) -> Variables:
-        return jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), self.variables())
-
-    def apply(
-        self, variables: Variables, x: Activations, mode: Mode, *, rngs: Any, mutable: Any
-    ) -> Any:
-        leaves, structure = jax.tree.flatten(self.trunk)
-        given = variables.get("frozen", {})
-        trunk = jax.tree.unflatten(structure, (given.get(str(i), a) for i, a in enumerate(leaves)))
-        if _is_nnx(trunk):
-            trunk.eval()
-        return trunk(x), {}
-
-
-def _is_weight(leaf: Any) -> bool:
-    """Whether a leaf is an array of numbers, as opposed to a PRNG key or a Python value."""
-    return isinstance(leaf, Array | np.ndarray) and not is_key(leaf)
-
-
-def _is_nnx(value: Any) -> bool:
-    nnx = sys.modules.get("flax.nnx")  # A program that has an NNX module has imported flax.nnx.
-    return nnx is not None and isinstance(value, nnx.Module)

@@ -31,8 +31,7 @@ class NNXAdapter:
     gives_features: bool = False
 
     def init(self, key: Array, x: Activations, mode: Mode) -> Variables:
-        module = self._built(nnx.Rngs(key))
-        return {name: _state(module, kind) for name, kind in _NNX_STATE.items()}
+        return variables_of(self._built(nnx.Rngs(key)))
 
     def _built(self, rngs: nnx.Rngs) -> Any:
         builder: Any = getattr(self.build, "func", self.build)  # That of a functools.partial.
@@ -52,7 +51,7 @@ class NNXAdapter:
         rngs = nnx.Rngs(0 if mode.key is None else mode.key)
         module = self._built(rngs)
         for name in _NNX_STATE:
-            nnx.update(module, variables[name])
+            nnx.update(module, variables.get(name, {}))
         (module.train if mode.batch_stats else module.eval)()
         takes_rngs = mode.batch_stats and "rngs" in inspect.signature(module.__call__).parameters
         dense_inputs = _watch_dense_layers(module, x) if self.gives_features else None
@@ -60,6 +59,10 @@ class NNXAdapter:
         if dense_inputs:
             outputs = dense_inputs.features
         return outputs, {"batch_stats": _state(module, nnx.BatchStat)} if mutable else {}
+
+
+def variables_of(module: nnx.Module) -> Variables:
+    return {name: _state(module, kind) for name, kind in _NNX_STATE.items()}
 
 
 def _watch_dense_layers(module: nnx.Module, x: Activations) -> DenseInputs:

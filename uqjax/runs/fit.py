@@ -40,10 +40,11 @@ from uqjax.runs.directory import (
 )
 from uqjax.runs.finishing import asked_sampling, finished
 from uqjax.runs.journal import Journal, Saving
+from uqjax.runs.own_weights import from_own_weights
 from uqjax.runs.rows import with_recovered_rows, with_stored_rows
 from uqjax.storage import buckets
 from uqjax.training import loop
-from uqjax.training.checks import check_folds, check_same_job
+from uqjax.training.checks import NoFoldsError, check_folds, check_same_job
 from uqjax.training.job import Job
 from uqjax.training.resolve import resolve
 from uqjax.training.summary import describe_job
@@ -59,7 +60,7 @@ def fit(
     key: Array,
     workdir: str | os.PathLike[str] | None = None,
     task: TaskName | None = None,
-    init: Ensemble | str | os.PathLike[str] | None = None,
+    init: Any = None,
     trunk: Callable[[Array], Array] | None = None,
     input_mean: Sequence[float] | None = None,
     input_std: Sequence[float] | None = None,
@@ -89,6 +90,7 @@ def fit(
             where the targets do not tell: integers are labels, and fractions are values.
         init: A trained ensemble, a run directory, a safetensors path or a Hugging Face name. Its
             members are fine-tuned, unless `method` has more: then only the new ones train.
+            With your own `network`, also its Linen variables or NNX module, or a list of those.
         trunk: A trained function from raw inputs, as float32, to the features that your own
             `network` takes. It stays frozen. An NNX module or a `jax.tree_util.Partial` keeps
             its weights out of the compiled programs.
@@ -198,15 +200,14 @@ def prepare(given: dict[str, Any], workdir: Path | None = None) -> Job:
     return _resolved(given, resumed, own)
 
 
-def prepare_again(spec: Spec, moved_to: Any = None, data_dir: str | None = None) -> Job:
+def prepare_again(
+    spec: Spec, moved_to: Any = None, data_dir: str | None = None, stream: bool | None = None
+) -> Job:
     """Resolves the job that trained a model, whose data may have moved."""
     check_folds(spec, has_trained_members=False)
     if spec.provenance.init and spec.provenance.init.source == IN_MEMORY:
-        raise InputError(
-            "Cross-validation needs the run's init, which was an ensemble that no run stores. "
-            "Set folds to 0."
-        )
-    places = {"dataset": moved_to, "data_dir": data_dir}
+        raise NoFoldsError("needs the run's init, which was an ensemble that no run stores")
+    places = {"dataset": moved_to, "data_dir": data_dir, "stream": stream}
     return _resolved({name: x for name, x in places.items() if x is not None}, spec, None)
 
 
@@ -222,6 +223,8 @@ def _resolved(given: dict[str, Any], resumed: Spec | None, own: OwnArchitecture 
         is_stored_run = path.is_dir() and not is_model_folder(path)
         began = resumed.provenance.init.source if resumed and resumed.provenance.init else ""
         init = load_with(path, own) if is_stored_run else open_weights(path, began)
+    elif own and not isinstance(init, Ensemble | None):
+        init = from_own_weights(given, own, init)
     elif not isinstance(init, Ensemble | None):
         raise InputError(f"init must be an ensemble, a path or a name, not {type(init).__name__}.")
     earlier = None

@@ -36,7 +36,8 @@ def _divergences(spec: Spec, member: Variables, inputs: Array) -> Array:
 
     def of_chunk(x: Array) -> Array:
         features, _ = spec.trunk.apply(member, spec.scaling(x))
-        samples = spec.task.decode(tree.walk(head, head.select(member), features, gates))
+        outputs = tree.walk(head, tree.Sizes(), head.select(member), features, gates)
+        samples = spec.task.decode(outputs)
         return spec.task.divergence(samples)[1:].T
 
     return map_chunks(of_chunk, inputs, devices.examples_per_chunk(spec.scaling.work_shape))

@@ -34,7 +34,7 @@ def sample_maps(
     (x, pixels), scheme, task = batch, sampling.scheme, ensemble.task
     x, count = x if are_features else ensemble.scaling.check(x, "inputs"), length(x)
     sampler = choose_sampler(ensemble, scheme.noise, sampler, count)
-    how = are_features, False, sampler, choose_chunk_size(ensemble, count)
+    how = are_features, False, sampler, choose_chunk_size(ensemble, sampler, count)
     size = _passes_at_once(scheme, count * math.prod(task.output_shape))
     draws = jax.tree.map(
         lambda a: a.reshape(-1, size, *a.shape[1:]), draw_passes(ensemble, sampling)

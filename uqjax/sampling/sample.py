@@ -63,12 +63,12 @@ def sample(
         sampling_rate: A drop rate to use in place of the ensemble's own. 0 switches noise off.
         stratified: Whether MCSD spreads its masks evenly over the passes, and Laplace draws in
             opposite pairs. False draws each pass on its own. By default the ensemble's own setting.
-        sampler: On CPU, by default `tree` for stochastic depth and otherwise `loop`. On GPU and
-            TPU, by default `vmap`.
+        sampler: By default `tree` for stochastic depth, and otherwise `loop` on CPU and `vmap` on
+            GPU and TPU. There, stochastic depth on a few examples takes `vmap` too.
         batch_size: The most examples to hold activations for. The default suits the device.
             On CPU and outside `jit`, each of up to 16 cores holds a batch of this size.
-        chunk_size: The most samples that `vmap` computes at once, but at least M. The default
-            suits the device and the batch.
+        chunk_size: The most samples that `tree` or `vmap` computes at once, but for `vmap` at
+            least M. The default suits the device and the batch.
         mirror: True is the same as `views=2`.
         views: How many views of each image the samples of a member take in turn, up to 16: the
             image, its mirror image, and then small shifts of those two. S is then a multiple of
@@ -132,10 +132,10 @@ def sample_checked(
         batch_size = examples_per_chunk(shape) if nested else default_batch_size(shape, total)
     check_range("batch_size", batch_size, 1, whole=True)
     examples = min(total, batch_size)
-    if chunk_size is None:
-        chunk_size = choose_chunk_size(ensemble, examples)
-    check_range("chunk_size", chunk_size, 1, whole=True)
     sampler = choose_sampler(ensemble, sampling.scheme.noise, sampler, examples)
+    if chunk_size is None:
+        chunk_size = choose_chunk_size(ensemble, sampler, examples)
+    check_range("chunk_size", chunk_size, 1, whole=True)
     function = functools.partial(
         _compiled(nested, sampler == "tree"),
         ensemble,

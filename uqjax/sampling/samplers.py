@@ -3,6 +3,7 @@
 Each takes `PassNoise` and returns outputs `[P, M, N, ...]`.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
@@ -13,8 +14,8 @@ from jax import Array, lax
 from uqjax.core.members import Members
 from uqjax.core.sampling import Sampling
 from uqjax.errors import InputError
-from uqjax.machine import devices, fast_paths
-from uqjax.machine.stacking import map_chunks
+from uqjax.machine import devices
+from uqjax.machine.stacking import length, map_chunks, take
 from uqjax.models.modules import Mode
 from uqjax.models.network import Network
 from uqjax.models.noise import Noise, Variables
@@ -23,7 +24,8 @@ from uqjax.sampling.masks import Gates, draw_gates
 
 SamplerName = Literal["vmap", "loop", "tree"]
 
-_OUTPUTS_AT_ONCE = 64
+_OUTPUTS_AT_ONCE, _WIDEST_TREE = 64, 16
+_CHUNKS_IN_SLOTS = 128
 
 
 class PassNoise(NamedTuple):
@@ -55,8 +57,13 @@ def vectorised(
     ensemble: Members, noise: Noise, features: Array, draws: PassNoise, chunk_size: int
 ) -> Array:
     """Runs `chunk_size` samples at a time under `vmap`. Masked blocks are still computed."""
-    all_heads = jax.vmap(_one_pass(ensemble.head_network, noise, features))
-    passes = jax.vmap(lambda draws: all_heads(ensemble.heads, draws))
+
+    def of_example(x: Array, draws: PassNoise) -> Array:
+        all_heads = jax.vmap(_one_pass(ensemble.head_network, noise, take(x, None)))
+        return jax.vmap(lambda draws: all_heads(ensemble.heads, draws))(draws)[:, :, 0]
+
+    # With the examples outermost, a convolution's merged batch keeps their sharding.
+    passes = functools.partial(jax.vmap(of_example, (0, None), 2), features)
     return map_chunks(passes, draws, max(1, chunk_size // ensemble.num_members))
 
 
@@ -71,13 +78,12 @@ def looped(
 def prefix_tree(
     ensemble: Members, noise: Noise, features: Array, draws: PassNoise, chunk_size: int
 ) -> Array:
-    """Runs each distinct prefix of a head's layer-drop masks once."""
+    """Runs each distinct prefix of a head's layer-drop masks once, `chunk_size` at a time."""
     if not drops_only_blocks(noise):  # Any other noise leaves the passes nothing to share.
         return looped(ensemble, noise, features, draws, chunk_size)
-    network = ensemble.head_network
-    return _each_head(
-        ensemble, draws, lambda head, own: tree.walk(network, head, features, own.gates)
-    )
+    sizes = tree_sizes(ensemble, length(features), chunk_size)
+    walk = functools.partial(tree.walk, ensemble.head_network, sizes)
+    return _each_head(ensemble, draws, lambda head, own: walk(head, features, own.gates))
 
 
 def output_layer(
@@ -105,19 +111,27 @@ def choose_sampler(
     if name is None:
         if devices.platform() == "cpu":
             return "tree" if drops_blocks else "loop"
-        # The tree runs one pass at a time, so only a large batch keeps a GPU busy.
-        busy = devices.share_of_chunk(examples, ensemble.scaling.work_shape) >= 0.5
-        return "tree" if drops_blocks and busy and fast_paths.is_on("tree") else "vmap"
+        # A few examples need so many passes in one batch that the tree would save no work.
+        is_narrow = choose_chunk_size(ensemble, "tree", examples) <= _WIDEST_TREE
+        return "tree" if drops_blocks and is_narrow else "vmap"
     if name not in SAMPLERS:
         raise InputError(f"sampler must be one of {', '.join(SAMPLERS)}, not {name!r}.")
     return name
 
 
-def choose_chunk_size(ensemble: Members, examples: int) -> int:
-    """Returns how many samples to run at once. On GPU, fewer examples need more to fill it."""
-    if devices.platform() != "gpu":
-        return 16
-    return min(max(int(10 / devices.share_of_chunk(examples, ensemble.scaling.work_shape)), 1), 64)
+def choose_chunk_size(ensemble: Members, sampler: SamplerName, examples: int) -> int:
+    """Returns how many samples to run at once. Fewer examples need more to fill a device."""
+    share = devices.share_of_chunk(examples, ensemble.scaling.work_shape)
+    if sampler == "tree":  # A CPU loses more on a batch that is not full than it gains.
+        return 1 if devices.platform() == "cpu" else min(max(int(2 / share), 1), 64)
+    return min(max(int(10 / share), 1), 64) if devices.platform() == "gpu" else 16
+
+
+def tree_sizes(ensemble: Members, examples: int, chunk_size: int | None = None) -> tree.Sizes:
+    """Returns the sizes that suit the device. Very large inputs get fewer slots."""
+    share = devices.share_of_chunk(examples, ensemble.scaling.work_shape)
+    slots = min(max(int(_CHUNKS_IN_SLOTS / share), 4), tree.Sizes().slots)
+    return tree.Sizes(chunk_size or choose_chunk_size(ensemble, "tree", examples), slots)
 
 
 def drops_only_blocks(noise: Noise) -> bool:

@@ -14,6 +14,7 @@ from uqjax.errors import InputError
 from uqjax.inputs.augmentation import partners
 from uqjax.machine import devices
 from uqjax.models.activations import Activations, perturb_floats
+from uqjax.models.kept_rows import balanced
 from uqjax.models.modules import Mode
 from uqjax.models.noise import Noise, Variables, scaled_mask
 from uqjax.settings import Training
@@ -97,18 +98,20 @@ class Objective:
         batch: Any,
         key: Array,
         index: Array,
-        cpu_gradient: bool,
+        shards: int,
     ) -> Learners:
+        """Takes step `index`, on a batch that is spread over so many devices."""
         method, head = self.spec.method, self.spec.head
         step_key = jax.random.fold_in(jax.random.split(key)[1], index)
         augment_key, noise_key = jax.random.split(step_key)
         batch = self._augmented(augment_key, *batch)
         num_steps = self.steps_per_epoch * self.training.epochs
         noise = method.training_noise().at_progress(index / num_steps)
+        noise = balanced(noise, self.training.batch_size, shards)
         mode = Mode(
             not self._keeps_statistics,
             key=noise_key,
-            cpu_gradient=cpu_gradient,
+            cpu_gradient=shards == 1,
             unroll=_most_unrolled(),
         )
 
@@ -206,8 +209,6 @@ def _most_unrolled() -> int:
     """Returns how many copies of a block training writes out. Compile time grows with each.
 
     A loop has to stack its activations for the gradient, and written-out blocks do not.
-    Either way dropped branches are computed: skipping them needs one mask for the whole batch,
-    and gained about a tenth at rate 0.5, which was within the noise.
     """
     return 3 if devices.platform() == "cpu" else 0  # So few compile as quickly as a loop.
 

@@ -95,7 +95,7 @@ class Trainer(Objective):
                     rows = lax.with_sharding_constraint(rows, devices.by_example(self.mesh))
                 inputs, targets = take(data, rows)
                 batch = self._unflattened(inputs), targets
-                return self.step(learner, trunk, batch, key, index, self._unsharded(keys))
+                return self.step(learner, trunk, batch, key, index, self._shards(keys))
 
             return lax.fori_loop(span[0], span[1], step, learner)
 
@@ -107,7 +107,7 @@ class Trainer(Objective):
         """Runs step `index`, on the batch that each member is given."""
 
         def run(learner: Learners, key: Array, batch: Examples, trunk: Any, index: Any) -> Learners:
-            return self.step(learner, trunk, batch, key, index, self._unsharded(keys))
+            return self.step(learner, trunk, batch, key, index, self._shards(keys))
 
         return self._each_member(run, (learners, keys, batches), (trunk, index))
 
@@ -149,9 +149,9 @@ class Trainer(Objective):
     def _spreads(self, keys: Array) -> bool:
         return self.training.spread_members and len(keys) > 1
 
-    def _unsharded(self, keys: Array) -> bool:
-        """Whether a member's whole batch is on one device."""
-        return self.mesh.size == 1 or self._spreads(keys)
+    def _shards(self, keys: Array) -> int:
+        """Returns the number of devices that share a member's batch."""
+        return 1 if self._spreads(keys) else self.mesh.size
 
     def _each_member(self, function: Callable[..., Learners], own: Any, shared: Any) -> Learners:
         """Calls `function(*own, *shared)` for each member, whose `own` arguments are stacked."""
