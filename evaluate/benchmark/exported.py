@@ -28,10 +28,9 @@ def _sampled(ensemble: uqjax.Ensemble, images: np.ndarray) -> Runner:
 
 
 def _exported(ensemble: uqjax.Ensemble, images: np.ndarray) -> Runner:
-    import onnxruntime
+    from uqjax.exporting import onnx_file  # It needs the extra `onnx`.
 
     with tempfile.TemporaryDirectory() as folder:
         uqjax.export(ensemble, path := Path(folder, "model.onnx"))
-        session = onnxruntime.InferenceSession(path)
-    feed = {session.get_inputs()[0].name: images}
-    return Runner(lambda turn: session.run(["probabilities"], feed)[0])
+        run = onnx_file.load(path.read_bytes())
+    return Runner(lambda turn: run(images)[0])

@@ -7,6 +7,7 @@ import dataclasses
 import json
 import subprocess
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -23,7 +24,7 @@ def race(name: str, python: Path) -> Race:
     usual = ON_CPU[name]()
     asking = [str(python), "-c", "import jax; print(jax.__version__)"]
     version = subprocess.check_output(asking, text=True).strip()
-    entrants = {
+    entrants: dict[str, Callable[[], Runner]] = {
         f"jax {jax.__version__}": next(iter(usual.entrants.values())),
         f"other jax, {version}": partial(_remote, name, python),
     }

@@ -131,7 +131,7 @@ def _flowers(folder: Path) -> Case:
     def read(split: str) -> Examples:
         files = sorted((folder / split).glob("*/*.jpg"))
         images = [ImageOps.fit(Image.open(file).convert("RGB"), (112, 112)) for file in files]
-        return np.stack(images), np.array([file.parent.name for file in files])
+        return np.array(images), np.array([file.parent.name for file in files])
 
     options = {"init": "facebook/dinov2-small", "image_size": 112}
     return Case(*_divided(read("train"), 150), read("test"), 80, options)

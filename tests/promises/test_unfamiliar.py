@@ -1,5 +1,7 @@
 """Inputs unlike the training data are flagged, in every way of predicting, and are not answered."""
 
+import warnings
+
 import jax
 import numpy as np
 import pytest
@@ -67,3 +69,19 @@ def test_a_model_without_distances_goes_by_its_entropy():
     columns, rule = uqjax.predict(model, data["x_train"]), noisy.fitted(model)["unfamiliar"]
     np.testing.assert_array_equal(columns["unfamiliar"], columns["total"] > rule["threshold"])
     assert (rule["score"], 0.01 < columns["unfamiliar"].mean() < 0.1) == ("uncertainty", True)
+
+
+def test_validation_rows_from_one_corner_do_not_flag_the_rest():
+    random = np.random.default_rng(0)
+    pixels = random.integers(0, 256, (1500, 4, 4, 1), np.uint8)
+    corner = np.uint8(pixels[:1000].mean(axis=0) + random.integers(0, 5, (300, 4, 4, 1)))
+    inputs, labels = np.r_[pixels[:1000], corner[:200]], np.arange(1200) % 2
+    data = {
+        "x_train": inputs,
+        "y_train": labels,
+        "x_validation": corner[200:],
+        "y_validation": labels[:100],
+    }
+    with warnings.catch_warnings(action="ignore"):
+        model = uqjax.fit("deterministic", "mlp", data, key=KEY, epochs=1, progress=False)
+    assert 0.02 < uqjax.predict(model, pixels[1000:])["unfamiliar"].mean() < 0.12

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-_NEIGHBOUR = 10
+_NEIGHBOUR, _OWN_ROWS = 10, 1000
 # This share of the mean variance is added to a covariance, which few rows leave singular.
 _RIDGE = 1e-3
 _TINY = 1e-24
@@ -40,6 +40,15 @@ class FeatureScores(NamedTuple):
         squares = squared_distances(_unit_length(features) - centre, self.features - centre)
         nearest, _ = jax.lax.top_k(-squares, min(_NEIGHBOUR, len(self.features)))
         return jnp.sqrt(jnp.maximum(-nearest.min(axis=-1), _TINY)).mean(axis=0)
+
+    def own_knn(self) -> np.ndarray:
+        """Returns that score for some of the known rows, each against the others."""
+        known = np.asarray(self.features) - np.mean(self.features, axis=0)
+        some, rank = known[:: -(-len(known) // _OWN_ROWS)], min(_NEIGHBOUR, len(known) - 1)
+        squares = (
+            (some * some).sum(axis=1)[:, None] + (known * known).sum(axis=1) - 2 * some @ known.T
+        )
+        return np.sqrt(np.partition(squares, rank, axis=1)[:, rank].clip(0))
 
     def mahalanobis(self, features: np.ndarray) -> np.ndarray:
         """Does the same for the other score, in float64, because it is a small difference."""

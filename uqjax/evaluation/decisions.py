@@ -25,6 +25,7 @@ class Rows(NamedTuple):
         score: The name of the OOD score that suits the model.
         distance: That score of each row, unless it comes from the samples.
         groups: The rows' groups, if they have any.
+        of_training: The distance of some training rows, each from the others, if that is known.
     """
 
     samples: Samples
@@ -32,6 +33,7 @@ class Rows(NamedTuple):
     score: str = UNCERTAINTY
     distance: np.ndarray | None = None
     groups: np.ndarray | None = None
+    of_training: np.ndarray | None = None
 
     def halves(self) -> list["Rows"]:
         if len(self.targets) < 2:
@@ -40,9 +42,9 @@ class Rows(NamedTuple):
             )
 
         def take(rows: np.ndarray) -> Rows:
-            distance, groups = (None if x is None else x[rows] for x in self[3:])
+            distance, groups = (None if x is None else x[rows] for x in self[3:5])
             samples = jax.tree.map(lambda leaf: leaf[:, rows], self.samples)
-            return Rows(samples, self.targets[rows], self.score, distance, groups)
+            return Rows(samples, self.targets[rows], self.score, distance, groups, self.of_training)
 
         order = fixed_shuffle(len(self.targets))
         # Each half gets its share of a rare class.
@@ -90,7 +92,7 @@ def fit_decisions(
         if rate := goals.unfamiliar_rate:
             scores = uncertainty if rows.distance is None else rows.distance
             fitted = {"score": rows.score, "rate": rate}
-            fitted["threshold"] = calibration.unfamiliar_threshold(scores, rate=rate)
+            fitted["threshold"] = _unfamiliar_threshold(scores, rows.of_training, rate)
         if rate is not None:
             kept = kept._replace(unfamiliar=decision(fitted, rows) if rate else None)
         if goals.target_risk is not None:
@@ -99,6 +101,14 @@ def fit_decisions(
     except ValueError as error:  # From a metric, which knows nothing of InputError.
         raise InputError(str(error)) from error
     return kept._replace(**{name: decision(fitted, rows) for name, fitted in found.items()})
+
+
+def _unfamiliar_threshold(scores: np.ndarray, of_training: np.ndarray | None, rate: float) -> Any:
+    """Validation rows from one corner of the data, such as one drive, would flag all the rest."""
+    threshold = calibration.unfamiliar_threshold(scores, rate=rate)
+    if of_training is None or np.mean(of_training > np.asarray(threshold)) <= 2 * rate:
+        return threshold
+    return np.float32(np.quantile(of_training, 1 - rate))
 
 
 def default_goals(task: Task, unfamiliar_rate: float, count: int) -> Goals:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from uqjax.core.calibration import KNN
 from uqjax.core.sampling import Sampling
 from uqjax.data.arrays import Split
 from uqjax.ensemble import Ensemble
@@ -91,4 +92,6 @@ class Validation:
         ]
         distance = None if each[0] is None else np.concatenate(each)
         samples, targets = self.sampled(sampling, **batching)
-        return Rows(samples, targets, score or UNCERTAINTY, distance, some.groups)
+        known = self.folds[0].model.calibration.known.features
+        own = known.own_knn() if known is not None and score == KNN else None
+        return Rows(samples, targets, score or UNCERTAINTY, distance, some.groups, own)

@@ -135,9 +135,11 @@ def _loop(g: Graph, out: Any, *inputs: Value, jaxpr: Any, length: Any, **params:
     rows = [Tensor(body.add("Gather", x, turn), x.shape[1:], x.dtype) for x in inputs[last:]]
     results = _translate(body, jaxpr, [*inputs[:first], *state, *rows])
     graph = body.finish([turn, goes_on, *state], [goes_on, *results])
-    turns = np.int64(0 if jax.export.is_symbolic_dim(length) else length)
-    if jax.export.is_symbolic_dim(length):
-        if not scanned:
-            refuse("a loop whose length follows the batch")
+    turns: Any
+    if not jax.export.is_symbolic_dim(length):
+        turns = np.int64(length)
+    elif scanned:
         turns = g.add("Squeeze", g.add("Shape", inputs[last], end=1))
+    else:
+        refuse("a loop whose length follows the batch")
     return g.add_with_outputs(len(out), "Loop", turns, np.True_, *inputs[first:last], body=graph)

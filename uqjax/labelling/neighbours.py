@@ -18,7 +18,7 @@ def trunk_vectors(model: Members, inputs: Any) -> np.ndarray | None:
     spec = model.spec
     if not (spec.training.new_output and has_one_size(spec) and spec.trunk.pools):
         return None
-    return np.float32(all_features(spec, model.trunk, inputs))
+    return np.asarray(all_features(spec, model.trunk, inputs), np.float32)
 
 
 def log_weights(

@@ -57,7 +57,7 @@ class BalancedNoise(BranchNoise):
         def with_cuts(cuts: tuple[int, ...]) -> list[int]:
             return [max(run) for run in np.split(needed, cuts) for _ in run]
 
-        changes = np.flatnonzero(np.diff(needed)) + 1
+        changes = (np.flatnonzero(np.diff(needed)) + 1).tolist()
         options = itertools.combinations(changes, min(_MOST_SIZES - 1, len(changes)))
         return list(map(int, min(map(with_cuts, options), key=sum)))
 
