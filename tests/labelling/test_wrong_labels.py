@@ -47,9 +47,6 @@ def test_no_row_is_judged_by_a_model_that_learned_it(model, data, monkeypatch):
         for members, train, held in real_folds(job, count):
             learned.append({row.tobytes() for row in train.inputs})
             yield members, train, held
-        learned.append(
-            {row.tobytes() for row in tiny.job(model.spec.method, "mlp", data).data.train.inputs}
-        )
 
     def log_probs(judge, inputs):
         judged.append({row.tobytes() for row in inputs})
@@ -58,7 +55,7 @@ def test_no_row_is_judged_by_a_model_that_learned_it(model, data, monkeypatch):
     monkeypatch.setattr(judging, "train_folds", folds)
     monkeypatch.setattr(judging, "_log_probs", log_probs)
     uqjax.label_issues(model, progress=False)
-    assert len(judged) == 6
+    assert len(judged) == 5
     assert len(set.union(*judged)) == sum(map(len, judged)) == 160
     assert all(theirs and not own & theirs for own, theirs in zip(judged, learned, strict=True))
 
@@ -67,6 +64,45 @@ def test_new_rows_need_no_training(model, data, monkeypatch):
     monkeypatch.setattr(judging, "train_folds", None)
     found = uqjax.label_issues(model, (data[0] + 0.01, data[1]), progress=False)
     assert sorted(found["name"][:4].astype(int)) == FLIPPED
+
+
+def test_a_few_learned_rows_among_new_ones_get_a_whole_judge(model, data):
+    inputs = np.r_[data[0][:4], data[0][4:] + 0.01]
+    found = uqjax.label_issues(model, (inputs, data[1]), progress=False)
+    assert sorted(found["name"][:4].astype(int)) == FLIPPED
+
+
+def test_rows_are_numbered_in_their_whole_split(model, data):
+    found = uqjax.label_issues(model, split="train[100:]", progress=False)
+    assert sorted(found["name"].astype(int)) == list(range(100, 160))
+    assert found["name"][0] == "120"
+
+
+def test_equal_rows_take_their_twins_in_turn():
+    hashes, labels = np.uint64([64, 64, 64, 128, 256]), np.array([0, 0, 1, 1, 0])
+    twins = judging._twins(hashes, labels, np.uint64([128, 64, 64, 64]), np.array([0, 1, 0, 0]))
+    assert (sorted(twins[:2]), twins[2:].tolist()) == ([2, 3], [1, 0, -1])
+    sets = judging.together(np.array([7, 7, 8, 9]), np.array([1, 2, 2, 3]))
+    assert sets[0] == sets[1] == sets[2] != sets[3]
+
+
+@pytest.mark.slow
+def test_a_corrected_table_keeps_its_groups_together(tmp_path):
+    random = np.random.default_rng(0)
+    sites = np.arange(240) // 8
+    inputs = random.normal(size=(30, 6))[sites] + random.normal(0, 0.01, (240, 6))
+    frame = pd.DataFrame(inputs, columns=[*"abcdef"]).assign(patient_id=sites, kind=sites % 2)
+    frame = frame.assign(site=[f"s{site}" for site in sites])
+    frame.to_csv(path := tmp_path / "rows.csv", index=False)
+    options = QUICK | {"target": "kind", "group": "site", "epochs": 100}
+    model = uqjax.fit("deterministic", "mlp", path, **options)
+    frame.loc[0, "kind"] = 1
+    for corrected in (tmp_path / "copy.csv", path):
+        frame.to_csv(corrected, index=False)
+        found = uqjax.label_issues(model, corrected)
+        assert (found["suggestion"] == found["label"]).mean() < 0.75
+        assert "1 (row 9)" in found["name"]
+    assert len(uqjax.label_issues(model, split="test")["name"]) == 48
 
 
 def test_a_loaded_run_takes_its_arrays_again(model, data, tmp_path):
@@ -86,6 +122,17 @@ def test_rows_that_no_fold_could_unlearn_are_refused(model, data):
     again = uqjax.fit("deterministic", None, data, init=model, **QUICK | {"epochs": 0})
     with pytest.raises(uqjax.InputError, match="init has seen these"):
         uqjax.label_issues(again)
+
+
+@pytest.mark.parametrize("split", [None, "train"])
+def test_weights_from_outside_may_have_learned_the_training_split(data, split):
+    weights = nn.Dense(3).init(KEY, data[0])
+    model = uqjax.fit("deterministic", nn.Dense(3), data, init=weights, **QUICK | {"epochs": 0})
+    with pytest.raises(uqjax.InputError, match="learned 160 of these 160"):
+        uqjax.label_issues(model, split=split)
+    with pytest.warns(UserWarning, match="learned 2 of these 160.*They are left out"):
+        found = uqjax.label_issues(model, (np.r_[data[0][:2], data[0][2:] + 1], data[1]))
+    assert sorted(found["name"].astype(int)) == list(range(2, 160))
 
 
 def test_values_are_refused():

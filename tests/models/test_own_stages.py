@@ -75,11 +75,11 @@ def test_a_trained_nnx_module():
 
 def test_other_weights_are_refused(weights):
     for init, message in [
-        (weights[:3], "weights for 3 of 4 stages"),
+        (weights[:3], "the weights of 4 stages"),
         ([weights[0], weights[1][0], *weights[2:]], "needs a pair"),
         (
             [*weights[:3], weights[2]],
-            r"of stage 4 has the shape \(6,\), and the module needs \(3,\)",
+            r"stage 4.*is \(6,\) in init and \(3,\) in the",
         ),
         ([None, *weights[1:]], "not NoneType"),
     ]:

@@ -65,8 +65,8 @@ def _summary(found: Findings) -> str:
     text = f"About {wrong:,} of {total:,} labels look wrong ({wrong / total:.1%})."
     if 2 * slips < wrong:
         text += (
-            f" About {slips:,} of those look like random slips.\n"
-            "The others may be confusions of like classes, or right labels of hard cases."
+            f" Only about {slips:,} of those stand out as slips.\n"
+            "The others may also be right labels, of cases that the model finds hard."
         )
     return f"{table(rows)}\n\n{text}"
 

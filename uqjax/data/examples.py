@@ -90,7 +90,16 @@ def names_in(part: Part) -> Any:
     """Returns what outputs call the rows: their own names, their files, or their numbers."""
     if part.names is not None:
         return part.names
-    return getattr(getattr(part.inputs, "source", None), "names", range(len(part.inputs)))
+    numbers = np.arange(len(part.inputs)) if part.numbers is None else part.numbers
+    return getattr(getattr(part.inputs, "source", None), "names", numbers)
+
+
+def distinct_names(part: Part) -> np.ndarray:
+    """Returns those names. Where a name repeats, as a patient's id may, the numbers are added."""
+    names = np.asarray(names_in(part))
+    if names.dtype.kind == "i" or len(set(names)) == len(names):
+        return names
+    return np.array([f"{name} (row {n})" for name, n in zip(names, part.numbers, strict=True)])
 
 
 def load_unlabelled(

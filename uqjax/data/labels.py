@@ -89,8 +89,7 @@ def _by_name(labels: Classes, classes: Classes, name: str, rows: Any) -> np.ndar
     found = {label: positions.get(label, positions.get(_caseless(label))) for label in set(labels)}
     for row, label in enumerate(labels):
         if found[label] is None:
-            own = row if rows is None else rows[row]
-            place = own if isinstance(own, str) else f"row {own}"
+            place = f"row {row}" if rows is None else rows[row]
             if not label:
                 raise InputError(f"{name} has no class for {place}. Give it one, or remove it.")
             if (

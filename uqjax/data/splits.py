@@ -45,10 +45,23 @@ def read_split(stored: Stored, text: str | None, default: str) -> Part:
         if name not in stored.splits:
             names = first_few(stored.splits, 8)
             raise InputError(f"{stored.name} has no {name} split. It has {names}.")
-        parts.append(stored.splits[name](_rows_between(match[2], match[3])))
+        parts.append(_numbered(stored.splits[name], _rows_between(match[2], match[3])))
         if not len(parts[-1].inputs):
             raise InputError(f"The split {term} of {stored.name} has no examples.")
     return parts[0] if len(parts) == 1 else _joined(parts, f"{text} of {stored.name}")
+
+
+def _numbered(read: Callable[[Rows], Part], rows: Rows) -> Part:
+    starts = [0]
+
+    def noted(size: int) -> slice:
+        starts.append(rows(size).start)
+        return rows(size)
+
+    part = read(noted)
+    if part.numbers is not None:
+        return part
+    return part._replace(numbers=starts[-1] + np.arange(len(part.inputs)))
 
 
 def is_unsplit(stored: Stored) -> bool:
@@ -72,7 +85,7 @@ def with_test_split(stored: Stored, reading: Reading, task: TaskName | None) -> 
 
     def reader(testing: bool) -> Callable[[Rows], Part]:
         def read() -> Part:
-            part = stored.splits["all"](slice)
+            part = read_split(stored, None, "all")
             strata = _strata(part, reading, task)
             rows = divided(strata, fraction, Ties(part.groups, part.times))[testing]
             if not len(rows):

@@ -31,6 +31,7 @@ class Part(NamedTuple):
         targets: Classes, sets of labels, values or masks; None if the split has none.
         names: What `predict` calls the rows, if not their numbers.
         groups: As in `Ties`, and so is `times`.
+        numbers: Each row's number from 0, in its file or its whole split.
     """
 
     inputs: Any
@@ -38,6 +39,7 @@ class Part(NamedTuple):
     names: Any = None
     groups: Any = None
     times: Any = None
+    numbers: Any = None
 
     def take(self, rows: Any) -> "Part":
         return Part._make(None if field is None else field[rows] for field in self)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from uqjax.core.rows import row_hashes
+from uqjax.data.examples import distinct_names
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.evaluation.features import first_features
@@ -54,7 +55,7 @@ def select(ensemble: Ensemble, inputs: Any, count: int, **options: Any) -> Array
         if len(rows) > count:
             features = first_features(model, subset(pool.inputs, rows), batch_size)
             rows = rows[cluster_centres(features, doubt[rows], count)]
-    return {"name": np.array([pool.names[row] for row in rows], str), "score": doubt[rows]}
+    return {"name": np.array(distinct_names(pool)[rows], str), "score": doubt[rows]}
 
 
 def cluster_centres(features: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:

@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uqjax.core.rows import row_hashes
-from uqjax.data.examples import names_in, read_labelled
+from uqjax.data.arrays import Split
+from uqjax.data.examples import distinct_names, read_labelled
 from uqjax.data.sources import open_data
-from uqjax.data.splits import first_split
+from uqjax.data.splits import first_split, with_test_split
 from uqjax.data.stored import Part
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.inference.calibrate import check_model
 from uqjax.inputs.lazy import Inputs, subset
 from uqjax.labelling import neighbours, suspicion
-from uqjax.labelling.judging import unseen_log_probs
+from uqjax.labelling.judging import together, unseen_log_probs
 from uqjax.machine.progress import showing_progress
 from uqjax.options import check_keywords, names_of
 from uqjax.storage.text import TextFormat
@@ -40,8 +41,8 @@ class Findings(NamedTuple):
 def label_issues(ensemble: Ensemble, data: Any = None, **options: Any) -> Arrays:
     """Ranks labelled rows by how likely their labels are wrong.
 
-    Each row is judged by a model that has not learned it. For the rows that `ensemble` has
-    learned, it is trained five more times, each without a fifth of them.
+    Each row is judged by a model that has not learned it. If `ensemble` has learned any, it is
+    trained five more times, each without a fifth of its training rows.
 
     Args:
         ensemble: A classifier from `fit`, `calibrate` or `load`.
@@ -65,31 +66,26 @@ def findings(model: Ensemble, data: Any, options: Mapping[str, Any], worst: int 
         raise InputError(f"label_issues needs one class for each row, unlike {model.task.name}.")
     is_own = data is None or is_own_data(model.spec, data)
     part = _labelled_rows(model, data, options, is_own=is_own)
-    hashes, labels = row_hashes(part.inputs), part.targets
-    log_probs = unseen_log_probs(
-        model,
-        part,
-        hashes,
-        is_training_data=is_own and not options.get("split"),
-        moved_to=data if is_own else None,
-        data_dir=options.get("data_dir"),
-    )
+    given, hashes = Split(part.inputs, part.targets), row_hashes(part.inputs)
+    place = {"moved_to": data if is_own else None, "data_dir": options.get("data_dir")}
+    rows, log_probs = unseen_log_probs(model, given, hashes, **place)
+    inputs, labels = given.take(rows) if len(rows) < len(hashes) else given
     count = suspicion.count_wrong(log_probs, labels)
     slips = min(suspicion.count_slips(log_probs, labels), count)
-    if (vectors := neighbours.trunk_vectors(model, part.inputs)) is not None:
-        groups = hashes if part.groups is None else part.groups
+    if (vectors := neighbours.trunk_vectors(model, inputs)) is not None:
+        groups = together(hashes, part.groups)[rows]
         log_probs += neighbours.log_weights(vectors, labels, log_probs.shape[1], groups)
     scores, classes = suspicion.scores(log_probs, labels, count), np.array(model.classes)
     order = np.argsort(-scores, kind="stable")
     columns = {
-        "name": np.array(names_in(part), str),
+        "name": np.array(distinct_names(part), str)[rows],
         "label": classes[labels],
         "suggestion": classes[log_probs.argmax(axis=1)],
         "score": scores,
     }
     return Findings(
         {name: column[order] for name, column in columns.items()},
-        subset(part.inputs, order[:worst]),
+        subset(inputs, order[:worst]),
         count,
         slips,
     )
@@ -107,4 +103,6 @@ def _labelled_rows(model: Ensemble, data: Any, options: Mapping[str, Any], *, is
     stored = open_data(source, reading, pair_is="train", task=spec.task.name, like=spec.scaling)
     default = first_split(stored, "all", "train", "test", "validation") or "train"
     split = split or (reading.train_split if default == "train" else None)
+    if is_own and split:
+        stored = with_test_split(stored, reading, spec.task.name)
     return read_labelled(stored, split, default, spec.scaling, spec.task.form, reading)

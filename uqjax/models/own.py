@@ -132,7 +132,7 @@ class OwnArchitecture(Model):
         """Takes the user's own trained weights: those of one module, or a list for the stages."""
         weights = weights if isinstance(weights, list | tuple) else [weights]
         if len(weights) != len(self.stages):
-            raise InputError(f"init has weights for {len(weights)} of {len(self.stages)} stages.")
+            raise InputError(f"init must be a list with the weights of {len(self.stages)} stages.")
         found, layers = self.trunk_variables(), self._network.layers[self.has_trunk :]
         for number, (layer, stage, own) in enumerate(
             zip(layers, self.stages, weights, strict=True)
@@ -143,9 +143,10 @@ class OwnArchitecture(Model):
                 for tree in (given, shapes[layer.name])
             )
             if wrong := sorted(name for name in have | need if have.get(name) != need.get(name)):
+                ours, theirs = (each.get(wrong[0], "missing") for each in (have, need))
                 raise InputError(
-                    f"In init, {wrong[0]} of stage {number + 1} has the shape "
-                    f"{have.get(wrong[0])}, and the module needs {need.get(wrong[0])}."
+                    f"In stage {number + 1}, {wrong[0]} is {ours} in init and {theirs} in the "
+                    "module."
                 )
             leaves, structure = jax.tree.flatten(shapes[layer.name])
             cast = (x.astype(s.dtype) for x, s in zip(jax.tree.leaves(given), leaves, strict=True))

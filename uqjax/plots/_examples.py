@@ -71,13 +71,12 @@ def suspect_images(images: np.ndarray, columns: Mapping[str, np.ndarray], ax: Ax
     def short(text: str, width: int) -> str:  # The end of a path says the most.
         return text if len(text) <= width else f"…{text[1 - width :]}"
 
-    lines = [
-        [short(name, 20), f"label: {label[:13]}", f"rather: {suggestion[:12]}"]
-        for name, label, suggestion, _ in zip(
-            *(columns[key] for key in ("name", "label", "suggestion")), images, strict=False
-        )
-    ]
-    _grid(images, lines, min(len(images), 6), 1.65, ax)
+    def caption_of(name: str, label: str, suggestion: str, score: float) -> list[str]:
+        verdict = "no better class" if suggestion == label else f"rather: {suggestion[:12]}"
+        return [short(name, 20), f"label: {label[:13]}", verdict, f"score {score:.2f}"]
+
+    lines = list(map(caption_of, *(column[: len(images)] for column in columns.values())))
+    _grid(images, lines, min(len(images), 6), 1.7, ax)
 
 
 def _grid(images: np.ndarray, lines: list[list[str]], width: int, step: float, ax: Axes) -> Axes:

@@ -111,7 +111,7 @@ def _open(
             raise no_target(name)
         return open_table(table, name, reading, task, like)
     if not needs_targets:
-        return unlabelled(name, pictures)
+        return unlabelled(name, table, pictures)
     return labelled(name, table, pictures, reading, task, first)
 
 

@@ -24,7 +24,7 @@ def in_bytes(table: Table, paths: Sequence[Path], column: str) -> InputColumn:
     stored = enumerate(parquet_images.file_names(paths, column) or [None] * len(table.rows))
     names = [name or f"the image in {table.place(row)}" for row, name in stored]
     images = EncodedImages(names, parquet_images.ImageBytes(paths, column))
-    return InputColumn(images, roles.ids_of_rows(table, list(range(len(table.names)))), None)
+    return InputColumn(images, roles.names_of_rows(table, list(range(len(table.names)))), None)
 
 
 def in_files(table: Table, root: Path, home: Path, *, tries_ids: bool) -> InputColumn | None:

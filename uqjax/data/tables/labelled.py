@@ -42,8 +42,9 @@ class InputColumn(NamedTuple):
     column: int | None
 
 
-def unlabelled(name: str, found: InputColumn) -> Stored:
-    return Stored(name, {"all": in_one_piece(lambda: Part(found.inputs, None, found.names))})
+def unlabelled(name: str, table: Table, found: InputColumn) -> Stored:
+    part = Part(found.inputs, None, found.names, numbers=table.positions)
+    return Stored(name, {"all": in_one_piece(lambda: part)})
 
 
 def labelled(
@@ -76,7 +77,7 @@ def labelled(
     rows = np.searchsorted(numbers, table.rows)
     part = Part(found.inputs, None, found.names).take(rows)
     groups, times = ties_of(table, reading, are_needed=targets is not None)
-    part = part._replace(targets=targets, groups=groups, times=times)
+    part = part._replace(targets=targets, groups=groups, times=times, numbers=table.positions)
     return Stored(
         name,
         {"all": in_one_piece(lambda: part)},

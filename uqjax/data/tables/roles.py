@@ -153,13 +153,7 @@ def _lies_inside(table: Table, inner: int, outer: int) -> bool:
     return len(np.unique(pairs, axis=0)) == len(np.unique(pairs[:, 0]))
 
 
-def names_of_rows(table: Table, columns: list[int]) -> np.ndarray:
-    """Returns each row's id, or else its number, which it keeps when the rows are shuffled."""
-    ids = ids_of_rows(table, columns)
-    return table.positions if ids is None else ids
-
-
-def ids_of_rows(table: Table, columns: list[int]) -> np.ndarray | None:
+def names_of_rows(table: Table, columns: list[int]) -> np.ndarray | None:
     """Returns the cells of the column that best names the rows. Free text never does."""
 
     def is_label(column: int) -> bool:

@@ -101,7 +101,7 @@ def _read_rows(
     own = Layout(layout.shape, features=layout.features, day_first=layout.day_first)
     own = dataclasses.replace(own, columns=columns, target=target)
     ties = ties_of(table, reading, are_needed=like is None)  # A test split is not divided.
-    return TableRows(Part(inputs, targets, names, *ties), own, reading.group)
+    return TableRows(Part(inputs, targets, names, *ties, table.positions), own, reading.group)
 
 
 def _numbered_like(like: Layout, table: Table) -> list[str]:

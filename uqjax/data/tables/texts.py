@@ -36,7 +36,7 @@ def open_texts(
     ids = [other for other in others if table.is_index(other) or roles.is_id(table, other)]
     found = InputColumn(texts_in(table, column), roles.names_of_rows(table, ids), column)
     if not needs_targets:
-        return unlabelled(name, found)
+        return unlabelled(name, table, found)
     stored = labelled(name, table, found, reading, task, file)
     return dataclasses.replace(stored, text=table.names[column])
 
