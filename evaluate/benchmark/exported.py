@@ -33,4 +33,5 @@ def _exported(ensemble: uqjax.Ensemble, images: np.ndarray) -> Runner:
     with tempfile.TemporaryDirectory() as folder:
         uqjax.export(ensemble, path := Path(folder, "model.onnx"))
         run = onnx_file.load(path.read_bytes())
-    return Runner(lambda turn: run(images)[0])
+    pixels = images.astype(np.float32)
+    return Runner(lambda turn: run(pixels)[0])

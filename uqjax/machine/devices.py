@@ -89,12 +89,15 @@ def share_of_chunk(examples: int, input_shape: tuple[int, ...]) -> float:
 
 def compiler_options(*, training: bool = False, tree: bool = False) -> dict[str, str]:
     """Returns XLA's options for an outermost `jit`. JAX refuses them on a nested one."""
-    if platform() != "cpu" or jax.__version_info__[:2] != (0, 10):
+    version = jax.__version_info__[:2]
+    is_measured = version == (0, 10) or (version == (0, 12) and (training or tree))
+    if platform() != "cpu" or not is_measured:
         return {}
-    # jax 0.10 hands much CPU work to YNNPACK, which is mostly slower than Eigen. Its reductions and
-    # matmuls pay off in BatchNorm and the kernel gradient. Its convolutions use one core well,
-    # which pays off in the prefix tree, where each core has a batch of its own.
-    kept = ["REDUCE", "INDIVIDUAL_DOT"] if training else ["INDIVIDUAL_CONVOLUTION"] if tree else []
+    # JAX hands much CPU work to YNNPACK, which is mostly slower than Eigen. Its reductions and
+    # matmuls pay off in BatchNorm and the kernel gradient. In jax 0.10 its convolutions use one
+    # core well, which pays off in the prefix tree, where each core has a batch of its own.
+    kept = ["REDUCE", "INDIVIDUAL_DOT"] * training
+    kept += ["INDIVIDUAL_CONVOLUTION"] * (tree and version == (0, 10))
     kinds = ",".join(f"LIBRARY_FUSION_TYPE_{kind}" for kind in kept)
     return {"xla_cpu_experimental_ynn_fusion_type": kinds}
 
