@@ -74,6 +74,8 @@ def training(
         fused=True,
     )
     optimizer.add_param_group({"params": rest, "weight_decay": 0})
+    for weights in model.parameters():  # The fused step needs all of these, if a block is skipped.
+        optimizer.state[weights]["momentum_buffer"] = torch.zeros_like(weights)
     images, labels = (torch.tensor(array, device=DEVICE) for array in job.data.train)
     labels, half = labels.long(), ensemble.network.dtype == "bfloat16"
 
