@@ -75,8 +75,9 @@ def test_a_table_with_some_labels_is_its_own_pool(tmp_path, monkeypatch):
     assert tiny.command("train", dataset="rows.csv", workdir="run", **flags).status == 0
     picked = set()
     for _ in range(2):  # The first picks get their labels, and the run is not trained again.
-        assert tiny.command("select", workdir="run", inputs="rows.csv", count=30).status == 0
+        printed = tiny.command("select", "--json", workdir="run", inputs="rows.csv", count=30).json
         picked |= {*(rows := pd.read_csv("selected.csv").name)}
+        assert printed["name"] == list(map(str, rows))
         frame.loc[rows, "kind"] = "0"
         frame.to_csv("rows.csv", index=False)
     assert picked == set(range(100, 160))

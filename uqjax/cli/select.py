@@ -9,7 +9,7 @@ from uqjax.data.reading import Reading
 from uqjax.labelling.selection import HEADER, select
 from uqjax.runs.directory import load
 from uqjax.runs.results import files_of
-from uqjax.storage.files import write_csv
+from uqjax.storage.files import to_json, write_csv
 from uqjax.storage.outputs import check_csv
 from uqjax.storage.text import TextFormat
 
@@ -28,9 +28,13 @@ def run(argv: Sequence[str]) -> None:
     flag_tools.add_fields(parser, Reading, only=("data_dir", "text"))
     flag_tools.add_fields(parser, TextFormat)
     flag_tools.add_overwrite(parser)
+    add("--json", action="store_true", help="print the picks as JSON too")
     flags = parser.parse(argv)
     model, output = load(flags.pop("workdir")), flags.pop("output", Path("selected.csv"))
     inputs = [flags["inputs"], *files_of(model.spec)]
     check_csv(output, HEADER, inputs, flags.pop("overwrite", False))
-    count = write_csv(output, [select(model, **flags)])
+    as_json = flags.pop("json", False)
+    count = write_csv(output, [picks := select(model, **flags)])
+    if as_json:
+        print(to_json({"output": str(output)} | {name: x.tolist() for name, x in picks.items()}))
     log.info("Wrote the names of %s inputs to label to %s.", f"{count:,}", output)
