@@ -11,6 +11,7 @@ from tests import tiny
 from tests.tiny import KEY
 from uqjax import methods
 from uqjax.evaluation.cost import cost
+from uqjax.sampling import by_level
 
 DATA = tiny.blobs()
 evaluate = functools.partial(uqjax.evaluate, key=KEY, progress=False)
@@ -57,6 +58,8 @@ def test_figures_agree_with_scikit_learn_and_scipy():
 
 
 def test_the_cost_of_stochastic_depth_is_the_work_of_its_tree():
+    masks = np.array([[1, 0, 1, 1], [1, 1, 0, 1], [1, 1, 0, 1], [1, 1, 1, 1]], bool)  # Sorted.
+    assert by_level.count_prefixes(masks).tolist() == [1, 1, 2, 3]
     model = tiny.random_ensemble(methods.MCSD(drop_rate=0.5), "resmlp", DATA)
     work = {s: cost(model, tiny.sampling(model), s)["plain_passes"] for s in ("tree", "vmap")}
     assert work["vmap"] == 50
