@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 
 import chex
@@ -17,7 +18,8 @@ fit = functools.partial(uqjax.fit, key=KEY, progress=False)
 
 
 def states(job, start=None):
-    return list(loop.train(job, start or loop.initial_state(job)))
+    trained = loop.train(job, start or loop.initial_state(job))
+    return [dataclasses.replace(x, learners=jax.device_get(x.learners)) for x in trained]
 
 
 def test_steps_equal_hand_written_nesterov_sgd():
@@ -63,6 +65,17 @@ def test_one_seed_gives_one_result_however_training_is_cut_up(monkeypatch):
     for last in (step_by_step[-1], states(job, step_by_step[1])[-1]):
         chex.assert_trees_all_equal(last.ensemble, expected.ensemble)
         assert last.history == expected.history
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_steps_overwrite_the_state_on_the_device_but_not_a_copy_on_the_host(stream):
+    job = tiny.job(methods.Deterministic(), "mlp", tiny.blobs(), epochs=2, stream=stream)
+    trained = loop.train(job, loop.initial_state(job))
+    on_host = jax.device_get(next(trained).learners)  # A checkpoint is written from this.
+    expected = jax.tree.map(np.copy, on_host)
+    second, *_ = trained
+    assert {leaf.is_deleted() for leaf in second.learners} == {True}
+    chex.assert_trees_all_equal(on_host, expected)
 
 
 def test_the_host_does_not_wait_for_every_step():

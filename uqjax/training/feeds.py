@@ -80,8 +80,9 @@ class Streamed:
             batch = (
                 jax.make_array_from_process_local_data(sharding, a) for a in next(self._batches)
             )
-            before, learners = learners, run_step(learners, trunk, tuple(batch), keys, index)
-            before.epoch_loss.block_until_ready()  # This bounds the batches in flight.
+            loss_before = learners.epoch_loss.copy()  # The step overwrites the original.
+            learners = run_step(learners, trunk, tuple(batch), keys, index)
+            loss_before.block_until_ready()  # This bounds the batches in flight.
         return learners
 
     def validate(self, trainer: Trainer, learned: Variables, trunk: Variables) -> dict[str, Array]:

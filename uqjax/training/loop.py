@@ -40,6 +40,7 @@ class State:
         step: The steps done, over all phases.
         ensemble: The ensemble as the last finished phase left it.
         learners: The leaves of the running phase's `Learners`. There are none between phases.
+            The next steps overwrite them, so copy them to the host to keep them.
         history: One row for each member's finished epoch.
     """
 

@@ -205,7 +205,10 @@ def compiled_outputs(trainer: Trainer) -> jax.stages.Wrapped:
 
 @functools.lru_cache(maxsize=32)
 def jit_for_platform(function: Callable[..., Learners], trainer: Trainer) -> jax.stages.Wrapped:
-    """Compiles `Trainer.run_steps` or `Trainer.run_step` with this platform's XLA options."""
+    """Compiles `Trainer.run_steps` or `Trainer.run_step` with this platform's XLA options.
+
+    The program overwrites the learners that it is given, so a device holds them only once.
+    """
     # A decorator would ask for the platform on import, and so start JAX too early.
     options = devices.compiler_options(training=True)
-    return jax.jit(functools.partial(function, trainer), compiler_options=options)
+    return jax.jit(functools.partial(function, trainer), donate_argnums=0, compiler_options=options)
