@@ -10,7 +10,7 @@ from typing import Any, get_type_hints
 from sphinx.application import Sphinx
 
 import uqjax
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.evaluation.csv_predictions import ScoreFormat
 from uqjax.faces.protocol import Protocol
 from uqjax.options import choices_of
@@ -43,7 +43,7 @@ html_copy_source = html_show_copyright = False
 _KEYWORDS = {
     "uqjax.evaluate": (Goals, TextFormat),
     "uqjax.predict": (TextFormat,),
-    "uqjax.fit": (Reading, Training),
+    "uqjax.fit": (DataOptions, Training),
     "uqjax.score": (Goals, ScoreFormat),
     "uqjax.verify": (Protocol,),
 }

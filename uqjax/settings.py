@@ -7,7 +7,7 @@ from typing import Literal
 
 import optax
 
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.errors import InputError
 from uqjax.inputs.augmentation import Augmentation
 from uqjax.models.architecture import Architecture
@@ -187,5 +187,5 @@ class Training:
 GENERAL_SETTINGS = {
     *("method", "dataset", "task", "init", "trunk", "recipe", "seed", "key"),
     *("input_mean", "input_std"),
-    *(name for owner in (Architecture, Reading, Training) for name in names_of(owner)),
+    *(name for owner in (Architecture, DataOptions, Training) for name in names_of(owner)),
 }

@@ -21,7 +21,7 @@ from uqjax.core.rows import row_hashes
 from uqjax.core.sampling import Sampling
 from uqjax.data.dataset import Dataset, fingerprint, load_dataset
 from uqjax.data.npz import read_npy, read_npz
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.evaluation.batches import sample_batches
 from uqjax.runs.config import read_config
 from uqjax.storage.files import replacing
@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--votes", type=Path, required=True, help=text)
     flags, study, names = all_methods.plan(parser, argv)
     try:
-        test = load_dataset(flags.dataset, "classification", Reading(data_dir=flags.data_dir))
+        test = load_dataset(flags.dataset, "classification", DataOptions(data_dir=flags.data_dir))
         labels = test.require_test().targets
         votes = read_votes(flags.votes.expanduser(), labels)
     except uqjax.InputError as error:

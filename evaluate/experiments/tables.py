@@ -24,7 +24,7 @@ from evaluate import hardware
 from evaluate.experiments.report import write_report
 from uqjax.cli.compilation_cache import keeping_programs
 from uqjax.data.dataset import Dataset, load_dataset
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.data.stored import fixed_shuffle
 from uqjax.storage.files import write_json
 
@@ -111,7 +111,7 @@ def _ours(frames: Frames, target: str, task: Any, seed: int) -> Figures:
 
 def _encoded(frames: Frames, target: str, task: Any) -> tuple[Dataset, list[int]]:
     """Returns the features that uqjax makes, and the places of the categories among them."""
-    data = load_dataset(frames, task, Reading(target=target))
+    data = load_dataset(frames, task, DataOptions(target=target))
     parts = [part for _, part in data.layout.features or ()]
     return data, [place for place, part in enumerate(parts) if isinstance(part, tuple)]
 

@@ -17,7 +17,7 @@ from tests.tiny import KEY
 from uqjax import InputError
 from uqjax.data.dataset import load_dataset
 from uqjax.data.examples import load_unlabelled
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.inputs import scaling_of
 from uqjax.storage.text import folded
 
@@ -30,7 +30,7 @@ FULL = BASE.assign(date=DAYS, colour=RANDOM.choice(["red", "Größe"], 200), fla
 
 def load(source, task=None, like=None, **reading):
     reading = {"target": "y", "train_split": "all", "test_fraction": 0} | reading
-    return load_dataset(source, task, Reading(**reading), like)
+    return load_dataset(source, task, DataOptions(**reading), like)
 
 
 def roles(source, **reading):
@@ -39,7 +39,7 @@ def roles(source, **reading):
 
 def new_rows(data, source):
     return load_unlabelled(
-        source, scaling_of(data.train.inputs, data.layout), Reading(), None, "all"
+        source, scaling_of(data.train.inputs, data.layout), DataOptions(), None, "all"
     )
 
 

@@ -15,7 +15,7 @@ import uqjax
 from tests.tiny import KEY
 from uqjax import InputError
 from uqjax.data.dataset import load_dataset
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.inputs.lazy import in_memory
 from uqjax.runs.fit import prepare
 from uqjax.training.summary import describe_job
@@ -42,7 +42,7 @@ def numbers_of(split):
 
 def checked(source, **reading):
     """Returns the sizes of the training and test splits, once each image has its own class."""
-    data = load_dataset(source, None, Reading(**reading))
+    data = load_dataset(source, None, DataOptions(**reading))
     assert data.classes == CLASSES
     for split in (data.train, data.test):
         np.testing.assert_array_equal(numbers_of(split) % 3, split.targets)
@@ -118,9 +118,9 @@ def test_a_competition_with_groups_and_times(tmp_path):
     frame[["image"]][:9].to_csv(tmp_path / "test.csv", index=False)
     frame[["image"]][:9].assign(dx="a").to_csv(tmp_path / "sample_submission.csv", index=False)
     assert checked(tmp_path, target="dx") == (24, 6)
-    data = load_dataset(tmp_path, None, Reading(target="dx"))
+    data = load_dataset(tmp_path, None, DataOptions(target="dx"))
     assert set(numbers_of(data.train) // 3).isdisjoint(numbers_of(data.test) // 3)
-    data = load_dataset(tmp_path, None, Reading(target="dx", time="year"))
+    data = load_dataset(tmp_path, None, DataOptions(target="dx", time="year"))
     assert numbers_of(data.test).tolist() == list(range(24, 30))
     with pytest.raises(InputError, match="--target"):
         load_dataset(tmp_path)
@@ -158,10 +158,10 @@ def test_tables_of_numbers_may_be_named_for_their_splits(tmp_path):
     frame = pd.DataFrame({"x": ROWS / 2, "colour": LABELS, "y": ROWS**2 / 7})
     frame[:20].to_csv(tmp_path / "train.csv", index=False)
     frame[20:][["y", "colour", "x"]].to_csv(tmp_path / "test.csv", index=False)
-    data = load_dataset(tmp_path, None, Reading(target="y"))
+    data = load_dataset(tmp_path, None, DataOptions(target="y"))
     assert sorted(data.test.inputs.tolist()) == [[n / 2, n % 3] for n in range(20, 30)]
     frame[20:][["colour", "x"]].to_csv(tmp_path / "test.csv", index=False)
-    assert len(load_dataset(tmp_path, None, Reading(target="y")).test.targets) == 4
+    assert len(load_dataset(tmp_path, None, DataOptions(target="y")).test.targets) == 4
 
 
 def test_a_tiff_with_several_pages_is_refused_by_name_but_a_preview_is_not(tmp_path):

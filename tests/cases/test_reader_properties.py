@@ -14,7 +14,7 @@ from tests import tiny
 from tests.tiny import KEY
 from uqjax import InputError
 from uqjax.data.dataset import load_dataset
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.evaluation.predictions import read_predictions
 from uqjax.faces.pairs import read_pairs
 from uqjax.storage.table_sources import read_table
@@ -83,7 +83,7 @@ def saved(write):
 
 
 def read_data(path):
-    return load_dataset(path, None, Reading(target="y" if path.suffix != ".npz" else None))
+    return load_dataset(path, None, DataOptions(target="y" if path.suffix != ".npz" else None))
 
 
 def read_image(path):

@@ -14,7 +14,7 @@ from tests.release.test_stored_runs import STORED
 from tests.tiny import KEY, command
 from uqjax import InputError
 from uqjax.data.dataset import load_dataset
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 
 fit = functools.partial(uqjax.fit, "det", "mlp", key=KEY, epochs=1, progress=False)
 RANDOM = np.random.default_rng(0)
@@ -35,7 +35,7 @@ def write(text, name="data.csv", saved_as="utf-8"):
 
 def load(text, task=None, saved_as="utf-8", name="data.csv", **reading):
     reading = {"target": "y", "train_split": "all", "test_fraction": 0} | reading
-    return load_dataset(write(text, name, saved_as), task, Reading(**reading))
+    return load_dataset(write(text, name, saved_as), task, DataOptions(**reading))
 
 
 def rows_of(name):
@@ -94,7 +94,7 @@ def test_missing_numbers_get_the_training_mean_and_a_feature():
     ):
         assert expected in outcome.stderr
     ensemble = uqjax.load("run")
-    trained = load_dataset("data.csv", None, Reading(target="y")).hold_out(0.1).train.inputs
+    trained = load_dataset("data.csv", None, DataOptions(target="y")).hold_out(0.1).train.inputs
     filled = np.float32([[np.nanmean(trained[:, 0]), 1, 0]])
     with pytest.warns(UserWarning, match="1 such cells"):
         predicted = uqjax.predict(ensemble, write("a,b\n?,u\n", "new.csv"), key=KEY)["mean"]
@@ -294,7 +294,7 @@ def test_layouts_of_the_uci_archive(text):
 
 def test_labels_as_numpy_writes_them():
     np.savetxt("saved.csv", [[0.5, 0], [1.5, 1]], delimiter=",", header="x,y")
-    assert load_dataset("saved.csv", None, Reading(target="y", test_fraction=0)).classes == (
+    assert load_dataset("saved.csv", None, DataOptions(target="y", test_fraction=0)).classes == (
         "0",
         "1",
     )

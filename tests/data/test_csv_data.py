@@ -4,7 +4,7 @@ import pytest
 from uqjax import InputError
 from uqjax.data.dataset import load_dataset
 from uqjax.data.examples import load_unlabelled
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.inputs import scaling_of
 
 CLEAN = (
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Passing over")
 def load(tmp_path, text, target="price", task=None, encoding="utf-8", **reading):
     (path := tmp_path / "data.csv").write_text(text, encoding=encoding)
     return load_dataset(
-        path, task, Reading(target=target, train_split="all", test_fraction=0, **reading)
+        path, task, DataOptions(target=target, train_split="all", test_fraction=0, **reading)
     )
 
 
@@ -83,10 +83,10 @@ def test_a_list_of_columns_says_when_it_is_cut_short(tmp_path, width, ending):
 
 def test_columns_can_be_left_out_and_an_input_cannot_be_the_target(tmp_path):
     layout = load(tmp_path, CLEAN).layout
-    reading = Reading(target="price", ignore=["Colour"], test_fraction=0)
+    reading = DataOptions(target="price", ignore=["Colour"], test_fraction=0)
     assert load_dataset(tmp_path / "data.csv", None, reading).layout.features == (("size", None),)
     with pytest.raises(InputError, match="'size' is an input"):
-        load_dataset(tmp_path / "data.csv", None, Reading(target="size"), layout)
+        load_dataset(tmp_path / "data.csv", None, DataOptions(target="size"), layout)
 
 
 def test_new_rows_are_read_by_column_name(tmp_path):
@@ -94,8 +94,8 @@ def test_new_rows_are_read_by_column_name(tmp_path):
     scaling = scaling_of(data.train.inputs, data.layout)
     (path := tmp_path / "new.csv").write_text("Colour,who,size\nred,Ann,7\ngreen,Bo,8\n")
     with pytest.warns(UserWarning, match="row 3 .*'green', which training never saw"):
-        part = load_unlabelled(path, scaling, Reading(), None, "all")
+        part = load_unlabelled(path, scaling, DataOptions(), None, "all")
     assert (part.inputs.tolist(), part.names.tolist()) == ([[7, 1], [8, -1]], ["Ann", "Bo"])
     path.write_text("size\n7\n")
     with pytest.raises(InputError, match="no column named 'colour'"):
-        load_unlabelled(path, scaling, Reading(), None, "all")
+        load_unlabelled(path, scaling, DataOptions(), None, "all")

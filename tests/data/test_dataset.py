@@ -8,7 +8,7 @@ from uqjax.data import builtin, npz
 from uqjax.data.dataset import load_dataset
 from uqjax.data.examples import load_ood_sets, load_test_split
 from uqjax.data.labels import class_numbers
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.data.targets import TargetForm
 from uqjax.inputs import scaling_of
 
@@ -125,7 +125,7 @@ def test_test_labels_are_matched_by_name():
     def labels(names):
         scaling = scaling_of(CLEAN["x_train"])
         form = TargetForm("classification", ("a", "b", "c"))
-        return load_test_split(CLEAN | {"classes": names}, scaling, form, Reading())[1]
+        return load_test_split(CLEAN | {"classes": names}, scaling, form, DataOptions())[1]
 
     np.testing.assert_array_equal(labels(["b", "a", "c"]), np.array([1, 0, 2])[CLEAN["y_test"]])
     with pytest.raises(InputError, match=r"class 'd'.*use ood"):
@@ -143,7 +143,7 @@ def test_test_labels_are_matched_by_name():
 def test_split_slices(text, rows):
     x = np.arange(104) + 0.5
     arrays = {"x_train": x[:100], "y_train": x[:100], "x_val": x[100:], "y_val": x[100:]}
-    data = load_dataset(arrays, reading=Reading(train_split=text))
+    data = load_dataset(arrays, reading=DataOptions(train_split=text))
     np.testing.assert_array_equal(data.train.inputs[:, 0], x[rows])
     np.testing.assert_array_equal(data.train.targets[:, 0], x[rows])
 
@@ -158,7 +158,7 @@ def test_split_slices(text, rows):
 )
 def test_bad_slices(text, message):
     with pytest.raises(InputError, match=message):
-        load_dataset(CLEAN, reading=Reading(train_split=text))
+        load_dataset(CLEAN, reading=DataOptions(train_split=text))
 
 
 def test_ood_inputs_get_the_size_and_channels_of_the_model():
@@ -166,11 +166,11 @@ def test_ood_inputs_get_the_size_and_channels_of_the_model():
     grey[:, :, :3] = 0  # Outside the centre square.
     model = scaling_of(tiny.images(channels=3)["x_train"])
     np.testing.assert_array_equal(
-        load_ood_inputs(grey, model, Reading()), np.full((2, 8, 8, 3), 51)
+        load_ood_inputs(grey, model, DataOptions()), np.full((2, 8, 8, 3), 51)
     )
     red = np.tile(np.uint8([200, 0, 0]), (1, 8, 8, 1))
     unit = scaling_of(CLEAN["x_train"] / 255)
-    np.testing.assert_allclose(load_ood_inputs(red, unit, Reading()), 60 / 255, rtol=1e-6)
+    np.testing.assert_allclose(load_ood_inputs(red, unit, DataOptions()), 60 / 255, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ def test_numbers_that_are_names(listed, classes, expected):
 
 def test_a_model_of_normalised_images_refuses_pixels():
     with pytest.raises(InputError, match="trained on values from -1 to"):
-        load_ood_inputs(CLEAN["x_test"], scaling_of(CLEAN["x_train"] / 127.5 - 1), Reading())
+        load_ood_inputs(CLEAN["x_test"], scaling_of(CLEAN["x_train"] / 127.5 - 1), DataOptions())
 
 
 def test_builtin_sets():
@@ -194,7 +194,7 @@ def test_builtin_sets():
     assert len(diabetes.train.inputs) + len(diabetes.test.inputs) == 442
     x, y = toy.train
     assert ((y - np.sin(x)) * (1 + np.exp(-x))).std() == pytest.approx(0.15, rel=0.05)
-    assert abs(x).max() <= np.pi < abs(load_ood_inputs("toy", scaling_of(x), Reading())).min()
+    assert abs(x).max() <= np.pi < abs(load_ood_inputs("toy", scaling_of(x), DataOptions())).min()
 
 
 def test_scaling_standardises_each_channel():

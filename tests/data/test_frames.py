@@ -11,7 +11,7 @@ from tests.tiny import KEY
 from uqjax import InputError
 from uqjax.data.dataset import load_dataset
 from uqjax.data.examples import load_test_split, load_unlabelled
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.data.targets import TargetForm
 from uqjax.inputs.scaling import Scaling
 
@@ -24,7 +24,7 @@ TABLE = MIXED.assign(price=PRICE)
 
 
 def load(data, **reading):
-    return load_dataset(data, None, Reading(**reading))
+    return load_dataset(data, None, DataOptions(**reading))
 
 
 def scaling_of(data, **reading):
@@ -84,9 +84,9 @@ def test_ignore_leaves_out_a_column_of_a_pair():
 )
 def test_columns_go_by_name_where_both_sides_have_names(trained_on, given):
     scaling = scaling_of((trained_on, PRICE))
-    part = load_unlabelled(given, scaling, Reading(), None, "all")
+    part = load_unlabelled(given, scaling, DataOptions(), None, "all")
     np.testing.assert_array_equal(part.inputs, np.float32(NUMBERS))
-    split = load_test_split((given, PRICE), scaling, TargetForm("regression", None), Reading())
+    split = load_test_split((given, PRICE), scaling, TargetForm("regression", None), DataOptions())
     np.testing.assert_array_equal(split.inputs, np.float32(NUMBERS))
 
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from uqjax import InputError
 from uqjax.data.dataset import load_dataset
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.inputs import decoding, lazy
 from uqjax.inputs.layout import Layout
 from uqjax.inputs.lazy import in_memory
@@ -119,7 +119,7 @@ def test_split_folders_are_told_from_classes(tmp_path, folders, classes):
 
 def test_choosing_classes_and_size(tmp_path):
     write(tmp_path, [f"s{i}/1.png" for i in range(1, 13)])
-    reading = Reading(classes=":2,10:", test_fraction=0, image_size=(4, 6))
+    reading = DataOptions(classes=":2,10:", test_fraction=0, image_size=(4, 6))
     data = load_dataset(tmp_path, reading=reading)
     assert data.classes == ("s1", "s2", "s11", "s12")
     assert (data.train.inputs.shape, data.test) == ((4, 4, 6, 1), None)
@@ -128,7 +128,7 @@ def test_choosing_classes_and_size(tmp_path):
 def test_unknown_files_in_a_class_are_reported(tmp_path):
     write(tmp_path, ["a/1.png", "b/1.png", "b/2.heic"])
     with pytest.warns(UserWarning, match="1 files .* b/2.heic"):
-        load_dataset(tmp_path, reading=Reading(test_fraction=0))
+        load_dataset(tmp_path, reading=DataOptions(test_fraction=0))
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-30], lambda b: b"<html>"])
@@ -173,7 +173,9 @@ def test_an_image_that_a_bucket_lacks_is_named_with_the_cause():
 
 
 def test_limits(tmp_path, monkeypatch):
-    data = load_dataset(write(tmp_path, ["a/1.png", "b/1.png"]), reading=Reading(test_fraction=0))
+    data = load_dataset(
+        write(tmp_path, ["a/1.png", "b/1.png"]), reading=DataOptions(test_fraction=0)
+    )
     monkeypatch.setattr(decoding, "MAX_PIXELS", 63)
     with pytest.raises(InputError, match=r"1\.png has over .* megapixels"):
         in_memory(data.train.inputs)

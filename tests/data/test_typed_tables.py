@@ -7,7 +7,7 @@ import pytest
 
 from uqjax import InputError
 from uqjax.data.dataset import load_dataset
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.storage.table_sources import frame_table, read_table
 from uqjax.storage.text import TextFormat
 
@@ -30,7 +30,7 @@ COLUMNS = {
 
 
 def load(source, target="y", like=None, task=None):
-    reading = Reading(target=target, train_split="all", test_fraction=0)
+    reading = DataOptions(target=target, train_split="all", test_fraction=0)
     return load_dataset(source, task, reading, like)
 
 

@@ -14,7 +14,7 @@ from uqjax import InputError
 from uqjax.core.rows import row_hashes
 from uqjax.data.dataset import load_dataset
 from uqjax.data.holding_out import folds_of
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.runs import unseen_rows
 from uqjax.runs.fit import prepare
 from uqjax.training.run_data import dataset_of
@@ -36,7 +36,7 @@ VISITS = pd.DataFrame(
 
 def parts(frame, **reading):
     """The frame's rows in each split and fold, and in the two shares of the validation split."""
-    data = load_dataset(frame, None, Reading(target="y", **reading)).hold_out(0.2)
+    data = load_dataset(frame, None, DataOptions(target="y", **reading)).hold_out(0.2)
 
     def rows(split, chosen=slice(None)):
         return frame.iloc[split.inputs[chosen, 0].astype(int)]
@@ -127,7 +127,7 @@ def test_a_run_whose_rows_all_chose_its_epoch_gets_its_decisions_from_folds(tmp_
 )
 def test_of_two_ids_none_is_chosen_that_would_split_a_patient(other, group):
     frame = VISITS.rename(columns={"patient": "patient_id"}).assign(other_id=other)
-    data = load_dataset(frame, None, Reading(target="y"))
+    data = load_dataset(frame, None, DataOptions(target="y"))
     assert data.reading.group == group
     train, test = (frame.patient_id[x.inputs[:, 0].astype(int)] for x in (data.train, data.test))
     assert set(train).isdisjoint(test)
@@ -135,7 +135,7 @@ def test_of_two_ids_none_is_chosen_that_would_split_a_patient(other, group):
 
 def test_the_greatest_value_is_tested_as_often_as_any_other():
     def is_tested(values):
-        data = load_dataset({"x": np.arange(300.0), "y": values}, "regression", Reading())
+        data = load_dataset({"x": np.arange(300.0), "y": values}, "regression", DataOptions())
         return values.argmax() in data.test.inputs
 
     draws = np.random.default_rng(0).lognormal(size=(100, 300))

@@ -50,12 +50,12 @@ def _arguments(path, item):
 
 def _further_keywords(function):
     """The keywords that a function's docstring lists, and the settings that it passes on."""
-    from uqjax.data.reading import Reading
+    from uqjax.data.options import DataOptions
     from uqjax.faces.protocol import Protocol
     from uqjax.settings import Training
     from uqjax.tasks.decisions import Goals
 
-    owners = {"evaluate": [Goals], "fit": [Reading, Training], "score": [Goals]}
+    owners = {"evaluate": [Goals], "fit": [DataOptions, Training], "score": [Goals]}
     for owner in (owners | {"verify": [Protocol]}).get(function.__name__, ()):
         yield from (field.name for field in dataclasses.fields(owner))
     listed = (inspect.getdoc(function) or "").partition("Keyword Args:")[2]

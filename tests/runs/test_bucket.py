@@ -17,7 +17,7 @@ from tests.runs.test_run import SETTINGS, interrupted
 from tests.tiny import command
 from uqjax import InputError
 from uqjax.data.dataset import load_dataset
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.storage import buckets
 from uqjax.storage.lock import only_writer
 
@@ -96,5 +96,7 @@ def test_a_data_directory_is_copied_and_kept_fresh(bucket):
         images, _ = formats.sample(count, (28, 28, 1), seed)
         for name, content in formats.idx_files(images, np.arange(count), "train").items():
             bucket.pipe(f"b/tfds/mnist/{name}", content)
-        data = load_dataset("mnist", reading=Reading(data_dir="gs://b/tfds", test_split="train"))
+        data = load_dataset(
+            "mnist", reading=DataOptions(data_dir="gs://b/tfds", test_split="train")
+        )
         np.testing.assert_array_equal(data.train.inputs, images)

@@ -14,7 +14,7 @@ from tests.text.model_files import write_model
 from tests.tiny import KEY
 from uqjax.data.dataset import load_dataset
 from uqjax.data.label_sets import are_joined, split_labels
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.methods.registry import all_methods
 from uqjax.tasks.decisions import Decision, Decisions, Goals, Source
 from uqjax.tasks.multilabel import Multilabel
@@ -99,7 +99,7 @@ def test_every_form_of_a_table_gives_the_same_marks(form, tmp_path):
         data.to_parquet(data := tmp_path / "data.parquet")
     elif form != "lists":
         data.to_csv(data := tmp_path / "data.csv", index=False)
-    found = load_dataset(data, None, Reading(target=target, test_fraction=0))
+    found = load_dataset(data, None, DataOptions(target=target, test_fraction=0))
     assert (found.form, found.layout.shape) == (("multilabel", tuple(NAMES)), (4,))
     rows = [np.abs(X - row).sum(1).argmin() for row in found.train.inputs]
     np.testing.assert_array_equal(found.train.targets, MARKS[rows])
@@ -134,17 +134,17 @@ def test_classes_with_a_separator_in_their_names_stay_classes():
 def test_saved_lists_of_0_and_1_are_marks(spell, tmp_path):
     cells = [str(spell(row.tolist())) for row in MARKS * 1]
     FRAME.assign(tags=cells).to_csv(tmp_path / "data.csv", index=False)
-    found = load_dataset(tmp_path / "data.csv", None, Reading(target="tags", test_fraction=0))
+    found = load_dataset(tmp_path / "data.csv", None, DataOptions(target="tags", test_fraction=0))
     assert found.train.targets.sum(axis=0).tolist() == MARKS.sum(axis=0).tolist()
 
 
 def test_labels_that_are_missing_or_could_be_decimals_are_refused():
     data = {"train": FRAME.assign(tags=LISTS), "test": FRAME.assign(tags="")}
     with pytest.raises(uqjax.InputError, match="'tags' is missing in every row"):
-        load_dataset(data, None, Reading(target="tags"))
+        load_dataset(data, None, DataOptions(target="tags"))
     with pytest.raises(uqjax.InputError, match="two labels or a decimal"):
         load_dataset(
-            FRAME.assign(tags=["0,1", "1,2", "0", "2"] * 150), None, Reading(target="tags")
+            FRAME.assign(tags=["0,1", "1,2", "0", "2"] * 150), None, DataOptions(target="tags")
         )
 
 
@@ -155,7 +155,7 @@ def test_images_and_texts_take_several_labels_from_their_table(tmp_path):
     marks.assign(file=[f"{row}.png" for row in range(40)]).to_csv(
         tmp_path / "labels.csv", index=False
     )
-    train = load_dataset(tmp_path, None, Reading(test_fraction=0)).train
+    train = load_dataset(tmp_path, None, DataOptions(test_fraction=0)).train
     np.testing.assert_array_equal(train.targets, MARKS[train.inputs[np.arange(40)][:, 0, 0, 0]])
 
     words = np.array(["red", "blue", "good"])

@@ -13,7 +13,7 @@ from tests.models import vit_files
 from tests.tiny import KEY
 from uqjax import methods
 from uqjax.data.dataset import load_dataset
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.evaluation import maps
 from uqjax.inputs import KINDS
 from uqjax.inputs.augmentation import Augmentation
@@ -190,7 +190,7 @@ def test_resizing_agrees_with_jax(size):
 def test_masks_as_people_save_them_give_the_same_classes(how, tmp_path):
     images, masks = scenes(12)
     data = load_dataset(
-        write_folder(tmp_path, images, masks, **how), None, Reading(test_fraction=0)
+        write_folder(tmp_path, images, masks, **how), None, DataOptions(test_fraction=0)
     )
     assert (data.form, data.layout.shape) == (("segmentation", ("0", "1", "2")), (14, 18, 3))
     rows = [abs(images - np.int16(x)).sum((1, 2, 3)).argmin() for x in data.train.inputs[:]]
@@ -222,7 +222,11 @@ def test_two_values_are_two_classes_and_a_list_names_them(tmp_path):
     data = load_dataset((images, np.uint8(255 * (masks == 1))))
     assert data.classes == ("0", "255")
     np.testing.assert_array_equal(data.train.targets[:], masks == 1)
-    assert load_dataset((images, masks), None, Reading(ignore_label=0)).classes == ("1", "2", "255")
+    assert load_dataset((images, masks), None, DataOptions(ignore_label=0)).classes == (
+        "1",
+        "2",
+        "255",
+    )
     assert load_dataset((images, np.array([0, 128, 255])[masks % 255])).classes == (
         "0",
         "128",

@@ -10,7 +10,7 @@ from tests.text.model_files import VOCABULARY, reviews, write_model
 from tests.tiny import KEY
 from uqjax.data.dataset import load_dataset
 from uqjax.data.examples import load_unlabelled
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.models.weights import open_weights
 from uqjax.runs.fit import prepare
 
@@ -26,7 +26,7 @@ def folder(tmp_path_factory):
 
 def load(data, folder, **reading):
     return load_dataset(
-        data, None, Reading(**reading), open_weights(folder).scaling, is_new_job=True
+        data, None, DataOptions(**reading), open_weights(folder).scaling, is_new_job=True
     )
 
 
@@ -62,7 +62,7 @@ def test_sentences_and_joined_labels_are_no_delimiters(folder, tmp_path):
     texts = ["good film", "bad, poor; red film", "a film", "the film"]
     pd.DataFrame({"note": texts}).to_csv(tmp_path / "new.csv", index=False)
     scaling = open_weights(folder).scaling
-    found = load_unlabelled(tmp_path / "new.csv", scaling, Reading(), None, "all").inputs
+    found = load_unlabelled(tmp_path / "new.csv", scaling, DataOptions(), None, "all").inputs
     np.testing.assert_array_equal(found, scaling.tokenizer(texts, 24, 0))
     FRAME.assign(mood=["a;b", "b;c;a", "a;c", "b"] * 30).to_csv(tmp_path / "t.csv", index=False)
     assert load(tmp_path / "t.csv", folder).form == ("multilabel", ("a", "b", "c"))

@@ -8,7 +8,7 @@ from typing import Any, get_args
 from uqjax.cli import flags as flag_tools
 from uqjax.cli.cluster import add_cluster_flags, in_cluster
 from uqjax.core.provenance import key_of
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.errors import InputError
 from uqjax.evaluation.predictions import holds_saved_samples, write_predictions
 from uqjax.evaluation.text import results_as_text, summary_as_text
@@ -76,7 +76,7 @@ def with_key(flags: dict[str, Any]) -> dict[str, Any]:
 
 def add_test_data_flags(parser: flag_tools.Parser) -> None:
     parser.add_argument("--dataset", metavar="DATA", help="the test data; by default the run's own")
-    flag_tools.add_fields(parser, Reading, only=("data_dir", "target", "text", "test_split"))
+    flag_tools.add_fields(parser, DataOptions, only=("data_dir", "target", "text", "test_split"))
     flag_tools.add_fields(parser, TextFormat)
 
 

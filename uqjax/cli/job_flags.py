@@ -10,8 +10,8 @@ from typing import Any, get_args
 from uqjax.cli import flags as flag_tools
 from uqjax.data.arrays import TaskName
 from uqjax.data.builtin import BUILTIN
+from uqjax.data.options import DataOptions
 from uqjax.data.published.catalogue import NAMES
-from uqjax.data.reading import Reading
 from uqjax.machine.signals import Stopped
 from uqjax.methods.registry import all_methods, method_named, method_options
 from uqjax.models.architecture import Architecture
@@ -47,7 +47,7 @@ def add_job_flags(parser: flag_tools.Parser, argv: Sequence[str] = ()) -> None:
         text = f"of pixels / 255, for each channel; by default the training data's {name}"
         add(f"--input_{name}", type=float, nargs="+", metavar="X", help=text)
 
-    flag_tools.add_fields(parser.add_argument_group("data"), Reading)
+    flag_tools.add_fields(parser.add_argument_group("data"), DataOptions)
     group = parser.add_argument_group("method")
     for name, owners in method_options().items():
         note = "" if len(owners) == len(methods) else ", ".join(m.name for m in owners)

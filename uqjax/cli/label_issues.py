@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from uqjax.cli import flags as flag_tools
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.inputs.image import Image
 from uqjax.inputs.lazy import in_memory
 from uqjax.labelling.wrong_labels import HEADER, Findings, findings
@@ -32,7 +32,7 @@ def run(argv: Sequence[str]) -> None:
     add("--split", metavar="NAME", help="by default all of a folder or table, and otherwise train")
     text = "by default label_issues.csv; a sheet of images goes beside it, as a .png file"
     add("--output", type=flag_tools.path, metavar="FILE", help=text)
-    flag_tools.add_fields(parser, Reading, only=("target", "text", "data_dir"))
+    flag_tools.add_fields(parser, DataOptions, only=("target", "text", "data_dir"))
     flag_tools.add_fields(parser, TextFormat)
     flag_tools.add_overwrite(parser)
     add("--json", action="store_true", help="print the counts as JSON")

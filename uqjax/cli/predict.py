@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from uqjax.cli import flags as flag_tools
 from uqjax.cli.evaluate import add_calibrate_flag, add_sampling_flags, add_view_flags, with_key
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.inference.map_files import check_folder, write_maps
 from uqjax.inference.predict import HEADER, model_and_inputs, predict_in_pieces
 from uqjax.runs.directory import load
@@ -29,7 +29,7 @@ def run(argv: Sequence[str]) -> None:
     text = "a .csv file, or for segmentation a folder"
     add("--output", type=flag_tools.path, metavar="PATH", required=True, help=text)
     add("--split", metavar="NAME", help="of a data set; by default test, or all of a folder")
-    flag_tools.add_fields(parser, Reading, only=("data_dir", "text"))
+    flag_tools.add_fields(parser, DataOptions, only=("data_dir", "text"))
     flag_tools.add_fields(parser, TextFormat)
     flag_tools.add_overwrite(parser)
     add_sampling_flags(parser, of_run=True)

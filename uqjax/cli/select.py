@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from uqjax.cli import flags as flag_tools
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.labelling.selection import HEADER, select
 from uqjax.runs.directory import load
 from uqjax.runs.results import files_of
@@ -25,7 +25,7 @@ def run(argv: Sequence[str]) -> None:
     add("--output", type=flag_tools.path, metavar="FILE", help="by default selected.csv")
     add("--split", metavar="NAME", help="of a data set; by default test, or all of a folder")
     add("--batch_size", type=int, metavar="N", help="how many inputs are predicted at a time")
-    flag_tools.add_fields(parser, Reading, only=("data_dir", "text"))
+    flag_tools.add_fields(parser, DataOptions, only=("data_dir", "text"))
     flag_tools.add_fields(parser, TextFormat)
     flag_tools.add_overwrite(parser)
     add("--json", action="store_true", help="print the picks as JSON too")

@@ -7,7 +7,7 @@ from typing import Any
 
 from uqjax.comparison.entries import Entry
 from uqjax.core.spec import Spec
-from uqjax.data.reading import INCIDENTAL
+from uqjax.data.options import INCIDENTAL
 from uqjax.runs.config import is_run, read_config
 from uqjax.storage.buckets import as_path
 

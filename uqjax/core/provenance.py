@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.data.sources import GIVEN
 
 # The sources of starting weights that are in no file.
@@ -67,7 +67,7 @@ class Provenance:
     seed: int
     dataset: Origin
     init: Origin | None
-    reading: Reading
+    reading: DataOptions
     earlier_classes: tuple[str, ...]
     preset: str | None
     history: tuple[dict[str, Any], ...] = ()
@@ -81,7 +81,7 @@ class Provenance:
 
 
 # What is left of a provenance after a trip through `jit`.
-UNKNOWN = Provenance(0, Origin(GIVEN, ""), None, Reading(), (), None)
+UNKNOWN = Provenance(0, Origin(GIVEN, ""), None, DataOptions(), (), None)
 
 
 def seed_of(key: Array) -> int:

@@ -11,7 +11,7 @@ from jax import Array
 from jax.tree_util import PyTreeDef
 
 from uqjax.core.provenance import UNKNOWN, Provenance
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.errors import InputError
 from uqjax.inputs import Kind, kind_of
 from uqjax.inputs.scaling import Scaling
@@ -94,11 +94,13 @@ class Spec:
             | {"input_mean": self.scaling.mean, "input_std": self.scaling.std}
         )
 
-    def reading_of_new_data(self, given: Mapping[str, Any]) -> Reading:
+    def reading_of_new_data(self, given: Mapping[str, Any]) -> DataOptions:
         """Returns how to read further data. What is not `given` is as it was in training."""
         names = ("target", "header", "decimal", "merge_classes", "stratify", "ignore_label")
         trained = {name: getattr(self.provenance.reading, name) for name in names}
-        return from_settings(Reading, trained | {n: v for n, v in given.items() if v is not None})
+        return from_settings(
+            DataOptions, trained | {n: v for n, v in given.items() if v is not None}
+        )
 
     @property
     def plain_network(self) -> Network:

@@ -13,7 +13,7 @@ from uqjax.data.builtin import REGRESSION_SETS
 from uqjax.data.holding_out import Ties, as_strata, divided
 from uqjax.data.labels import Classes, is_text
 from uqjax.data.masks import uncropped
-from uqjax.data.reading import NO_COLUMN_OPTIONS, Reading
+from uqjax.data.options import NO_COLUMN_OPTIONS, DataOptions
 from uqjax.data.sources import DataLike, open_data
 from uqjax.data.splits import (
     first_split,
@@ -58,7 +58,7 @@ class Dataset:
     sha256: str
     form: TargetForm
     layout: Layout
-    reading: Reading
+    reading: DataOptions
     train: Split
     validation: Split | None
     test: Split | None
@@ -157,7 +157,7 @@ class Dataset:
 def load_dataset(
     data: DataLike,
     task: TaskName | None = None,
-    reading: Reading | None = None,
+    reading: DataOptions | None = None,
     like: Layout | None = None,
     *,
     is_new_job: bool = False,
@@ -167,7 +167,7 @@ def load_dataset(
     Image files are not decoded yet, except for a few that show their size and colours. `like` is
     the layout of an existing model that the data is for. A new job may move its `target_offset`.
     """
-    reading = reading or Reading()
+    reading = reading or DataOptions()
     stored = open_data(data, reading, pair_is="train", task=task, like=like)
     _check_table_options(stored, reading)
     if not reading.test_split:
@@ -256,7 +256,7 @@ def fingerprint(contents: Iterable[Any]) -> str:
 
 
 def _choose_layout(
-    inputs: np.ndarray | EncodedImages, stored: Stored, reading: Reading, like: Layout | None
+    inputs: np.ndarray | EncodedImages, stored: Stored, reading: DataOptions, like: Layout | None
 ) -> Layout:
     """Starts from the model's layout or else the data's own, and applies the reading options."""
     if like is not None:
@@ -273,7 +273,7 @@ def _choose_layout(
     return kind_of(layout).resized(layout, reading.image_size, stored.name)
 
 
-def _new_columns(stored: Stored, reading: Reading, like: Layout | None) -> tuple[str, ...]:
+def _new_columns(stored: Stored, reading: DataOptions, like: Layout | None) -> tuple[str, ...]:
     if not (like and like.columns and stored.table) or reading.header is False:
         return ()
     named = (*(reading.ignore or ()), *(reading.time or ()), reading.target, reading.group)
@@ -281,7 +281,7 @@ def _new_columns(stored: Stored, reading: Reading, like: Layout | None) -> tuple
     return tuple(name for name in stored.table.columns or () if folded(name) not in known)
 
 
-def _check_table_options(stored: Stored, reading: Reading) -> None:
+def _check_table_options(stored: Stored, reading: DataOptions) -> None:
     for name in ("target", *NO_COLUMN_OPTIONS) if not stored.has_columns else ():
         if getattr(reading, name):
             raise InputError(f"{name} names a table's column, so leave it out for {stored.name}.")

@@ -13,7 +13,7 @@ from PIL import Image
 from uqjax.data.arrays import Split
 from uqjax.data.frames import is_table
 from uqjax.data.image_folder import is_image_name
-from uqjax.data.reading import NO_COLUMN_OPTIONS, Reading
+from uqjax.data.options import NO_COLUMN_OPTIONS, DataOptions
 from uqjax.data.sources import DataLike, open_data
 from uqjax.data.splits import first_split, read_split, with_test_split, without_unlabelled_test
 from uqjax.data.stored import Part, Stored
@@ -53,13 +53,15 @@ def describe(stored: Stored, split: str) -> str:
     return stored.name if split == "all" else f"the {split} split of {stored.name}"
 
 
-def open_for(scaling: Scaling, form: TargetForm, data: DataLike, reading: Reading) -> Stored:
+def open_for(scaling: Scaling, form: TargetForm, data: DataLike, reading: DataOptions) -> Stored:
     """Opens labelled data for a trained model."""
     reading = dataclasses.replace(reading, target=reading.target or scaling.target)
     return open_data(data, reading, pair_is="test", task=form.task, like=scaling)
 
 
-def load_test_split(data: DataLike, scaling: Scaling, form: TargetForm, reading: Reading) -> Split:
+def load_test_split(
+    data: DataLike, scaling: Scaling, form: TargetForm, reading: DataOptions
+) -> Split:
     """Loads the test split, for a model that predicts targets of this `form`."""
     if isinstance(data, Split):  # A run's own split has been read and checked already.
         return Split(scaling.accept(data.inputs, "the run's data"), data.targets)
@@ -77,7 +79,7 @@ def read_labelled(
     default: str,
     scaling: Scaling,
     form: TargetForm,
-    reading: Reading,
+    reading: DataOptions,
 ) -> Part:
     """Reads and checks the inputs and targets of `split`, or else of the `default` one."""
     part, name = read_split(stored, split, default), describe(stored, split or default)
@@ -103,7 +105,7 @@ def distinct_names(part: Part) -> np.ndarray:
 
 
 def load_unlabelled(
-    data: Any, scaling: Scaling, reading: Reading, split: str | None, *defaults: str
+    data: Any, scaling: Scaling, reading: DataOptions, split: str | None, *defaults: str
 ) -> Part:
     """Loads inputs in any form. Of a data set, it takes `split` or the first of `defaults`."""
     if isinstance(data, LazyImages):
@@ -139,7 +141,7 @@ class OodSets(dict[str, Inputs]):
     """Sets of unfamiliar inputs by name, already in the form that a model takes."""
 
 
-def load_ood_sets(ood: Any, split: Any, scaling: Scaling, reading: Reading) -> OodSets:
+def load_ood_sets(ood: Any, split: Any, scaling: Scaling, reading: DataOptions) -> OodSets:
     """Opens no set, one, or a list of them. `split` is one for all, or a list with one for each."""
 
     def is_set(item: Any) -> bool:  # In a list, an array with fewer axes is one example.

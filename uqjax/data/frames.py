@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from uqjax.data.arrays import TaskName, is_frame
 from uqjax.data.named_arrays import open_mapping, split_keys, with_targets
-from uqjax.data.reading import NO_COLUMN_OPTIONS, Reading, no_target
+from uqjax.data.options import NO_COLUMN_OPTIONS, DataOptions, no_target
 from uqjax.data.stored import SPLITS, Part, Stored, in_one_piece, split_named
 from uqjax.errors import InputError
 from uqjax.inputs import read_inputs
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def open_frames(
     name: str,
     given: Mapping[str, Any],
-    reading: Reading,
+    reading: DataOptions,
     task: TaskName | None,
     like: Layout | None,
 ) -> Stored:

@@ -12,9 +12,9 @@ from uqjax.data.builtin import BUILTIN
 from uqjax.data.frames import open_frames
 from uqjax.data.mask_folder import open_mask_folder
 from uqjax.data.named_arrays import open_mapping, open_npz_data
+from uqjax.data.options import DataOptions
 from uqjax.data.published.catalogue import NAMES, data_directory, open_named
 from uqjax.data.published.folders import open_published
-from uqjax.data.reading import Reading
 from uqjax.data.stored import Stored
 from uqjax.errors import InputError
 from uqjax.inputs.layout import Layout
@@ -31,7 +31,7 @@ GIVEN = "the given data"
 
 def open_data(
     data: DataLike,
-    reading: Reading,
+    reading: DataOptions,
     *,
     pair_is: str,
     task: TaskName | None = None,
@@ -90,7 +90,11 @@ def open_data(
 
 
 def _open_path(
-    path: Path, reading: Reading, task: TaskName | None, like: Layout | None, needs_targets: bool
+    path: Path,
+    reading: DataOptions,
+    task: TaskName | None,
+    like: Layout | None,
+    needs_targets: bool,
 ) -> Stored:
     if not buckets.is_remote(path) and (stored := open_published(path)):
         return stored
@@ -131,7 +135,9 @@ def _is_table_name(name: str) -> bool:
     return name.removesuffix(".gz").endswith(DELIMITED) or name.endswith((*PARQUET, *WORKBOOKS))
 
 
-def _open_frame(frame: Any, reading: Reading, task: TaskName | None, like: Layout | None) -> Stored:
+def _open_frame(
+    frame: Any, reading: DataOptions, task: TaskName | None, like: Layout | None
+) -> Stored:
     from uqjax.data.tables.rows import open_table  # It loads pyarrow.
 
     if like and not like.features:

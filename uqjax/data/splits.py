@@ -11,7 +11,7 @@ import numpy as np
 
 from uqjax.data.arrays import TaskName
 from uqjax.data.holding_out import Ties, divided
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.data.stored import (
     Part,
     Rows,
@@ -77,7 +77,7 @@ def without_unlabelled_test(stored: Stored) -> Stored:
     return dataclasses.replace(stored, splits=splits)
 
 
-def with_test_split(stored: Stored, reading: Reading, task: TaskName | None) -> Stored:
+def with_test_split(stored: Stored, reading: DataOptions, task: TaskName | None) -> Stored:
     """Divides data that has no splits into `train` and `test`, the same way for any seed."""
     fraction = reading.test_fraction
     if not is_unsplit(stored):
@@ -101,7 +101,7 @@ def with_test_split(stored: Stored, reading: Reading, task: TaskName | None) -> 
     return dataclasses.replace(stored, splits={**stored.splits, **readers})
 
 
-def _strata(part: Part, reading: Reading, task: TaskName | None) -> np.ndarray:
+def _strata(part: Part, reading: DataOptions, task: TaskName | None) -> np.ndarray:
     """Returns the targets that the held-out rows are spread over, or zeros for a random choice."""
     alike = np.zeros(len(part.inputs), int)
     if part.targets is None or (task or evident_task(part.targets)) in (

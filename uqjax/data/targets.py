@@ -7,7 +7,7 @@ import numpy as np
 from uqjax.data import arrays, label_sets, masks
 from uqjax.data.arrays import TaskName
 from uqjax.data.labels import Classes, class_numbers, find_classes
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.data.stored import Part, Stored
 from uqjax.errors import InputError
 from uqjax.inputs.layout import Layout
@@ -28,7 +28,7 @@ def evident_task(targets: Any) -> TaskName | None:
 
 
 def find_form(
-    part: Part, stored: Stored, task: TaskName | None, reading: Reading, name: str
+    part: Part, stored: Stored, task: TaskName | None, reading: DataOptions, name: str
 ) -> TargetForm:
     """Returns the task and the classes of some training rows."""
     if task not in (None, *get_args(TaskName)):
@@ -46,7 +46,7 @@ def find_form(
 
 
 def checked_targets(
-    part: Part, stored: Stored, form: TargetForm, layout: Layout, reading: Reading, name: str
+    part: Part, stored: Stored, form: TargetForm, layout: Layout, reading: DataOptions, name: str
 ) -> Any:
     """Returns the targets as a `Split` has them. The inputs of `part` have been checked."""
     targets, (task, classes) = require_targets(part, name, form.task), form

@@ -9,7 +9,7 @@ import numpy as np
 
 from uqjax.data.arrays import TaskName, is_frame
 from uqjax.data.named_arrays import open_mapping, split_keys
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.data.stored import Stored, split_named
 from uqjax.data.tables.splits import joined_splits
 from uqjax.data.tables.texts import open_texts, text_column, texts_in
@@ -21,7 +21,7 @@ from uqjax.storage.text import read_text
 def open_given_texts(
     name: str,
     given: Mapping[str, Any],
-    reading: Reading,
+    reading: DataOptions,
     task: TaskName | None,
     like: TextScaling,
     *,
@@ -29,7 +29,7 @@ def open_given_texts(
 ) -> Stored:
     """Opens a DataFrame for each split, or texts under keys like `x_train` beside their targets."""
 
-    def of_frame(frame: Any, reading: Reading, task: TaskName | None, like: Any) -> Stored:
+    def of_frame(frame: Any, reading: DataOptions, task: TaskName | None, like: Any) -> Stored:
         table = frame_table(frame, name)
         return open_texts(name, table, reading, task, like, needs_targets=needs_targets)
 
@@ -46,6 +46,6 @@ def open_given_texts(
     return open_mapping(name, arrays)
 
 
-def open_lines(path: Path, reading: Reading) -> Stored:
+def open_lines(path: Path, reading: DataOptions) -> Stored:
     lines = read_text(path, reading.encoding).rstrip().replace("\r\n", "\n").split("\n")
     return open_mapping(str(path), {"x": np.array(lines, object)})

@@ -11,8 +11,8 @@ import numpy as np
 from uqjax.core.sampling import Sampling
 from uqjax.data.arrays import Split
 from uqjax.data.examples import load_test_split
+from uqjax.data.options import DataOptions
 from uqjax.data.published.cifar_c import EXTRA
-from uqjax.data.reading import Reading
 from uqjax.data.stored import Stored
 from uqjax.ensemble import Ensemble
 from uqjax.evaluation.batches import drawing_once
@@ -24,13 +24,13 @@ from uqjax.tasks.decisions import Decisions
 Corrupted = tuple[str, int, Split]
 
 
-def is_corrupted(stored: Stored, reading: Reading) -> bool:
+def is_corrupted(stored: Stored, reading: DataOptions) -> bool:
     """Whether every split is like `fog_3`, and the user picked none."""
     picked = (reading.test_split or "").partition("[")[0]
     return not picked and all(re.fullmatch(r"\w+_[1-5]", name) for name in stored.splits)
 
 
-def stored_sets(ensemble: Ensemble, stored: Stored, reading: Reading) -> Iterator[Corrupted]:
+def stored_sets(ensemble: Ensemble, stored: Stored, reading: DataOptions) -> Iterator[Corrupted]:
     """Reads a data set that has a split for each corruption and severity."""
     # The four extra corruptions are meant for validation, and stay out of published means.
     for name in sorted(name for name in stored.splits if name[:-2] not in EXTRA) or stored.splits:

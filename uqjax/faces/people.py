@@ -9,7 +9,7 @@ import numpy as np
 
 from uqjax.data import examples
 from uqjax.data.labels import as_names, class_numbers, naturally
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.data.sources import DataLike, open_data
 from uqjax.data.splits import first_split, read_split
 from uqjax.data.targets import require_targets
@@ -63,7 +63,7 @@ class Faces:
 
 
 def open_faces(data: DataLike, classes: str | None, scaling: Scaling) -> Faces:
-    stored = open_data(data, Reading(classes=classes), pair_is="all")
+    stored = open_data(data, DataOptions(classes=classes), pair_is="all")
     part = read_split(stored, None, first_split(stored, "all", "test", "train") or "all")
     targets = require_targets(part, stored.name, "classification")
     if stored.classes is None:

@@ -13,7 +13,7 @@ from jax import Array
 from uqjax import metrics
 from uqjax.core.sampling import Sampling
 from uqjax.data.examples import load_unlabelled
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.data.sources import DataLike
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
@@ -126,7 +126,9 @@ def _of_two_images(
     draw: Callable[[Any], PairEmbeddings],
 ) -> Verification:
     def read(image: Any) -> np.ndarray:
-        return in_memory(load_unlabelled(image, ensemble.scaling, Reading(), None, "all").inputs)
+        return in_memory(
+            load_unlabelled(image, ensemble.scaling, DataOptions(), None, "all").inputs
+        )
 
     both = list(map(read, images))
     if list(map(len, both)) != [1, 1]:

@@ -14,7 +14,7 @@ from uqjax.core.sampling import SAMPLING_OPTIONS
 from uqjax.data.arrays import Split
 from uqjax.data.dataset import Dataset, load_dataset
 from uqjax.data.examples import load_ood_sets, open_for
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.data.sources import DataLike
 from uqjax.data.splits import is_unsplit
 from uqjax.data.stored import Stored
@@ -189,7 +189,7 @@ def evaluate_model(
     return Evaluation(model, predictions, labelled(results, spec, name))
 
 
-def _is_own(ensemble: Ensemble, data: Any, reading: Reading) -> bool:
+def _is_own(ensemble: Ensemble, data: Any, reading: DataOptions) -> bool:
     """Whether `data` is the model's own, to be split as it was in training. A pair is never so."""
     provenance = ensemble.spec.provenance
     if provenance is UNKNOWN or isinstance(data, tuple):
@@ -198,7 +198,7 @@ def _is_own(ensemble: Ensemble, data: Any, reading: Reading) -> bool:
     return is_split_alike and is_own_data(ensemble.spec, data)
 
 
-def _own_test_split(rows: ValidationRows, data: Any, reading: Reading) -> Split | None:
+def _own_test_split(rows: ValidationRows, data: Any, reading: DataOptions) -> Split | None:
     own, spec = rows.own_data, rows.model.spec
     if reading.test_split:
         picked = dataclasses.replace(own.reading, test_split=reading.test_split)

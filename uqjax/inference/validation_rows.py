@@ -12,7 +12,7 @@ from uqjax.core.rows import row_hashes
 from uqjax.data.arrays import Split
 from uqjax.data.dataset import Dataset
 from uqjax.data.examples import load_test_split, open_for
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.data.splits import first_split
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
@@ -120,7 +120,7 @@ class ValidationRows:
         return Validation((Fold(model, split),), is_given=True)
 
 
-def labelled_split(model: Ensemble, data: Any, reading: Reading, name: str) -> Split:
+def labelled_split(model: Ensemble, data: Any, reading: DataOptions, name: str) -> Split:
     """Loads the split of `data` that `reading` names as the test split, and checks it."""
     inputs, targets = load_test_split(data, model.scaling, model.task.form, reading)
     if model.spec.architecture.traits.standardises_inputs:

@@ -7,7 +7,7 @@ from typing import Any
 
 from uqjax.core.provenance import Origin, Provenance
 from uqjax.core.spec import Spec
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.errors import InputError
 from uqjax.inputs import KINDS
 from uqjax.methods.registry import package_of, stored_method
@@ -96,7 +96,7 @@ def _parse(stored: dict[str, Any], workdir: Path) -> Spec:
         init=stored["init"] and Origin(**stored["init"]),
         init_outputs=stored["init_outputs"],
         from_outside=stored["from_outside"],
-        reading=Reading(**stored["reading"]),
+        reading=DataOptions(**stored["reading"]),
         earlier_classes=stored["earlier_classes"],
         preset=stored["preset"],
         measured=stored["measured"],

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from uqjax.core.members import Members
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.models.own import OwnArchitecture
@@ -15,7 +15,7 @@ from uqjax.training.resolve import resolve
 
 def from_own_weights(given: dict[str, Any], own: OwnArchitecture, weights: Any) -> Ensemble:
     """Returns a plain network with these weights, for the data that the request `given` names."""
-    of_data = {n: x for n, x in given.items() if n in ("dataset", "task", *names_of(Reading))}
+    of_data = {n: x for n, x in given.items() if n in ("dataset", "task", *names_of(DataOptions))}
     spec = resolve(of_data | {"method": "deterministic", "model": own}).spec
     if spec.task.classes is None:
         raise InputError(

@@ -10,7 +10,7 @@ from jax import Array
 
 from uqjax.core.spec import Spec
 from uqjax.data.dataset import Dataset
-from uqjax.data.reading import INCIDENTAL
+from uqjax.data.options import INCIDENTAL
 from uqjax.errors import InputError
 from uqjax.machine import devices
 from uqjax.methods.base import Method

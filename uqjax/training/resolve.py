@@ -12,7 +12,7 @@ from uqjax.core.provenance import Origin, Provenance, key_of, seed_of
 from uqjax.core.rows import count_overlap
 from uqjax.core.spec import Spec
 from uqjax.data.dataset import Dataset, load_dataset
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.errors import InputError
 from uqjax.inputs.arrays import ArraysScaling
 from uqjax.methods.base import Method
@@ -164,7 +164,10 @@ def _stored_settings(run: Spec, given: Settings) -> dict[str, Any]:
 
 
 def _load_data(settings: Settings, resumed: Spec | None, init: Init | None) -> Dataset:
-    source, reading = settings.get("dataset", defaults.DATASET), from_settings(Reading, settings)
+    source, reading = (
+        settings.get("dataset", defaults.DATASET),
+        from_settings(DataOptions, settings),
+    )
     fraction = settings.get("validation_fraction", Training.validation_fraction)
     check_range("validation_fraction", fraction, 0, 1)
     model = resumed or init

@@ -8,7 +8,7 @@ from typing import Any
 
 from uqjax.data.arrays import TaskName
 from uqjax.data.folder_levels import split_in
-from uqjax.data.reading import Reading, no_target
+from uqjax.data.options import DataOptions, no_target
 from uqjax.data.stored import Stored, split_named
 from uqjax.data.tables import images
 from uqjax.data.tables.labelled import InputColumn, labelled, unlabelled
@@ -29,7 +29,7 @@ from uqjax.storage.text import PARQUET
 def open_files(
     root: Path,
     files: list[Path],
-    reading: Reading,
+    reading: DataOptions,
     task: TaskName | None,
     like: Layout | None,
     *,
@@ -68,7 +68,7 @@ def _by_split(root: Path, files: list[Path]) -> dict[str, list[Path]]:
 def _open(
     root: Path,
     paths: list[Path],
-    reading: Reading,
+    reading: DataOptions,
     task: TaskName | None,
     like: Layout | None,
     *,
@@ -116,7 +116,7 @@ def _open(
 
 
 def _read_by_label(
-    root: Path, paths: list[Path], reading: Reading, *, is_prose: bool = False
+    root: Path, paths: list[Path], reading: DataOptions, *, is_prose: bool = False
 ) -> Table:
     """Reads a table by its target, or by its first row where it may have no labels."""
     may_lack_labels = root.is_dir() and split_in(paths[0].stem) == "test"
@@ -126,7 +126,7 @@ def _read_by_label(
     return read_table(paths[0], keys, reading, alone=not keys, is_prose=is_prose)
 
 
-def _read(root: Path, paths: list[Path], keys: list[str], reading: Reading) -> Table:
+def _read(root: Path, paths: list[Path], keys: list[str], reading: DataOptions) -> Table:
     if paths[0].suffix.lower() in PARQUET:
         return read_parquet(root, paths)
     to_predict = reading.target is None

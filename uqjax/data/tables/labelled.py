@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uqjax.data.arrays import TaskName
-from uqjax.data.reading import Reading, no_target
+from uqjax.data.options import DataOptions, no_target
 from uqjax.data.stored import Part, Stored, in_one_piece
 from uqjax.data.tables import roles
 from uqjax.data.tables.targets import (
@@ -51,7 +51,7 @@ def labelled(
     name: str,
     table: Table,
     found: InputColumn,
-    reading: Reading,
+    reading: DataOptions,
     task: TaskName | None,
     file: Path | None = None,
 ) -> Stored:
@@ -90,7 +90,7 @@ def labelled(
     )
 
 
-def _goals(table: Table, free: list[int], reading: Reading) -> list[int]:
+def _goals(table: Table, free: list[int], reading: DataOptions) -> list[int]:
     """Returns the columns of targets, unless there is none or it cannot be told."""
     names = {folded(table.names[column]): column for column in free}
     if reading.target is not None:
@@ -101,7 +101,7 @@ def _goals(table: Table, free: list[int], reading: Reading) -> list[int]:
 
 
 def _from_columns(
-    table: Table, goals: list[int], reading: Reading, task: TaskName | None, file: Path | None
+    table: Table, goals: list[int], reading: DataOptions, task: TaskName | None, file: Path | None
 ) -> tuple[Table, np.ndarray | None, tuple[str, ...] | None]:
     """Returns the rows that have targets, those targets, and any list of the classes."""
     names = tuple(table.names[goal] for goal in goals)

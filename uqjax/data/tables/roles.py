@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.data.tables.features import calendar_part, finite_numbers
 from uqjax.errors import InputError
 from uqjax.inputs.layout import CALENDAR, DAY_OF_YEAR, DAYS, WAS_MISSING, Feature, Layout
@@ -35,7 +35,7 @@ _DATE_WORDS = ("date", "day", "timestamp", "datetime")
 _WHOLE_TIMES = ((1.9e7, 2.1e7), (6e8, 2.6e9), (6e11, 2.6e12))
 
 
-def layout_of(table: Table, columns: list[int], reading: Reading) -> Layout:
+def layout_of(table: Table, columns: list[int], reading: DataOptions) -> Layout:
     """Makes features of those `columns` that a model can learn from. Categories come last."""
     kept = set(map(table.column, reading.keep or ()))
     clock = table.column(reading.time[0]) if reading.time else None
@@ -132,7 +132,7 @@ def is_id(table: Table, column: int) -> bool:
     return not (are_numbers and (table.numbers(column, allow_missing=True) % 1 > 0).any())
 
 
-def with_group(table: Table, columns: list[int], reading: Reading) -> Reading:
+def with_group(table: Table, columns: list[int], reading: DataOptions) -> DataOptions:
     """Makes an id that repeats the group, unless the user has said how to split the rows."""
     if reading.group is not None or reading.time:
         return reading

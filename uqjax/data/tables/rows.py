@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from uqjax.data.arrays import TaskName
-from uqjax.data.reading import Reading, no_target
+from uqjax.data.options import DataOptions, no_target
 from uqjax.data.stored import Part, Stored, in_one_piece
 from uqjax.data.tables import roles
 from uqjax.data.tables.features import encode
@@ -43,7 +43,7 @@ class TableRows(NamedTuple):
 def open_table(
     source: "Table | DataFrame",
     name: str,
-    reading: Reading,
+    reading: DataOptions,
     task: TaskName | None,
     like: Layout | None,
 ) -> Stored:
@@ -59,14 +59,14 @@ def open_table(
 
 
 def read_frame(
-    frame: "DataFrame", name: str, reading: Reading, task: TaskName | None, like: Layout | None
+    frame: "DataFrame", name: str, reading: DataOptions, task: TaskName | None, like: Layout | None
 ) -> TableRows:
     """Reads all rows of a DataFrame. They have targets only if `reading` names their column."""
     return _read_rows(frame_table(frame, name), reading, task, like)
 
 
 def _read_rows(
-    table: Table, reading: Reading, task: TaskName | None, like: Layout | None
+    table: Table, reading: DataOptions, task: TaskName | None, like: Layout | None
 ) -> TableRows:
     target, known = reading.target, like if like and like.features else None
     used = {folded(column) for column, _ in (known and known.features) or ()}

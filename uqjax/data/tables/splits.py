@@ -5,18 +5,18 @@ import functools
 from collections.abc import Callable, Mapping
 
 from uqjax.data.arrays import TaskName
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.data.stored import Part, Stored, fixed_shuffle, in_one_piece
 from uqjax.errors import InputError
 from uqjax.inputs.layout import Layout
 
-Opener = Callable[[Reading, TaskName | None, Layout | None], Stored]
+Opener = Callable[[DataOptions, TaskName | None, Layout | None], Stored]
 
 
 def joined_splits(
     name: str,
     openers: Mapping[str, Opener],
-    reading: Reading,
+    reading: DataOptions,
     task: TaskName | None,
     like: Layout | None,
 ) -> Stored:

@@ -9,7 +9,7 @@ import numpy as np
 
 from uqjax.data import label_sets
 from uqjax.data.arrays import TaskName
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.data.stored import Part
 from uqjax.data.tables.features import finite_numbers
 from uqjax.data.tables.roles import is_numeric
@@ -79,7 +79,7 @@ def _flag(text: str) -> str:
 
 
 def read_targets(
-    table: Table, columns: list[int], task: TaskName | None, reading: Reading
+    table: Table, columns: list[int], task: TaskName | None, reading: DataOptions
 ) -> tuple[Table, np.ndarray]:
     """Returns the rows that have a target, and their values, class names or sets of labels."""
     if len(columns) > 1:
@@ -175,7 +175,7 @@ def _merge_spellings(texts: list[str], counts: np.ndarray) -> list[str]:
 
 
 def check_no_copy(
-    table: Table, inputs: np.ndarray, layout: Layout, targets: np.ndarray, reading: Reading
+    table: Table, inputs: np.ndarray, layout: Layout, targets: np.ndarray, reading: DataOptions
 ) -> None:
     """Refuses a feature that is the target under another name, unless the user keeps it."""
     rows = slice(None, None, max(len(targets) // 10_000, 1))

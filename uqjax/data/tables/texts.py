@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from uqjax.data.arrays import TaskName
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.data.stored import Stored
 from uqjax.data.tables import roles
 from uqjax.data.tables.labelled import LABEL_NAMES, InputColumn, labelled, unlabelled
@@ -23,7 +23,7 @@ _USUAL_NAMES = ("text", "sentence")
 def open_texts(
     name: str,
     table: Table,
-    reading: Reading,
+    reading: DataOptions,
     task: TaskName | None,
     like: TextScaling,
     *,
@@ -51,7 +51,7 @@ def texts_in(table: Table, column: int) -> np.ndarray:
     return np.array(texts, object)[codes]
 
 
-def text_column(table: Table, reading: Reading, like: TextScaling) -> int:
+def text_column(table: Table, reading: DataOptions, like: TextScaling) -> int:
     """Returns the column that was asked for, the model's own, or the only one of sentences."""
     if reading.text:
         return table.column(reading.text)

@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 
 from uqjax.data.holding_out import Ties
-from uqjax.data.reading import Reading
+from uqjax.data.options import DataOptions
 from uqjax.data.tables import roles
 from uqjax.errors import InputError
 from uqjax.storage.table import Table
@@ -14,7 +14,7 @@ from uqjax.storage.text import folded
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
 
-def ties_of(table: Table, reading: Reading, *, are_needed: bool = True) -> Ties:
+def ties_of(table: Table, reading: DataOptions, *, are_needed: bool = True) -> Ties:
     """Reads the groups and the times. Unless they `are_needed`, the table may lack them."""
     names = {*map(folded, filter(None, (reading.group, *(reading.time or ()))))}
     if not (are_needed or names <= {*map(folded, table.names)}):

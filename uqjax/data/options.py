@@ -14,7 +14,7 @@ MAX_IMAGE_SIZE = 2048
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Reading(TextFormat):
+class DataOptions(TextFormat):
     """How a data set is read. A run stores this, so that its splits can be made again."""
 
     data_dir: str | None = option(
