@@ -70,11 +70,8 @@ def infer_task(targets: Any, name: str) -> TaskName:
     targets = read_numbers(targets, name)
     if targets.dtype.kind in "biu":
         return "classification"
-    if (
-        targets.shape[1:] > (1,)
-        and targets.min() >= 0
-        and np.allclose(targets.sum(axis=1), 1, atol=1e-3)
-    ):
+    may_be_shares = targets.shape[1:] > (1,) and targets.min() >= 0
+    if may_be_shares and np.allclose(targets.sum(axis=1), 1, atol=1e-3):
         raise InputError(
             f"Each row of the targets of {name} sums to 1, so they could be soft labels or shares. "
             "For labels, give their argmax. For shares, set task to regression."

@@ -48,9 +48,9 @@ class Dataset:
         held_out: Whether `validation` was taken from the training split.
         test_held_out: Whether `test` was taken from data without splits.
         decoded: Whether the inputs have to be decoded from files or resized.
-        sorted_classes: Whether the order of `classes` is ours, because the data has only names.
-        new_columns: The columns of a table that the model which it was read for has never met.
-        labels_from: As in `Stored`.
+        sorted_classes: Whether uqjax sorted `classes`, because the data gives them no order.
+        new_columns: The table's columns that an existing model's training table did not have.
+        labels_from: Where the reader found the labels, if it had to look for them.
         ties: The groups and times of each split's rows.
     """
 
@@ -121,7 +121,7 @@ class Dataset:
         )
 
     def validation_rows(self, stopping_share: float) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the numbers of the validation rows that choose the epoch, and of the others."""
+        """Divides the validation rows into those for early stopping, and the others."""
         rows = np.arange(len(self.validation.targets) if self.validation else 0)
         if self.validation is None or stopping_share == 0:
             return rows[:0], rows
@@ -129,7 +129,7 @@ class Dataset:
         has_one_time = ties.times is not None and np.ptp(ties.times) == 0
         if stopping_share == 1 or len(rows) == 1:
             return rows, rows[:0]
-        # With both, the groups alone divide the rows, as none need be lost.
+        # With groups and times, divide by groups alone, since dividing by both drops rows.
         ties = Ties(ties.groups) if has_one_time or ties.groups is not None else ties
         stopping, others = divided(as_strata(self.validation.targets), 1 - stopping_share, ties)
         return np.sort(stopping), np.sort(others)
@@ -282,6 +282,8 @@ def _new_columns(stored: Stored, reading: DataOptions, like: Layout | None) -> t
 
 
 def _check_table_options(stored: Stored, reading: DataOptions) -> None:
-    for name in ("target", *NO_COLUMN_OPTIONS) if not stored.has_columns else ():
+    if stored.has_columns:
+        return
+    for name in ("target", *NO_COLUMN_OPTIONS):
         if getattr(reading, name):
             raise InputError(f"{name} names a table's column, so leave it out for {stored.name}.")

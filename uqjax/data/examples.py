@@ -97,7 +97,7 @@ def names_in(part: Part) -> Any:
 
 
 def distinct_names(part: Part) -> np.ndarray:
-    """Returns those names. Where a name repeats, as a patient's id may, the numbers are added."""
+    """Returns a unique name for each row. If any name repeats, all get their row's number."""
     names = np.asarray(names_in(part))
     if names.dtype.kind == "i" or len(set(names)) == len(names):
         return names
@@ -149,17 +149,15 @@ def load_ood_sets(ood: Any, split: Any, scaling: Scaling, reading: DataOptions) 
         is_path = isinstance(item, str | os.PathLike)
         if isinstance(item, str) and scaling.kind == Text.name:  # It may be one of many texts.
             is_path = os.path.exists(item) or bool(re.fullmatch(_FILE_NAME, item))  # noqa: PTH110
-        return (
-            is_batch
-            or isinstance(item, Mapping)
-            or (is_path and not is_image_name(str(item)))
-            or hasattr(item, "columns")
-        )
+        is_data_set = isinstance(item, Mapping) or hasattr(item, "columns")
+        return is_batch or is_data_set or (is_path and not is_image_name(str(item)))
 
     if isinstance(ood, OodSets):
         return ood
-    is_several = isinstance(ood, list | tuple) and all(map(is_set, ood))
-    sources = list(ood) if is_several else [] if ood is None else [ood]
+    if isinstance(ood, list | tuple) and all(map(is_set, ood)):
+        sources = list(ood)
+    else:
+        sources = [] if ood is None else [ood]
     splits = list(split) if isinstance(split, list | tuple) else [split]
     if split is not None and not sources:
         raise InputError("ood_split picks rows of ood, and there is no ood.")

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from uqjax.data.stored import SPLITS, split_named
 
+# The parts of a path, relative to the data set's folder.
 File = tuple[str, ...]
 
 
 class Level(NamedTuple):
-    """Some files, and the folder whose own folders are their classes."""
+    """The files of one split, and the folder `above` their class folders."""
 
     files: list[File]
     above: File
@@ -24,9 +25,10 @@ def split_in(name: str) -> str | None:
 
 
 def levels_of(files: Sequence[File]) -> dict[str, Level]:
-    """Returns the level of each split, or that of `all` if there are no splits.
+    """Sorts files by split, and finds the folder that holds each split's class folders.
 
-    The classes are the first level of folders that neither only wraps the next nor names splits.
+    Without splits, the one key is `all`. The classes are the first level of folders that does not
+    name splits, and is no lone folder around the next level.
     """
     root = _inside_wrappers(files, ())
     depth, below = len(root), _folders(files, len(root))

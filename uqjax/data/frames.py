@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from uqjax.data.arrays import TaskName, is_frame
 from uqjax.data.named_arrays import open_mapping, split_keys, with_targets
 from uqjax.data.options import NO_COLUMN_OPTIONS, DataOptions, no_target
-from uqjax.data.stored import SPLITS, Part, Stored, in_one_piece, split_named
+from uqjax.data.stored import SPLITS, Part, Stored, all_rows, in_one_piece, split_named
 from uqjax.errors import InputError
 from uqjax.inputs import read_inputs
 from uqjax.inputs.layout import WAS_MISSING, Feature, Layout
@@ -40,10 +40,9 @@ def open_frames(
     from uqjax.data.tables.targets import task_of
 
     def read(split: str, like: Layout | None, task: TaskName | None) -> TableRows:
-
         inputs, what = given[input_keys[split]], f"the {split} split of {name}"
         if like and not is_table(inputs, like):
-            part = by_position.splits[split](slice)
+            part = by_position.splits[split](all_rows)
             return TableRows(part._replace(inputs=read_inputs(part.inputs, what)), like, None)
         if split not in target_keys:
             if not (reading.target or like):
@@ -71,7 +70,7 @@ def open_frames(
             task = task_of(part)
 
     def read_part(split: str) -> Part:
-        return read(split, like, task)[0]
+        return read(split, like, task).part
 
     others = {split: in_one_piece(functools.partial(read_part, split)) for split in input_keys}
     layout = like

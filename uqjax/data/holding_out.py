@@ -12,7 +12,7 @@ from uqjax.errors import InputError
 
 
 class Ties(NamedTuple):
-    """What ties rows to each other, so that they cannot be held out one by one.
+    """The groups and times of some rows, which a split must respect.
 
     Attributes:
         groups: A hash of each row's group, such as its patient.
@@ -41,7 +41,7 @@ def divided(targets: np.ndarray, share: float, ties: Ties) -> tuple[np.ndarray, 
     order = ties.order(len(targets))
     groups, times = ties.take(order)
     if times is not None:
-        is_held = times >= _cut(times, share)
+        is_held = times >= _cutoff_time(times, share)
         is_kept = ~is_held if groups is None else ~np.isin(groups, groups[is_held])
         if not is_kept.any():
             raise InputError(
@@ -56,16 +56,16 @@ def divided(targets: np.ndarray, share: float, ties: Ties) -> tuple[np.ndarray, 
             )
         return order[is_kept], order[is_held]
     if groups is None:
-        is_held = _evenly(targets[order], share)
+        is_held = _systematic_sample(targets[order], share)
     else:
         _, firsts, unit = np.unique(groups, return_index=True, return_inverse=True)
         least = 1 / len(firsts) if share and len(firsts) > 1 else 0
-        is_held = _evenly(targets[order][firsts], max(share, least))[unit]
+        is_held = _systematic_sample(targets[order][firsts], max(share, least))[unit]
     return order[~is_held], order[is_held]
 
 
 def as_strata(targets: np.ndarray) -> np.ndarray:
-    """Returns single labels as they are, and makes other targets alike, to be drawn at random."""
+    """Returns the strata of a stratified split: the class labels, or else one for all rows."""
     are_labels = targets.ndim == 1 and targets.dtype.kind != "f"
     return targets if are_labels else np.zeros(len(targets), int)
 
@@ -80,7 +80,7 @@ def folds_of(
     order = ties.order(len(targets))
     groups, times = ties.take(order)
     if times is not None:
-        starts = [_cut(times, (count - fold) / count / 2) for fold in range(count)]
+        starts = [_cutoff_time(times, (count - fold) / count / 2) for fold in range(count)]
         fold_of = np.searchsorted(starts, times, side="right") - 1
     else:
         units = np.arange(len(order)) if groups is None else groups
@@ -96,16 +96,19 @@ def folds_of(
             yield order[is_kept], order[is_held]
 
 
-def _cut(times: np.ndarray, share: float) -> float:
-    """Returns the time from which on about `share` of the sorted `times` lie, but never all."""
+def _cutoff_time(times: np.ndarray, share: float) -> float:
+    """Returns the time at which the latest `share` of sorted `times` begins, roughly.
+
+    It is never the earliest time, unless there is no other.
+    """
     distinct, before = np.unique(times, return_index=True)
     if not share or len(distinct) == 1:
         return distinct[0] if share else np.inf
     return distinct[1:][abs(before[1:] - (1 - share) * len(times)).argmin()]
 
 
-def _evenly(targets: np.ndarray, share: float) -> np.ndarray:
-    """Marks evenly spaced rows in the order of the target."""
+def _systematic_sample(targets: np.ndarray, share: float) -> np.ndarray:
+    """Marks `share` of the rows, evenly spaced in the order of the target."""
     keys = targets.reshape(len(targets), -1).T
     order = np.lexsort(keys)
     chosen = np.diff(np.floor(np.arange(len(order) + 1) * share + 1e-9)) > 0

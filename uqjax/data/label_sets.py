@@ -1,4 +1,4 @@
-"""Several labels for one input: as marks `[N, L]`, as lists of names, or joined in one text."""
+"""Reads multilabel targets: multi-hot rows (marks), lists of names, or texts like `joy;love`."""
 
 import collections
 import itertools
@@ -40,7 +40,7 @@ def split_labels(cells: Sequence[str]) -> list[Labels]:
 
 
 def are_joined(cells: Sequence[str]) -> bool:
-    """Whether some different texts are sets of labels, and not classes with a separator in them.
+    """Whether distinct texts are sets of labels, and not class names that contain a separator.
 
     Their sizes must vary, most sets must be made of labels that others have too, and some label
     must occur in two places, such as alone and at the end. Lists of 0 and 1 are marks.
@@ -110,7 +110,7 @@ def read_marks(
         if listed in (None, classes):
             return sets
         sets = [as_names(np.array(listed)[row]) for row in sets]
-    if lacking := listed and sorted({*map(str.casefold, classes)} - {*map(str.casefold, listed)}):
+    if listed and (lacking := sorted({*map(str.casefold, classes)} - {*map(str.casefold, listed)})):
         raise InputError(f"{name} says nothing of the labels {first_few(lacking)}. Add them.")
     places = {label.casefold(): i for i, label in enumerate(classes)}
     places |= {label: i for i, label in enumerate(classes)}
@@ -147,10 +147,7 @@ def _read(targets: np.ndarray, name: str) -> list[Labels] | np.ndarray:
 
 def _as_marks(sets: Sequence[Labels]) -> np.ndarray | None:
     """Reads lists such as [0, 1, 1], if all are of one length and have only those values."""
-    if (
-        len(set(map(len, sets))) > 1
-        or len(sets[0]) < 2
-        or not _MARKS.keys() >= {*itertools.chain(*sets)}
-    ):
+    is_ragged = len(set(map(len, sets))) > 1
+    if is_ragged or len(sets[0]) < 2 or not _MARKS.keys() >= {*itertools.chain(*sets)}:
         return None
     return np.array([[_MARKS[part] for part in parts] for parts in sets])

@@ -92,11 +92,8 @@ def _by_name(labels: Classes, classes: Classes, name: str, rows: Any) -> np.ndar
             place = f"row {row}" if rows is None else rows[row]
             if not label:
                 raise InputError(f"{name} has no class for {place}. Give it one, or remove it.")
-            if (
-                len(found) == 1
-                and rows is not None
-                and _caseless(label) in ("images", "imgs", "img")
-            ):
+            is_only_folder = len(found) == 1 and rows is not None
+            if is_only_folder and _caseless(label) in ("images", "imgs", "img"):
                 raise InputError(
                     f"{name} has no class folders: all of its images are in {label!r}. If a file "
                     "such as val_annotations.txt has their labels, sort them into one folder for "

@@ -19,7 +19,7 @@ from uqjax.storage.formatting import first_few
 
 UNLABELLED = -1
 MAX_CLASSES = 255
-# Pascal VOC and Cityscapes mark unlabelled pixels with it, and a mask of two values its object.
+# In Pascal VOC and Cityscapes it marks unlabelled pixels. In a binary mask it marks the object.
 _WHITE = 255
 _NEARLY_WHITE, _MOST_INDEX = set(range(_WHITE - 8, _WHITE)), 64
 # By default, larger images are scaled down to the area of a square of this side.
@@ -73,7 +73,8 @@ def find_mask_classes(
     for place, values in _values_in_each(_checked(masks, name), name):
         has_border |= _WHITE in values and bool(values - {0, _WHITE})
         is_blurred = _WHITE in values and values & (_NEARLY_WHITE - {ignore_label})
-        if is_blurred or len(found := found | values) > MAX_CLASSES:
+        found |= values
+        if is_blurred or len(found) > MAX_CLASSES:
             raise InputError(
                 f"{place} has blurred values, such as {max(values - {_WHITE})}. Save masks with "
                 f"one value for each of up to {MAX_CLASSES} classes, and resize them only by the "
@@ -165,7 +166,7 @@ def _checked(masks: Masks, name: str) -> Masks:
 def _values_in_each(
     masks: Masks, name: str, images: Masks | None = None
 ) -> Iterator[tuple[str, set[int]]]:
-    """Yields what messages call each mask, and its values. It must be as large as its image."""
+    """Yields each mask's name for messages, and its values. It checks sizes and palettes too."""
 
     def read(row: int) -> tuple[str, dict[int, Any]]:
         place = f"mask {row} of {name}" if isinstance(masks, np.ndarray) else masks.names[row]

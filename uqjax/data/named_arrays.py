@@ -109,9 +109,7 @@ def _as_inputs(given: Any) -> Any:
 
 def _frame_as_array(frame: "DataFrame") -> np.ndarray:
     for label, dtype in frame.dtypes.items():
-        if dtype.kind not in "biuf" and not np.issubdtype(
-            np.asarray(frame[label]).dtype, np.number
-        ):
+        if not (dtype.kind in "biuf" or np.issubdtype(np.asarray(frame[label]).dtype, np.number)):
             raise InputError(
                 f"The column {label!r} holds no numbers. Only a model that is trained on a table "
                 "or DataFrame takes such columns."

@@ -89,7 +89,7 @@ def with_three_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def open_npz(path: Path, names: Collection[str]) -> dict[str, np.ndarray | StoredArray]:
-    """Does what `read_npz` does, but leaves the large arrays in the file."""
+    """Opens those of the arrays `names` that the file holds. Large ones stay in the file."""
     with npz.opened(path) as archive:
         return {
             name: StoredArray(path, archive, member)

@@ -94,11 +94,19 @@ class DataOptions(TextFormat):
             object.__setattr__(self, "image_size", (sides[0], sides[-1]))
 
 
+# The options that give a table's columns a role, each set to None, for `dataclasses.replace`.
 NO_COLUMN_OPTIONS: dict[str, Any] = dict.fromkeys(("ignore", "keep", "group", "time"))
 
 
 def no_target(name: str) -> InputError:
     return InputError(f"Say which column of {name} to predict, with target (--target=COLUMN).")
+
+
+def no_table_model(name: str) -> InputError:
+    return InputError(
+        f"The model was not trained on a table, so it knows no columns of {name}. "
+        "Give inputs of the kind that it was trained on."
+    )
 
 
 # These options only say how data is found, spelt or moved. If they change the examples, the data's

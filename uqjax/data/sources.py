@@ -12,7 +12,7 @@ from uqjax.data.builtin import BUILTIN
 from uqjax.data.frames import open_frames
 from uqjax.data.mask_folder import open_mask_folder
 from uqjax.data.named_arrays import open_mapping, open_npz_data
-from uqjax.data.options import DataOptions
+from uqjax.data.options import DataOptions, no_table_model
 from uqjax.data.published.catalogue import NAMES, data_directory, open_named
 from uqjax.data.published.folders import open_published
 from uqjax.data.stored import Stored
@@ -98,7 +98,8 @@ def _open_path(
 ) -> Stored:
     if not buckets.is_remote(path) and (stored := open_published(path)):
         return stored
-    suffix, tables = path.suffix.lower(), [path] * _is_table_name(path.name)
+    suffix = path.suffix.lower()
+    tables = [path] if _is_table_name(path.name) else []
     if suffix == ".txt" and isinstance(like, TextScaling) and not needs_targets:
         from uqjax.data.text_data import open_lines
 
@@ -141,8 +142,5 @@ def _open_frame(
     from uqjax.data.tables.rows import open_table  # It loads pyarrow.
 
     if like and not like.features:
-        raise InputError(
-            f"The model was not trained on a table, so it knows no columns of {GIVEN}. "
-            "Give inputs of the kind that it was trained on."
-        )
+        raise no_table_model(GIVEN)
     return open_table(frame, GIVEN, reading, task, like)

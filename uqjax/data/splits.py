@@ -12,13 +12,7 @@ import numpy as np
 from uqjax.data.arrays import TaskName
 from uqjax.data.holding_out import Ties, divided
 from uqjax.data.options import DataOptions
-from uqjax.data.stored import (
-    Part,
-    Rows,
-    Stored,
-    in_one_piece,
-    split_named,
-)
+from uqjax.data.stored import Part, Rows, Stored, in_one_piece, split_named
 from uqjax.data.targets import evident_task
 from uqjax.errors import InputError
 from uqjax.inputs.lazy import EncodedImages
@@ -52,16 +46,18 @@ def read_split(stored: Stored, text: str | None, default: str) -> Part:
 
 
 def _numbered(read: Callable[[Rows], Part], rows: Rows) -> Part:
-    starts = [0]
+    """Reads some rows, and numbers them within their split unless the reader has done so."""
+    start = 0
 
-    def noted(size: int) -> slice:
-        starts.append(rows(size).start)
+    def recording_start(size: int) -> slice:  # Only the reader knows the split's size.
+        nonlocal start
+        start = rows(size).start
         return rows(size)
 
-    part = read(noted)
+    part = read(recording_start)
     if part.numbers is not None:
         return part
-    return part._replace(numbers=starts[-1] + np.arange(len(part.inputs)))
+    return part._replace(numbers=start + np.arange(len(part.inputs)))
 
 
 def is_unsplit(stored: Stored) -> bool:
@@ -87,7 +83,8 @@ def with_test_split(stored: Stored, reading: DataOptions, task: TaskName | None)
         def read() -> Part:
             part = read_split(stored, None, "all")
             strata = _strata(part, reading, task)
-            rows = divided(strata, fraction, Ties(part.groups, part.times))[testing]
+            kept, held = divided(strata, fraction, Ties(part.groups, part.times))
+            rows = held if testing else kept
             if not len(rows):
                 raise InputError(
                     f"{stored.name} has too few examples to hold out {fraction:.0%}. "
@@ -104,10 +101,9 @@ def with_test_split(stored: Stored, reading: DataOptions, task: TaskName | None)
 def _strata(part: Part, reading: DataOptions, task: TaskName | None) -> np.ndarray:
     """Returns the targets that the held-out rows are spread over, or zeros for a random choice."""
     alike = np.zeros(len(part.inputs), int)
-    if part.targets is None or (task or evident_task(part.targets)) in (
-        "multilabel",
-        "segmentation",
-    ):
+    if part.targets is None:
+        return alike
+    if (task or evident_task(part.targets)) in ("multilabel", "segmentation"):
         return alike
     targets = np.asarray(part.targets)
     are_values = task == "regression" or (not task and targets.dtype.kind == "f")

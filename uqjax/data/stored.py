@@ -30,7 +30,8 @@ class Part(NamedTuple):
         inputs: An array, or `EncodedImages`.
         targets: Classes, sets of labels, values or masks; None if the split has none.
         names: What `predict` calls the rows, if not their numbers.
-        groups: As in `Ties`, and so is `times`.
+        groups: A hash of each row's group, such as its patient.
+        times: A number for each row that grows with its time.
         numbers: Each row's number from 0, in its file or its whole split.
     """
 
@@ -84,6 +85,11 @@ def split_named(name: str) -> str:
 def fixed_shuffle(count: int) -> np.ndarray:
     """Returns the rows in an order that is the same for every seed and every version of NumPy."""
     return np.random.RandomState(0).permutation(count)
+
+
+def all_rows(size: int) -> slice:
+    """The `Rows` that asks a reader for its whole split."""
+    return slice(size)
 
 
 def in_one_piece(read: Callable[[], Part]) -> Callable[[Rows], Part]:

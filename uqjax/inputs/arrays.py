@@ -1,4 +1,7 @@
-"""Integers, or a dict of arrays, for a user's own modules. A raw batch has them in one row each."""
+"""Integers, or a dict of arrays, as inputs of a user's own modules.
+
+A raw batch holds each example's arrays flattened into one row of float32.
+"""
 
 import dataclasses
 import itertools

@@ -43,7 +43,7 @@ class Augmentation:
 
 
 def mix_up(key: Array, inputs: Array, alpha: float) -> tuple[Array, Array]:
-    """Blends each example with its partner (Zhang et al., 2018), and returns its own share too."""
+    """Applies mixup (Zhang et al., 2018). Returns the batch, and each example's own weight."""
     shares = jax.random.beta(key, alpha, alpha, (len(inputs),))
     weights = shares.reshape(-1, *[1] * (inputs.ndim - 1))
     return weights * inputs + (1 - weights) * partners(inputs), shares

@@ -1,4 +1,4 @@
-"""Finds out whether a mirror changes what the images of a data set mean, as it does for digits."""
+"""Tests whether horizontal flips change the labels of a data set, as they do for digits."""
 
 import numpy as np
 from PIL import Image
@@ -7,14 +7,14 @@ from uqjax.inputs.lazy import Inputs, spread_rows
 
 _MOST_IMAGES, _SIDE = 1000, 16
 # Chance gives a higher z-score for about 1 data set in 700.
-_CLEAR = 3
+_LEAST_Z_SCORE = 3
 # In photographs, a class may face one way a little more often than the other.
 _LEAST_LOSS = 0.2
 _LEAST_MASKS, _MOST_MASKS, _NEARLY_ALWAYS = 20, 200, 0.98
 
 
 def mirror_changes_class(images: Inputs, labels: np.ndarray) -> bool:
-    """Whether clearly fewer mirror images than images have a nearest neighbour of their class."""
+    """Whether flipping clearly lowers the accuracy of a nearest-neighbour classifier."""
     rows = spread_rows(len(images), _MOST_IMAGES)
     batches = np.array_split(rows, 1 + len(rows) // 64)
     small = np.concatenate([_edges(images[some]) for some in batches])
@@ -27,7 +27,8 @@ def mirror_changes_class(images: Inputs, labels: np.ndarray) -> bool:
 
     plain, mirrored = is_right(small), is_right(small[:, :, ::-1])
     lost, gained = (plain & ~mirrored).sum(), (mirrored & ~plain).sum()
-    return bool(lost - gained > max(_CLEAR * np.sqrt(lost + gained), _LEAST_LOSS * plain.sum()))
+    by_chance = _LEAST_Z_SCORE * np.sqrt(lost + gained)  # McNemar's test.
+    return bool(lost - gained > max(by_chance, _LEAST_LOSS * plain.sum()))
 
 
 def mirror_swaps_classes(masks: Inputs) -> bool:

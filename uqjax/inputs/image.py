@@ -76,12 +76,9 @@ class ImageScaling(Scaling):
 
     @property
     def _is_binary(self) -> bool:
-        """Whether the training values were all 0 or 1, which alone have the variance m (1 - m)."""
-        return bool(
-            np.allclose(
-                np.square(self.std), np.multiply(self.mean, np.subtract(1, self.mean)), 1e-4
-            )
-        )
+        """Whether the training values were all 0 or 1. Only then is the variance m (1 - m)."""
+        mean = np.array(self.mean)
+        return bool(np.allclose(np.square(self.std), mean * (1 - mean), rtol=1e-4))
 
     @property
     def _is_unit_range(self) -> bool:
@@ -214,8 +211,9 @@ class Image(Kind):
 
     def moved_masks(self, key: Array, masks: Array, augmentation: Augmentation) -> Array:
         # What moves in from outside is 0, and so ends as -1, which is unlabelled.
-        how: Any = {"shift": augmentation.shift, "flip": augmentation.flip}
-        return shift_and_flip(key, masks[..., None] + 1, **how)[..., 0].astype(masks.dtype) - 1
+        shift, flip = augmentation.shift, augmentation.flip
+        moved = shift_and_flip(key, masks[..., None] + 1, shift=shift, flip=flip)
+        return moved[..., 0].astype(masks.dtype) - 1
 
     def view(self, x: Array, number: int) -> Array:
         return _shifted(x[:, :, ::-1] if number % 2 else x, number, 1)

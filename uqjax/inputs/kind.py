@@ -31,7 +31,7 @@ class Kind(abc.ABC):
     default_method: ClassVar[str] = "mcsd"
     """The name of the method that trains from scratch on such inputs, unless another is given."""
     max_views: ClassVar[int] = 1
-    """How many views of one input a prediction can average over."""
+    """How many views of one input, for test-time augmentation, a prediction can average over."""
     least_steps: ClassVar[int] = 0
     """By default, a small data set trains for at least so many steps."""
     suits_warm_heads: ClassVar[bool] = False
@@ -50,7 +50,7 @@ class Kind(abc.ABC):
         """Checks a stored array, and gives it this kind's axes and dtype."""
 
     def layout(self, inputs: np.ndarray | EncodedImages, like: Layout | None = None) -> Layout:
-        """Returns the layout of the model that the inputs are for, or without one their own."""
+        """Returns the layout for the inputs: that of the model `like`, or else their own."""
         if like is not None:
             return Layout(**like.layout_fields())
         return Layout(np.asarray(inputs).shape[1:], kind=self.name)
@@ -91,7 +91,7 @@ class Kind(abc.ABC):
         return {}
 
     def suits_flips(self, inputs: Inputs, labels: np.ndarray) -> bool:
-        """Whether these training inputs keep their class in a mirror."""
+        """Whether these training inputs keep their labels when they are flipped."""
         return False
 
     def usual_cutout(self, layout: Layout) -> int:

@@ -37,8 +37,8 @@ class Layout:
         features: For a model of a table, where each of its features comes from.
         columns: The names of all of that table's columns, among which is its `target`.
         day_first: Its columns of dates like 03/04/2020 that have the day before the month.
-        offset: What is subtracted from each feature before it becomes float32, if that could
-            not tell its values apart otherwise.
+        offset: What is subtracted from each feature before it becomes float32, where rounding
+            would otherwise merge its values.
         target_offset: Likewise for regression targets.
     """
 

@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from uqjax.errors import InputError
 
@@ -46,9 +47,8 @@ def offset_for(
     with warnings.catch_warnings(action="ignore"):  # A column may be all NaN.
         before = earlier if earlier and len(earlier) == some.shape[1] else 0
         rounding = np.spacing(np.float32(np.nanmax(abs(some - before), axis=0)))
-        is_lost = (np.nanstd(some, axis=0) < 1000 * rounding) & (
-            np.nanmax(some, axis=0) > np.nanmin(some, axis=0)
-        )
+        varies = np.nanmax(some, axis=0) > np.nanmin(some, axis=0)
+        is_lost = varies & (np.nanstd(some, axis=0) < 1000 * rounding)
         offset = np.where(is_lost, np.nanmedian(some, axis=0), before)
     return tuple(offset.tolist()) if offset.any() else None
 
@@ -58,6 +58,11 @@ def centred(values: Any, offset: tuple[float, ...] | None) -> Any:
     if offset is None:
         return values
     return (values - np.array(offset)).astype(np.float32)
+
+
+def short_floats(values: ArrayLike) -> tuple[float, ...]:
+    """Rounds values to float32, and returns them with the few digits that those have."""
+    return tuple(float(str(value)) for value in np.asarray(values, np.float32))
 
 
 def bytes_or_floats(array: np.ndarray, name: str) -> np.ndarray:

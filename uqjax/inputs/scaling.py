@@ -15,6 +15,7 @@ from jax import Array
 from uqjax.errors import InputError
 from uqjax.inputs.layout import Layout, wrong_shape
 from uqjax.inputs.lazy import Inputs
+from uqjax.inputs.numbers import short_floats
 from uqjax.machine.batches import map_batches
 from uqjax.options import values_of
 
@@ -91,7 +92,7 @@ class Scaling(Layout):
 
     @property
     def work_shape(self) -> tuple[int, ...]:
-        """The shape of an image that is about as much work as one example. Batches go by it."""
+        """The shape of an image that costs about as much as one example. It sets batch sizes."""
         return self.shape
 
     def trimmed(self, x: Any) -> Any:
@@ -108,7 +109,7 @@ class Scaling(Layout):
         *,
         finely: bool = False,
     ) -> Iterator[Any]:
-        """Does what `map_batches` does. `finely` spends more compilations to pad less."""
+        """Yields `function`'s result for each batch. `finely` compiles more often, to pad less."""
         return map_batches(function, inputs, batch_size, title, pad_to)
 
     def is_batch(self, data: Any) -> bool:
@@ -131,7 +132,7 @@ class Scaling(Layout):
         return jax.eval_shape(lambda x: self(x), batch)
 
     def accept(self, x: Inputs, name: str) -> Inputs:
-        """Does what `check` does, for the inputs that a reader gave."""
+        """Checks the inputs that a reader gave, which may be lazy, as `check` does a batch."""
         return self.check(x, name)
 
     def check(self, x: Any, name: str) -> Any:
@@ -197,9 +198,5 @@ def column_moments(
     mean = sum(total(piece, axis=0, dtype=np.float64) for piece in pieces) / count
     std = np.sqrt(sum(total(np.square(piece - mean), axis=0) for piece in pieces) / count)
     std = np.where(std > 0, std, divisor)
-
-    def rounded(values: Any) -> tuple[float, ...]:
-        # Runs compare these on resuming, so the order of summation must not show.
-        return tuple(float(str(value)) for value in (values / divisor).astype(np.float32))
-
-    return rounded(mean), rounded(std)
+    # Runs compare these on resuming, so the order of summation must not show.
+    return short_floats(mean / divisor), short_floats(std / divisor)

@@ -56,9 +56,9 @@ class Table(Kind):
 
     def layout(self, inputs: np.ndarray | EncodedImages, like: Layout | None = None) -> Layout:
         layout = super().layout(inputs, like)
-        return (
-            layout if like else dataclasses.replace(layout, offset=offset_for(np.asarray(inputs)))
-        )
+        if like:
+            return layout
+        return dataclasses.replace(layout, offset=offset_for(np.asarray(inputs)))
 
     def conform(self, inputs: np.ndarray | EncodedImages, layout: Layout, name: str) -> Inputs:
         inputs = centred(super().conform(inputs, layout, name), layout.offset)
@@ -74,14 +74,12 @@ class Table(Kind):
         for name, part in features:
             if part not in (None, WAS_MISSING, *CALENDAR):
                 sizes[name] = sizes.get(name, 0) + (len(part) if isinstance(part, tuple) else 1)
-        used = {folded(name) for name, _ in features} | {
-            *map(folded, [target or "", *(target or "").split(",")])
-        }
+        numbers = [name for name, part in features if part is None]
+        target = target or ""
+        used = {folded(name) for name, _ in features} | {*map(folded, [target, *target.split(",")])}
         return {
-            "target": [target or ""],
-            "numbers": [
-                n + " (some missing)" * (n in gaps) for n, part in features if part is None
-            ],
+            "target": [target],
+            "numbers": [f"{name} (some missing)" if name in gaps else name for name in numbers],
             "category": [f"{name} ({count:,})" for name, count in sizes.items()],
             "dates": list(dict.fromkeys(name for name, part in features if part in CALENDAR)),
             "unused": [name for name in layout.columns or () if name and folded(name) not in used],

@@ -12,6 +12,7 @@ from jax import Array
 
 from uqjax.inputs.layout import Layout
 from uqjax.inputs.lazy import Inputs
+from uqjax.inputs.numbers import short_floats
 from uqjax.inputs.scaling import Scaling
 
 _LARGEST_SCALED_VALUE = 1e6
@@ -29,7 +30,7 @@ _COARSE_RANKS = 64
 )
 @dataclasses.dataclass(frozen=True)
 class Cells:
-    """A batch of rows for a network that embeds them. What a table lacks is None.
+    """A batch of rows for a network that embeds them. A part that the table lacks is None.
 
     Attributes:
         numbers: Scaled by the median and the quartiles, and softly clipped, `[N, F]`.
@@ -67,11 +68,11 @@ class TableScaling(Scaling):
         # Knots among the distinct values too, or a column that is mostly 0 would have hardly any.
         levels = np.linspace(0, 1, _QUANTILES)
         knots = [
-            np.unique(_floats([np.quantile(each, levels) for each in (x, np.unique(x))]))
+            short_floats(np.unique(_floats([np.quantile(a, levels) for a in (x, np.unique(x))])))
             for x in some.T[: self.num_numbers]
         ]
         return dataclasses.replace(
-            self, mean=_plain(middle), std=_plain(spread), knots=tuple(map(_plain, knots))
+            self, mean=short_floats(middle), std=short_floats(spread), knots=tuple(knots)
         )
 
     @functools.cached_property
@@ -88,11 +89,8 @@ class TableScaling(Scaling):
 
         `xp` is the module to compute with: `jax.numpy` or `numpy`.
         """
-        x, count, counts = (
-            x.astype(jnp.float32),
-            self.num_numbers,
-            np.array(self.category_counts, np.int32),
-        )
+        x, count = x.astype(jnp.float32), self.num_numbers
+        counts = np.array(self.category_counts, np.int32)
         if self.features:
             x = xp.where(xp.isnan(x), _floats(self.fill or self.mean), x)
         if not counts.size:
@@ -156,11 +154,6 @@ class TableScaling(Scaling):
                     "Check that they are raw, and in the units of the training data.",
                     stacklevel=3,
                 )
-
-
-def _plain(values: np.ndarray) -> tuple[float, ...]:
-    """Returns float32 values with the few digits that they have, for a run's config."""
-    return tuple(float(str(value)) for value in _floats(values))
 
 
 def _floats(values: Any) -> np.ndarray:

@@ -28,7 +28,7 @@ _SHORTEST = 16
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TextScaling(Scaling):
-    """Gives a network the ids, and a mask of those that are no padding.
+    """Gives a network the token ids, and an attention mask that is false for padding.
 
     `shape` has the most tokens of a text, and `span` the least and the greatest id.
 
@@ -179,7 +179,7 @@ class Text(Kind):
         self, layout: Any, target: str | None, splits: Sequence[Inputs]
     ) -> dict[str, Sequence[str]]:
         cut, total = sum(map(layout.count_cut, splits)), sum(map(len, splits))
-        facts = [f"the column {layout.column!r}"] * bool(layout.column)
+        facts = [f"the column {layout.column!r}"] if layout.column else []
         facts.append(f"{layout.usual_length} tokens on average")
         facts.append(f"{cut:,} of the {total:,} texts cut at {layout.shape[0]} tokens")
         return {"text": facts}

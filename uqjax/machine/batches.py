@@ -13,7 +13,7 @@ from uqjax.machine.side_by_side import run_batches
 from uqjax.machine.stacking import concatenate, take
 from uqjax.machine.threads import READERS
 
-# So many rows are sorted by length at a time.
+# How many rows `map_by_length` sorts and yields at a time.
 ROWS_TO_SORT = 4096
 
 
@@ -45,19 +45,18 @@ def map_by_length(
     values_at_once: int,
     title: str,
 ) -> Iterator[Any]:
-    """Does what `map_batches` does, with each row cut to its length. It yields many at a time.
+    """Runs `function` on rows that are cut to their `lengths`, and yields the results in order.
 
-    Rows of one length always run in batches of one size, so no result depends on another row.
+    Each yield covers many batches. Rows of one length always run in batches of one size, so no
+    result depends on another row.
     """
     with Progress(title, len(inputs)) as bar:
         for start in range(0, len(inputs), ROWS_TO_SORT):
             order = start + np.argsort(lengths[start : start + ROWS_TO_SORT], kind="stable")
             results: list[Any] = []
             for length in np.unique(lengths[order]):
-                some, size = (
-                    inputs[order[lengths[order] == length], :length],
-                    values_at_once // length,
-                )
+                some = inputs[order[lengths[order] == length], :length]
+                size = values_at_once // length
                 with showing_progress(False):
                     results += map_batches(function, some, max(size, 1), title, pad_to=size)
                 bar.update(start + int((lengths[order] <= length).sum()))
@@ -65,7 +64,7 @@ def map_by_length(
 
 
 def padded_batches(total: int, size: int) -> np.ndarray:
-    """Returns the rows `[batches, size]`. The last row repeats, so that all have one shape."""
+    """Returns row numbers as `[batches, size]`. The last row repeats to fill the last batch."""
     return np.minimum(np.arange(total + -total % size), total - 1).reshape(-1, size)
 
 

@@ -16,7 +16,7 @@ _LEAST_ROWS = 512
 
 @dataclasses.dataclass(frozen=True)
 class LazySamples:
-    """Float32 samples `[S, N, C]`, of which `read` gives a range of rows when it is asked."""
+    """Float32 samples `[S, N, C]` that are read on demand. `read` returns a range of rows."""
 
     shape: tuple[int, ...]
     read: Callable[[slice], np.ndarray]
@@ -76,7 +76,7 @@ def over_blocks(function: Callable[..., Any], samples: Any, targets: Any = None)
         truth = None if targets is None else np.asarray(targets)[rows][padded]
         by_row, added = jax.device_get(function(block, truth, np.arange(size) < count))
         if rows.start == 0:
-            whole = jax.tree.map(lambda leaf: _empty(leaf, shape[1]), by_row)
+            whole = jax.tree.map(lambda leaf: _aligned_empty(leaf, shape[1]), by_row)
             sums = jax.tree.map(lambda leaf: np.zeros(leaf.shape), added)
         for into, part in zip(jax.tree.leaves(whole), jax.tree.leaves(by_row), strict=True):
             into[rows] = part[:count]
@@ -88,7 +88,7 @@ def _rows_per_block(shape: tuple[int, ...]) -> int:
     return max(BLOCK_VALUES // (shape[0] * math.prod(shape[2:])), 1)
 
 
-def _empty(like: np.ndarray, rows: int) -> np.ndarray:
+def _aligned_empty(like: np.ndarray, rows: int) -> np.ndarray:
     """Returns an array that JAX can use on a CPU without a copy, as it is 64-byte aligned."""
     size = rows * like[0].nbytes
     padded = np.empty(size + 64, np.uint8)

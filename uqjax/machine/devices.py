@@ -1,4 +1,4 @@
-"""The mesh, and the sizes that suit the hardware."""
+"""The device mesh, and the batch sizes and compiler options that suit the hardware."""
 
 import contextlib
 import contextvars
@@ -17,8 +17,8 @@ from uqjax.machine.fallback import warn_of_unused_accelerator
 Tree = TypeVar("Tree")
 
 AXIS = "data"
-# Input values per chunk and device. 16 CIFAR images stay in a CPU's cache, and 1,024 keep a GPU
-# busy with a single pass.
+# A chunk is the input values that one device predicts at once. 16 CIFAR images stay in a CPU's
+# cache, and 1,024 keep a GPU busy with a single pass.
 _CHUNKS, _OTHER_CHUNK = {"cpu": 16 * 3072, "gpu": 1024 * 3072}, 256 * 3072
 _MAX_EXAMPLES_PER_CHUNK = 1024
 
@@ -27,7 +27,7 @@ _stand_in = contextvars.ContextVar[tuple[Sequence[Any], int] | None]("stand_in",
 
 @contextlib.contextmanager
 def standing_in(devices: Sequence[Any], memory: int) -> Iterator[None]:
-    """Makes every choice for these devices with this much memory each, to compile for them."""
+    """Pretends to have `devices`, with `memory` bytes each, so that programs compile for them."""
     token = _stand_in.set((devices, memory))
     try:
         yield
@@ -61,7 +61,7 @@ def by_example(mesh: Mesh, axis: int = 0) -> NamedSharding:
 
 
 def replicate(tree: Tree, mesh: Mesh) -> Tree:
-    """Every host must hold the same `tree`."""
+    """Copies `tree` to every device. Every host must hold the same `tree`."""
     if not mesh.is_multi_process:
         return jax.device_put(tree, everywhere(mesh))
     # device_put would send it to every other host, to compare.
@@ -82,7 +82,7 @@ def examples_per_chunk(input_shape: tuple[int, ...]) -> int:
 
 
 def share_of_chunk(examples: int, input_shape: tuple[int, ...]) -> float:
-    """How much of a chunk's worth of work these examples give each device."""
+    """Returns the work that these examples give each device, as a fraction of one chunk."""
     values = _CHUNKS.get(platform(), _OTHER_CHUNK)
     return examples * math.prod(input_shape) / (values * len(all_devices()))
 
@@ -96,8 +96,9 @@ def compiler_options(*, training: bool = False, tree: bool = False) -> dict[str,
     # JAX hands much CPU work to YNNPACK, which is mostly slower than Eigen. Its reductions and
     # matmuls pay off in BatchNorm and the kernel gradient. In jax 0.10 its convolutions use one
     # core well, which pays off in the prefix tree, where each core has a batch of its own.
-    kept = ["REDUCE", "INDIVIDUAL_DOT"] * training
-    kept += ["INDIVIDUAL_CONVOLUTION"] * (tree and version == (0, 10))
+    kept = ["REDUCE", "INDIVIDUAL_DOT"] if training else []
+    if tree and version == (0, 10):
+        kept.append("INDIVIDUAL_CONVOLUTION")
     kinds = ",".join(f"LIBRARY_FUSION_TYPE_{kind}" for kind in kept)
     return {"xla_cpu_experimental_ynn_fusion_type": kinds}
 
@@ -117,6 +118,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 @contextlib.contextmanager
 def if_out_of_memory(remedy: str) -> Iterator[None]:
+    """Turns a device's out-of-memory error into an `InputError` that suggests `remedy`."""
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from uqjax.machine import hosts
 from uqjax.machine.console import tell
 
-# Plain lines thin out as a job goes on, between these bounds in seconds.
+# The seconds between plain lines grow with the job's age, within these bounds.
 _LEAST_GAP, _MOST_GAP = 5, 60
 
 _enabled = contextvars.ContextVar("progress", default=True)
@@ -56,7 +56,8 @@ class Progress:
     def update(self, done: int, *status: str) -> None:
         """Shows how much is done. `status` is in order of importance, as it may be cut short."""
         now = time.monotonic()
-        since, done_then = self._first = self._first or (now, done)
+        self._first = self._first or (now, done)
+        since, done_then = self._first
         parts = list(status)
         if done_then < done < self._total:
             left = (now - since) / (done - done_then) * (self._total - done)

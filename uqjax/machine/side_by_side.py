@@ -47,7 +47,7 @@ def run_batches(function: functools.partial[Any], batches: Iterable[Array]) -> I
     remaining, workers = iter(batches), batches_at_once()
     first = list(itertools.islice(remaining, 2))
     if workers == 1 or len(first) == 1:
-        yield from _one_behind(function, itertools.chain(first, remaining))
+        yield from _pipelined(function, itertools.chain(first, remaining))
         return
 
     # It is compiled here, because JAX's context managers hold for the caller's thread alone.
@@ -66,7 +66,7 @@ def run_batches(function: functools.partial[Any], batches: Iterable[Array]) -> I
         pool.shutdown(cancel_futures=True)
 
 
-def _one_behind(function: functools.partial[Any], batches: Iterator[Array]) -> Iterator[Any]:
+def _pipelined(function: functools.partial[Any], batches: Iterator[Array]) -> Iterator[Any]:
     """Starts each batch before it fetches the last one's result, so the device never waits."""
     pending = function(next(batches))
     for batch in batches:

@@ -19,11 +19,11 @@ def jit_by_size(
     count: Callable[..., int] = count_values,
     **static: Any,
 ) -> Any:
-    """Does what `jax.jit` does, but compiles quickly on CPU for up to `most_values` input values.
+    """Jits `function`, without optimisation on CPU for inputs of up to `most_values` values.
 
-    Such a program compiles 2 to 5 times as fast, runs up to 20 times as slowly, and may round
-    differently. So it suits what runs once or on little data. `count` takes the function's
-    arguments, and may count other values than theirs.
+    Such a program compiles faster, but runs much more slowly and may round differently. So it
+    suits what runs once or on little data. `count` takes the function's arguments, and returns
+    the number to compare with `most_values`.
     """
     optimised = jax.jit(function, **static)
 

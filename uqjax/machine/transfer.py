@@ -37,7 +37,7 @@ def complete_file(url: str, partial: Path, size: int, title: str) -> None:
             raise
 
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(_may_pass),
+        retry=tenacity.retry_if_exception(_is_transient),
         stop=gives_up,
         wait=lambda state: FIRST_PAUSE_SECONDS * 2 ** max(fruitless - 1, 0),
         reraise=True,
@@ -50,14 +50,15 @@ def complete_file(url: str, partial: Path, size: int, title: str) -> None:
 def _request(url: str, start: int) -> requests.Response:
     # Zenodo refuses some requests without a User-Agent. Ranges count uncompressed bytes.
     headers = {"User-Agent": f"uqjax/{uqjax.__version__}", "Accept-Encoding": "identity"}
-    headers |= {"Range": f"bytes={start}-"} if start else {}
+    if start:
+        headers["Range"] = f"bytes={start}-"
     return requests.get(url, headers=headers, stream=True, timeout=(CONNECT_SECONDS, STALL_SECONDS))
 
 
 def _append(reply: requests.Response, partial: Path, size: int, progress: Progress) -> None:
     reply.raise_for_status()
-    # A server that knows no ranges sends the whole file again. Some other page must not replace
-    # what has arrived.
+    # A server without range requests sends the whole file again. A reply of another size is some
+    # other page, which must not replace what has arrived.
     is_whole = reply.status_code != 206
     if is_whole and reply.headers.get("Content-Length", str(size)) != str(size):
         raise requests.exceptions.ContentDecodingError
@@ -74,7 +75,7 @@ def _append(reply: requests.Response, partial: Path, size: int, progress: Progre
             raise requests.exceptions.ChunkedEncodingError
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, requests.HTTPError) and error.response is not None:
         return error.response.status_code in _TEMPORARY_STATUSES
     return isinstance(error, requests.RequestException)

@@ -1,4 +1,4 @@
-"""Named arrays as one Orbax checkpoint, which is whole or absent. Only this module knows Orbax.
+"""Saves named arrays atomically as one Orbax checkpoint. Only this module knows Orbax.
 
 One host writes them, so they open on any number and kind of devices.
 """
@@ -47,8 +47,9 @@ def save_arrays(path: Path, arrays: dict[str, Any]) -> None:
 
 def load_arrays(path: Path) -> dict[str, Any]:
     context = ocp.Context()
-    for name, value in _one_process_options().items() if jax.process_count() > 1 else ():
-        setattr(context.multiprocessing, name, value)
+    if jax.process_count() > 1:
+        for name, value in _one_process_options().items():
+            setattr(context.multiprocessing, name, value)
     with tempfile.TemporaryDirectory() as scratch, context:
         local = buckets.download(path, Path(scratch, "copy")) if buckets.is_remote(path) else path
         try:

@@ -14,7 +14,7 @@ from uqjax.errors import InputError
 
 _PREFIX = "gs://"
 # The last object of a folder's upload. Orbax marks its checkpoints with the same name.
-_WHOLE = "commit_success.txt"
+_COMMIT_MARKER = "commit_success.txt"
 
 
 def as_path(text: Any) -> Path:
@@ -34,7 +34,7 @@ def is_remote(path: Any) -> bool:
 
 
 def is_bucket_error(error: BaseException) -> bool:
-    """Whether it is one of the kinds that gcsfs and its libraries raise, which are no `OSError`."""
+    """Whether the error comes from gcsfs or its libraries, whose errors are no `OSError`."""
     return type(error).__module__.startswith(("gcsfs", "google.auth", "google.api_core", "aiohttp"))
 
 
@@ -86,20 +86,20 @@ def download(path: Any, local: Path) -> Path:
 
 @contextlib.contextmanager
 def staged(path: Any) -> Iterator[Path]:
-    """Yields the place where a library that needs a file system should write the folder `path`."""
+    """Yields a local folder to write in. If `path` is in a bucket, it is uploaded afterwards."""
     if not is_remote(path):
         yield path.resolve()
         return
     with tempfile.TemporaryDirectory() as scratch:
         yield (local := Path(scratch, path.name))
-        (local / _WHOLE).unlink(missing_ok=True)
+        (local / _COMMIT_MARKER).unlink(missing_ok=True)
         files = [file for file in local.rglob("*") if file.is_file()]
         path.fs.put(
             list(map(str, files)), [(path / f.relative_to(local).as_posix()).path for f in files]
         )
-        (path / _WHOLE).write_bytes(b"")
+        (path / _COMMIT_MARKER).write_bytes(b"")
 
 
 def is_whole(path: Path) -> bool:
     """Whether a folder was written to its end. On a disk, Orbax renames it into place."""
-    return (path / _WHOLE).exists() if is_remote(path) else path.is_dir()
+    return (path / _COMMIT_MARKER).exists() if is_remote(path) else path.is_dir()

@@ -1,4 +1,4 @@
-"""Dates in a table's column, as days since 1970 on the clock of the place where they were taken."""
+"""Reads the dates in a table's column as days since 1970, in local time."""
 
 import datetime
 import re
@@ -39,7 +39,7 @@ def day_comes_first(texts: list[str], usual: bool | None = None) -> bool:
 
 
 def of_texts(texts: list[str], day_first: bool) -> np.ndarray:
-    """Parses dates. What is none becomes NaN."""
+    """Parses dates, ignoring any time zone. A text that is no date becomes NaN."""
     from dateutil import parser
 
     cells = pa.array(texts, pa.string())

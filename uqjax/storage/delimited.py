@@ -36,13 +36,14 @@ class Start(NamedTuple):
 def find_start(
     text: str, name: str, keys: Collection[str], header: bool | None, alone: bool
 ) -> Start:
-    """Finds the header, which names one of `keys` and so reveals the delimiter.
+    """Finds a table's delimiter, its header, and where its data begins.
 
-    Without keys, it is the first full row.
-    Without a `header`, it finds the first row of data. `alone` admits a table of one column.
+    The header is the row that names one of `keys`, or without keys the first full row. With
+    `header=False`, the columns are numbered from 0. `alone` admits a table of one column.
     """
-    # A lone column is read with semicolons, so that it may have decimal commas.
-    choices = [*((d, 2) for d in _DELIMITERS), *[(";", 1)] * alone]
+    choices = [(delimiter, 2) for delimiter in _DELIMITERS]  # With the fewest cells of a row.
+    if alone:  # A lone column is read with semicolons, so that it may have decimal commas.
+        choices.append((";", 1))
     if header is False:
         return _first_data_row(text, name, choices)
     if not keys:
@@ -51,7 +52,7 @@ def find_start(
         return Start(start.delimiter, cells, start.rows + 1, start.offset + end)
     found = [each for choice in choices if (each := _find_header(text, *choice, keys))]
     if found:
-        # A title has spaces too. Otherwise the first match wins, as a later one is a cell of data.
+        # Spaces rank low, as a title has them too. The earliest row wins, as a later one is data.
         start, is_data = min(
             found, key=lambda f: (len(f[0].names) == 1, f[0].delimiter == " ", f[0].rows)
         )
@@ -70,10 +71,10 @@ def find_start(
 
 
 def first_row_as_header(text: str, name: str) -> Start:
-    """Finds the delimiter in the first row alone, because sentences may be full of any.
+    """Finds the header of a table of sentences, which is its first row or one like `text,label`.
 
-    A lone column is read with tabs, which they seldom have. A row like `text,label` may have a
-    title above it.
+    Only the header decides the delimiter, because sentences may be full of any. A lone column is
+    read with tabs, which they seldom have.
     """
     for delimiter in "\t,;|":
         usual, _ = _find_header(text, delimiter, 2, ["text", "sentence"]) or (None, None)
@@ -188,7 +189,7 @@ def body_of(text: str, start: Start) -> bytes:
 
 
 def _replaced(pattern: bytes, replace: Callable[[re.Match[bytes]], bytes], body: bytes) -> bytes:
-    """Does what `re.sub` does, without holding an object for every match."""
+    """Replaces every match. Unlike `re.sub`, it does not hold an object for each in memory."""
     with io.BytesIO() as file:
         end = 0
         for found in re.finditer(pattern, body):
@@ -204,7 +205,7 @@ def parse_rows(body: bytes, start: Start, name: str) -> tuple[list[str], list[An
     Blank lines, comments and repeats of the header are passed over.
     """
     names = start.names
-    odd: dict[int, Any] = {}  # The rows of another width, with their cells if they hold data.
+    ragged: dict[int, list[str]] = {}  # Rows of another width, with their cells if they hold data.
     sample = body[: 2**20].decode(errors="ignore")
     firsts = [
         cells for cells, _, _ in _first_rows(sample, start.delimiter) if _is_data(cells, names)
@@ -216,23 +217,26 @@ def parse_rows(body: bytes, start: Start, name: str) -> tuple[list[str], list[An
 
     def set_aside(row: Any) -> str:
         cells = next(_first_rows(row.text, start.delimiter), ([], 0, 0))[0]
-        if _is_data(cells, start.names) or not cells:
-            odd[row.number] = cells if cells or not row.text.strip() else [row.text]
-        else:
-            odd[row.number] = None
-        return "error" if odd[row.number] and _misfits_header(odd[row.number], names) else "skip"
+        if not cells and row.text.strip():  # The csv module could not parse it.
+            cells = [row.text]
+        elif not _is_data(cells, start.names):
+            cells = []
+        ragged[row.number] = cells
+        return "error" if cells and _misfits_header(cells, names) else "skip"
 
     columns = _arrow_columns(body, start.delimiter, width, set_aside)
     if columns is None:
         _check_quotes(body, start, name)
-        raise _parse_error(name, start, names, odd)
-    numbers = np.delete(np.arange(1, len(columns[0]) + len(odd) + 1), np.array([*odd], int) - 1)
-    if mended := {number: cells for number, cells in odd.items() if cells}:
-        numbers = np.append(numbers, [*mended])
-        extra = zip(*((cells + [""] * width)[:width] for cells in mended.values()), strict=True)
+        raise _parse_error(name, start, names, ragged)
+    total = len(columns[0]) + len(ragged)
+    numbers = np.delete(np.arange(1, total + 1), np.array([*ragged], int) - 1)
+    # Ragged rows of data get the table's width, and go back in.
+    if resized := {number: cells for number, cells in ragged.items() if cells}:
+        numbers = np.append(numbers, [*resized])
+        extra = zip(*((cells + [""] * width)[:width] for cells in resized.values()), strict=True)
         columns = [pa.chunked_array([*c.chunks, e]) for c, e in zip(columns, extra, strict=True)]
     rows = np.flatnonzero(_has_data(columns, names))
-    if mended or len(rows) < len(numbers):
+    if resized or len(rows) < len(numbers):
         rows = rows[np.argsort(numbers[rows])]
         for index, column in enumerate(columns):  # One at a time, to bound memory.
             columns[index] = column.take(rows)
@@ -284,7 +288,7 @@ def _misfits_header(cells: list[str], names: list[str]) -> bool:
 
 
 def _has_data(columns: list[Any], names: list[str]) -> np.ndarray:
-    """Does what `_is_data` does for all rows of full width at once, but keeps empty ones."""
+    """Whether each row is neither a comment nor a repeat of the header. Empty rows count."""
     filled = ~pc.match_substring_regex(columns[0], _COMMENT).to_numpy()
     for column in columns[1:]:
         filled |= pc.binary_length(column).to_numpy() > 0
@@ -320,14 +324,15 @@ def _check_quotes(body: bytes, start: Start, name: str) -> None:
             )
 
 
-def _parse_error(name: str, start: Start, names: list[str], odd: dict[int, Any]) -> InputError:
-    if not odd or not (cells := odd[max(odd)]) or not _misfits_header(cells, names):
+def _parse_error(name: str, start: Start, names: list[str], ragged: dict[int, Any]) -> InputError:
+    cells = ragged[max(ragged)] if ragged else []
+    if not cells or not _misfits_header(cells, names):
         return InputError(
             f"{name} cannot be read as CSV. Look for a quote that is never closed, or a row of "
             "over 2 MiB."
         )
     return InputError(
-        f"Row {max(odd) + start.rows} of {name} has {len(cells)} cells, but the header has "
+        f"Row {max(ragged) + start.rows} of {name} has {len(cells)} cells, but the header has "
         f"{len(names)}. Fix or remove that row; decimal commas need quotes, or semicolons between "
         "cells."
     )

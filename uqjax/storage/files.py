@@ -1,4 +1,4 @@
-"""Files that are either whole or absent."""
+"""Atomic writes of text, CSV and JSON, reads of small files, and the cache folder."""
 
 import contextlib
 import csv

@@ -34,7 +34,7 @@ def check_output(
 
 
 def check_csv(path: Path, header: str, inputs: Iterable[Any], overwrite: bool) -> None:
-    """Does the same for a CSV file, whose earlier outputs begin with the pattern `header`."""
+    """Checks an output CSV file. An earlier output is known by the pattern `header`."""
     check_output(path, begins_like(header), inputs, overwrite)
     if path.suffix.lower() != ".csv":
         raise InputError(f"The output is written as CSV, so name the file {path.stem}.csv.")

@@ -60,7 +60,10 @@ def file_names(paths: Sequence[Path], column: str) -> list[str | None]:
 
 
 class ImageBytes:
-    """Reads any row's image. Parquet cannot, so the first read copies all to a temporary file."""
+    """Reads an image's bytes by its row number.
+
+    Parquet has no random access, so the first read copies all images to a temporary file.
+    """
 
     def __init__(self, paths: Sequence[Path], column: str) -> None:
         self._paths, self._column, self._lock = paths, column, threading.Lock()

@@ -40,7 +40,7 @@ class Table:
             count from 0.
         decimal: The decimal mark, if it is known.
         delimiter: What stood between the cells, if it was a text file.
-        may_lack_header: Whether its names were taken from a file's first row without being told.
+        may_lack_header: Whether it is only a guess that the file's first row holds the names.
         categories: The columns whose type says that they hold categories, even if of numbers.
         kept: The `positions`, once rows have been left out.
     """
@@ -102,7 +102,7 @@ class Table:
         missing = self.is_missing(column)
         if self.holds_times(column):
             return dates.of_timestamps(self.columns[column])
-        if (self.is_number(column) | missing).all():
+        if self.has_only_numbers(column):
             values = self.numbers(column, allow_missing=True)
             if (days := dates.of_numbers(values)) is None:  # Blame the least typical cell.
                 gaps = abs(values - np.median(values[~missing] if (~missing).any() else 0))
@@ -118,16 +118,14 @@ class Table:
         return days
 
     def cell(self, column: int, row: Any) -> str:
-        return _spelled(self.columns[column].slice(int(row), 1))[0]
+        return _as_texts(self.columns[column].slice(int(row), 1))[0]
 
     def texts(self, column: int) -> tuple[list[str], np.ndarray]:
-        """Returns the column's different texts, and for each row the position of its text there."""
+        """Returns the column's distinct texts, and each row's code: the index of its text."""
         if self._cache.get("last texts", (None,))[0] != column:  # All would take too much memory.
             cells = self.columns[column].combine_chunks().dictionary_encode(null_encoding="encode")
-            self._cache["last texts"] = (
-                column,
-                (_spelled(cells.dictionary), cells.indices.to_numpy()),
-            )
+            texts, codes = _as_texts(cells.dictionary), cells.indices.to_numpy()
+            self._cache["last texts"] = column, (texts, codes)
         return self._cache["last texts"][1]
 
     def without_rows(self, dropped: np.ndarray) -> "Table":
@@ -142,13 +140,9 @@ class Table:
         """Returns the number that the column counts up from, if it does."""
         if self.holds_numbers(column):
             numbers = self.columns[column][:1000].to_numpy()
-            counts = (
-                len(numbers) >= 4
-                and (np.diff(numbers.astype(object)) == 1).all()
-                and numbers[0] % 1 == 0
-            )
-            return int(numbers[0]) if counts else None
-        first = _spelled(self.columns[column][:1000])
+            counts_up = len(numbers) >= 4 and (np.diff(numbers.astype(object)) == 1).all()
+            return int(numbers[0]) if counts_up and numbers[0] % 1 == 0 else None
+        first = _as_texts(self.columns[column][:1000])
         if len(first) < 4 or not all(re.fullmatch(r"-?\d{1,18}(\.0*)?", cell) for cell in first):
             return None
         values = [int(cell.partition(".")[0]) for cell in first]
@@ -172,10 +166,14 @@ class Table:
             return ~np.isnan(plain)
         return np.logical_or(*self._fits_by_mark(column).values())
 
+    def has_only_numbers(self, column: int) -> bool:
+        """Whether every cell is a number or missing."""
+        return bool((self.is_number(column) | self.is_missing(column)).all())
+
     def _fits_by_mark(self, column: int) -> dict[str, np.ndarray]:
         """Says for each decimal mark which cells are numbers under it."""
         if ("fits", column) not in self._cache:
-            cells = _respelled(self.columns[column])
+            cells = _normalised_numbers(self.columns[column])
             self._cache["fits", column] = {decimal: _fits(cells, decimal) for decimal in _MARKS}
         return self._cache["fits", column]
 
@@ -194,17 +192,16 @@ class Table:
         plain = None if self.decimal == "comma" else self._plain_numbers(column)
         if plain is not None and (self.decimal or not self._may_have_thousands(column, missing)):
             return plain
-        cells = _respelled(self.columns[column])
+        cells = _normalised_numbers(self.columns[column])
         mark, group = _MARKS[self._decimal_of(column, cells, missing)]
         percent = pc.ends_with(cells, "%").to_numpy()
         for old, new in ((group, ""), (mark, "."), ("%", "")):
             cells = pc.replace_substring(cells, old, new)
-        return pc.cast(pc.if_else(missing, "nan", cells), pa.float64()).to_numpy() / np.where(
-            percent, 100, 1
-        )
+        values = pc.cast(pc.if_else(missing, "nan", cells), pa.float64()).to_numpy()
+        return values / np.where(percent, 100, 1)
 
     def _plain_numbers(self, column: int) -> np.ndarray | None:
-        """Converts the column at once if it needs no care, which is the usual case."""
+        """Casts a column of text to floats, or returns None if some cell needs more parsing."""
         try:
             cells, missing = self.columns[column], self.is_missing(column)
             pc.cast(cells[:100].filter(~missing[:100]), pa.float64())  # Most others fail early.
@@ -253,18 +250,16 @@ class Table:
         if cells.type != pa.string() or not pc.any(pc.match_substring(cells, ",")).as_py():
             return False
         fits = self._fits_by_mark(column)
-        return bool(
-            (fits["comma"] | self.is_missing(column)).all()
-            and (fits["comma"] & ~fits["point"]).any()
-        )
+        all_fit = (fits["comma"] | self.is_missing(column)).all()
+        return bool(all_fit and (fits["comma"] & ~fits["point"]).any())
 
 
 def is_numeric(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind)
 
 
-def _spelled(cells: pa.Array | pa.ChunkedArray) -> list[str]:
-    """Returns cells as the names of classes, categories or rows. A missing one is empty."""
+def _as_texts(cells: pa.Array | pa.ChunkedArray) -> list[str]:
+    """Returns cells as texts that can name classes, categories or rows. A missing one is empty."""
     if cells.type == pa.string():
         return cells.to_pylist()
     if pa.types.is_timestamp(cells.type):
@@ -276,7 +271,7 @@ def _spelled(cells: pa.Array | pa.ChunkedArray) -> list[str]:
     return ["" if v is None or v != v else whole_number_text(str(v)) for v in values]
 
 
-def _respelled(cells: Any) -> Any:
+def _normalised_numbers(cells: Any) -> Any:
     """Makes digits and minus signs plain, and removes spaces and apostrophes between thousands."""
     if not pc.all(pc.string_is_ascii(cells)).as_py():
         plain = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\N{MINUS SIGN}", "-")

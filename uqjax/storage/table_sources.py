@@ -55,11 +55,12 @@ def read_table(
         table = _read_workbook(path, keys, form)
     else:
         table = _read_text(path, keys, form, alone, is_prose)
-    is_empty = np.ones(len(table.rows), bool)
-    for column in () if keeps_empty_rows else table.columns:
-        is_empty &= _is_empty(column)
-    if not keeps_empty_rows and is_empty.any():
-        table = table.without_rows(is_empty)
+    if not keeps_empty_rows:
+        is_empty = np.ones(len(table.rows), bool)
+        for column in table.columns:
+            is_empty &= _is_empty(column)
+        if is_empty.any():
+            table = table.without_rows(is_empty)
     if not len(table.rows):
         raise InputError(f"{path} has a header but no rows.")
     return table
@@ -116,7 +117,7 @@ def _read_workbook(path: Path, keys: Collection[str], form: TextFormat) -> Table
                     return _of_sheet(path, names, rows[number:], number, form)
     except (calamine.CalamineError, zipfile.BadZipFile, OSError) as error:
         raise InputError(f"{path} is damaged, or is no workbook ({error}).") from error
-    named = "".join(f" with a column named {key!r}" for key in list(keys)[:1])
+    named = f" with a column named {next(iter(keys))!r}" if keys else ""
     raise InputError(f"No sheet of {path} has a header{named}.")
 
 
@@ -229,11 +230,8 @@ def _from_arrow(column: pa.ChunkedArray) -> pa.ChunkedArray:
         ids = (uuid.UUID(bytes=x) if isinstance(x, bytes) else x for x in column.to_pylist())
         return _from_cells(list(ids))
     is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)
-    if is_list and (
-        pa.types.is_string(kind.value_type)
-        or pa.types.is_large_string(kind.value_type)
-        or pa.types.is_integer(kind.value_type)
-    ):
+    text_types = (pa.string(), pa.large_string())
+    if is_list and (kind.value_type in text_types or pa.types.is_integer(kind.value_type)):
         return _from_cells(column.to_pylist())  # They may be labels.
     is_bytes = kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind)
     if pa.types.is_nested(kind) or is_bytes or isinstance(kind, pa.BaseExtensionType):

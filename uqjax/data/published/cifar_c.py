@@ -66,16 +66,12 @@ def open_prepared(name: str, folder: Path) -> Stored | None:
     def read(version: Path, rows: Rows) -> Part:
         return tfds.open_version(name, version).splits["test"](rows)
 
-    splits = {
-        f"{corruption}_{severity}": functools.partial(read, version)
-        for corruption in CORRUPTIONS
-        for severity in SEVERITIES
-        if (
-            version := prepared.newest(
-                folder / f"{_IN_TFDS.get(corruption, corruption)}_{severity}"
-            )
-        )
-    }
+    splits = {}
+    for corruption in CORRUPTIONS:
+        for severity in SEVERITIES:
+            config = f"{_IN_TFDS.get(corruption, corruption)}_{severity}"
+            if version := prepared.newest(folder / config):
+                splits[f"{corruption}_{severity}"] = functools.partial(read, version)
     return Stored(name, splits, class_names.CIFAR10) if splits else None
 
 

@@ -42,12 +42,15 @@ def encode(table: Table, layout: Layout) -> np.ndarray:
                 inputs[:, place] = np.isnan(values) if is_gap else calendar_part(values, part)
             odd, fate = np.isnan(values), "missing. {} such cells get the training rows' mean"
         else:
-            categories = first if isinstance(first, tuple) else list(parts)
-            found = _positions(table, column, categories)
-            one_hot = None if categories is first else found[:, None] == np.arange(len(parts))
-            inputs[:, [*parts.values()]] = found[:, None] if one_hot is None else one_hot
-            # Among many categories, unknown ones are to be expected.
-            odd = (found < 0) & (len(categories) <= MANY_CATEGORIES // 2 or one_hot is not None)
+            if isinstance(first, tuple):
+                found = _positions(table, column, first)
+                inputs[:, parts[first]] = found
+                # Among many categories, unknown ones are to be expected.
+                odd = (found < 0) & (len(first) <= MANY_CATEGORIES // 2)
+            else:  # Runs of formats 1 and 2 have a one-hot feature for each category.
+                found = _positions(table, column, list(parts))
+                inputs[:, [*parts.values()]] = found[:, None] == np.arange(len(parts))
+                odd = found < 0
             fate = "which training never saw. {} such cells count as no category"
         if odd.any():
             cell = table.cell(column, row := odd.argmax())
@@ -57,7 +60,7 @@ def encode(table: Table, layout: Layout) -> np.ndarray:
 
 
 def calendar_part(days: np.ndarray, part: str | None) -> np.ndarray:
-    """Returns a part of some dates. Any other `part` stands for the numbers themselves."""
+    """Returns the hour, weekday, or day of the month or year. Any other `part` gives `days`."""
     if part == HOUR:
         return (days % 1 * 24).round(6)
     if part == WEEKDAY:
@@ -82,7 +85,7 @@ def finite_numbers(table: Table, column: int) -> np.ndarray:
 def _positions(table: Table, column: int, categories: Sequence[str]) -> np.ndarray:
     """Finds each cell among the categories, or gives it -1. An exact match comes first."""
 
-    def loosely(text: str) -> str:  # 1.0 is 1, a day is its midnight, and a full stop is a slip.
+    def loosely(text: str) -> str:  # Ignores a final .0, full stop or time of 00:00:00.
         text = whole_number_text(folded(text).removesuffix("."))
         return "" if text in MISSING else text.partition(" 00:00:00")[0]
 

@@ -4,11 +4,10 @@ import dataclasses
 import functools
 import warnings
 from pathlib import Path
-from typing import Any
 
 from uqjax.data.arrays import TaskName
 from uqjax.data.folder_levels import split_in
-from uqjax.data.options import DataOptions, no_target
+from uqjax.data.options import DataOptions, no_table_model, no_target
 from uqjax.data.stored import Stored, split_named
 from uqjax.data.tables import images
 from uqjax.data.tables.labelled import InputColumn, labelled, unlabelled
@@ -79,12 +78,11 @@ def _open(
     is_parquet = first.suffix.lower() in PARQUET
     if isinstance(like, TextScaling):
         table = _read_by_label(root, paths, reading, is_prose=True)
-        how: Any = {"needs_targets": needs_targets, "file": first}
-        return open_texts(name, table, reading, task, like, **how)
+        return open_texts(name, table, reading, task, like, needs_targets=needs_targets, file=first)
     if like and like.features:
         is_test = root.is_dir() and split_in(first.stem) == "test"
         key = like.features[0][0] if is_test or reading.target is None else reading.target
-        table = _read(root, paths, target_keys(key), reading)
+        table = _read_by_keys(root, paths, target_keys(key), reading)
         if not is_test or has_target(table, reading.target):
             return open_table(table, name, reading, task, like)
         bare = open_table(table, name, dataclasses.replace(reading, target=None), task, like)
@@ -103,10 +101,7 @@ def _open(
         )
     if pictures is None:
         if like:
-            raise InputError(
-                f"The model was not trained on a table, so it knows no columns of {name}. "
-                "Give inputs of the kind that it was trained on."
-            )
+            raise no_table_model(name)
         if reading.target is None:
             raise no_target(name)
         return open_table(table, name, reading, task, like)
@@ -118,7 +113,7 @@ def _open(
 def _read_by_label(
     root: Path, paths: list[Path], reading: DataOptions, *, is_prose: bool = False
 ) -> Table:
-    """Reads a table by its target, or by its first row where it may have no labels."""
+    """Reads a table whose header names the target. If it may lack one, the first row is taken."""
     may_lack_labels = root.is_dir() and split_in(paths[0].stem) == "test"
     keys = [] if reading.target is None or may_lack_labels else target_keys(reading.target)
     if paths[0].suffix.lower() in PARQUET:
@@ -126,7 +121,7 @@ def _read_by_label(
     return read_table(paths[0], keys, reading, alone=not keys, is_prose=is_prose)
 
 
-def _read(root: Path, paths: list[Path], keys: list[str], reading: DataOptions) -> Table:
+def _read_by_keys(root: Path, paths: list[Path], keys: list[str], reading: DataOptions) -> Table:
     if paths[0].suffix.lower() in PARQUET:
         return read_parquet(root, paths)
     to_predict = reading.target is None

@@ -85,17 +85,19 @@ def _find(index: dict[str, list[Path]], root: Path, home: Path, cell: str) -> li
 def _files(table: Table, column: int, find: Callable[[str], list[Path]]) -> EncodedImages:
     texts, codes = table.texts(column)
     found = list(map(find, texts))
-    if (counts := np.array(list(map(len, found)))[codes] != 1).any():
-        paths = found[codes[row := counts.argmax()]]
+    is_bad = np.array([len(paths) != 1 for paths in found])[codes]
+    if is_bad.any():
+        row = is_bad.argmax()
+        paths = found[codes[row]]
         cause = f"could be {paths[0]} or {paths[1]}. Add its folder" if paths else "is not there"
         raise InputError(
             f"In {table.place(row)}, the image {table.cell(column, row)!r} {cause}. "
-            f"{counts.sum():,} of the {len(codes):,} rows name no single file; fix or remove them."
+            f"{is_bad.sum():,} of the {len(codes):,} rows name no single file; fix or remove them."
         )
     files, folders = [found[code][0] for code in codes], [posixpath.dirname(_key(x)) for x in texts]
     first: dict[Path, int] = {}
     for path, code in zip(files, codes, strict=True):
-        # Two cells of different folders meet if one of those folders is missing.
+        # Cells of two folders find the same file if one of those folders is missing.
         if folders[code] and folders[other := first.setdefault(path, code)] != folders[code]:
             names = f"{texts[other]!r} and {texts[code]!r}"
             raise InputError(f"{table.source} names both {names}, but there is only {path}.")

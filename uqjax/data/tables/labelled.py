@@ -26,7 +26,7 @@ from uqjax.storage.table import Table
 from uqjax.storage.text import PARQUET, folded
 
 LABEL_NAMES = ("label", "labels", "class", "target")
-# Where more rows than this share have several marks or none, that is no slip.
+# If more than this share of rows have several marks or none, the table is multilabel.
 _MOST_SLIPS = 0.05
 
 
@@ -55,20 +55,19 @@ def labelled(
     task: TaskName | None,
     file: Path | None = None,
 ) -> Stored:
-    """Gives the inputs their targets, if the table has any. `file` is the table's first."""
+    """Gives the inputs their targets, if the table has any. `file` is the table's first file."""
     others = [column for column in range(len(table.names)) if column != found.column]
     reading = roles.with_group(table, others, reading)
     named = {*map(folded, (*(reading.ignore or ()), *(reading.time or ()), reading.group or ""))}
     free = [c for c in others if folded(table.names[c]) not in named and not table.is_index(c)]
-    numbers, goals = table.rows, _goals(table, free, reading)
-    if found.column in goals:
+    numbers, label_columns = table.rows, _label_columns(table, free, reading)
+    if found.column in label_columns:
         raise InputError(f"{reading.target!r} is the input, so it cannot be the target too.")
     plain = [column for column in free if not roles.is_id(table, column)]
-    if goals:
-        table, targets, classes = _from_columns(table, goals, reading, task, file)
-        where = (
-            f"the column{'s' * (len(goals) > 1)} {first_few(repr(table.names[c]) for c in goals)}"
-        )
+    if label_columns:
+        table, targets, classes = _from_columns(table, label_columns, reading, task, file)
+        listed = first_few(repr(table.names[column]) for column in label_columns)
+        where = f"the columns {listed}" if len(label_columns) > 1 else f"the column {listed}"
     elif plain and reading.target is None:
         targets, classes = _from_flags(table, plain, task)
         where = "one column for each class"
@@ -90,8 +89,8 @@ def labelled(
     )
 
 
-def _goals(table: Table, free: list[int], reading: DataOptions) -> list[int]:
-    """Returns the columns of targets, unless there is none or it cannot be told."""
+def _label_columns(table: Table, free: list[int], reading: DataOptions) -> list[int]:
+    """Returns the columns of targets: those asked for, one of a usual name, or the only one."""
     names = {folded(table.names[column]): column for column in free}
     if reading.target is not None:
         return target_columns(table, reading.target) if free else []
@@ -101,18 +100,19 @@ def _goals(table: Table, free: list[int], reading: DataOptions) -> list[int]:
 
 
 def _from_columns(
-    table: Table, goals: list[int], reading: DataOptions, task: TaskName | None, file: Path | None
+    table: Table, columns: list[int], reading: DataOptions, task: TaskName | None, file: Path | None
 ) -> tuple[Table, np.ndarray | None, tuple[str, ...] | None]:
     """Returns the rows that have targets, those targets, and any list of the classes."""
-    names = tuple(table.names[goal] for goal in goals)
+    names = tuple(table.names[column] for column in columns)
     is_parquet = file is not None and file.suffix.lower() in PARQUET
     if file and is_parquet and (classes := parquet_images.class_names(file, names[0])):
-        numbers = table.numbers(goals[0]).astype(int)
-        return table, None if (numbers < 0).all() else numbers, classes  # The Hub hides with -1.
+        numbers = table.numbers(columns[0]).astype(int)
+        are_withheld = (numbers < 0).all()  # The Hub marks withheld labels with -1.
+        return table, None if are_withheld else numbers, classes
     is_guess = reading.target is None and table.may_lack_header
-    if is_guess and names[0] in table.texts(goals[0])[0]:
+    if is_guess and names[0] in table.texts(columns[0])[0]:
         raise first_row_is_data(table.source, table.names)
-    return *read_targets(table, goals, task, reading), names if len(goals) > 1 else None
+    return *read_targets(table, columns, task, reading), names if len(columns) > 1 else None
 
 
 def _from_flags(

@@ -38,35 +38,35 @@ _WHOLE_TIMES = ((1.9e7, 2.1e7), (6e8, 2.6e9), (6e11, 2.6e12))
 def layout_of(table: Table, columns: list[int], reading: DataOptions) -> Layout:
     """Makes features of those `columns` that a model can learn from. Categories come last."""
     kept = set(map(table.column, reading.keep or ()))
-    clock = table.column(reading.time[0]) if reading.time else None
+    time_column = table.column(reading.time[0]) if reading.time else None
     group = table.column(reading.group) if reading.group else None
     features: list[Feature] = []
     day_first = []
     for column in columns:
-        name, reason = table.names[column], None
-        if column not in kept:
-            reason = _why_no_feature(table, column, is_alone=len(columns) == 1)
-        if column == group and column not in kept:
+        name, is_kept, is_time = table.names[column], column in kept, column == time_column
+        reason = None if is_kept else _why_no_feature(table, column, is_alone=len(columns) == 1)
+        if column == group and not is_kept:
             continue
         if reason:
             _pass_over(name, reason)
-        elif is_date(table, column, by_type=column in kept and column != clock):
-            grows = column == clock and column not in kept
-            features += _calendar(name, table.days(column), has_trend=not grows)
+        elif is_date(table, column, by_type=is_kept and not is_time):
+            features += _calendar(name, table.days(column), has_trend=is_kept or not is_time)
             if table.has_written_dates(column) and dates.day_comes_first(table.texts(column)[0]):
                 day_first.append(name)
-        elif column == clock and column not in kept:
+        elif is_time and not is_kept:
             continue  # Every later row would lie outside what training saw.
         elif is_numeric(table, column) and not (is_id(table, column) and _repeats(table, column)):
-            has_gaps = np.isnan(values := finite_numbers(table, column)).any()
-            if column not in kept and _are_whole_within(values, _RECENT_SERIALS):
+            values = finite_numbers(table, column)
+            if not is_kept and _are_whole_within(values, _RECENT_SERIALS):
                 warnings.warn(
                     f"{name!r} is read as numbers. If they are a spreadsheet's dates, end the "
                     "column's name in date. Naming it in --keep silences this.",
                     stacklevel=2,
                 )
-            features += [(name, None)] + [(name, WAS_MISSING)] * bool(has_gaps)
-        elif categories := _categories(table, column, is_kept=column in kept):
+            features.append((name, None))
+            if np.isnan(values).any():
+                features.append((name, WAS_MISSING))
+        elif categories := _categories(table, column, is_kept=is_kept):
             features.append((name, categories))
     if not features:
         raise InputError(
@@ -104,7 +104,7 @@ def is_date(table: Table, column: int, *, by_type: bool = False) -> bool:
     if table.has_written_dates(column):
         texts = table.texts(column)[0][:100]
         return bool(np.isfinite(dates.of_texts(texts, dates.day_comes_first(texts))).mean() > 0.7)
-    are_numbers = (table.is_number(column) | table.is_missing(column)).all()
+    are_numbers = table.has_only_numbers(column)
     if by_type or column in table.categories or not are_numbers:
         return False
     values = table.numbers(column, allow_missing=True)
@@ -128,20 +128,20 @@ def is_id(table: Table, column: int) -> bool:
     is_named_so = _ID_WORDS & {words[0], words[-1]} or _JOINED_ID.fullmatch(words[-1])
     if not (is_named_so or (words[-1] in _NUMBERING_WORDS and not _repeats(table, column))):
         return False
-    are_numbers = (table.is_number(column) | table.is_missing(column)).all()
+    are_numbers = table.has_only_numbers(column)
     return not (are_numbers and (table.numbers(column, allow_missing=True) % 1 > 0).any())
 
 
 def with_group(table: Table, columns: list[int], reading: DataOptions) -> DataOptions:
-    """Makes an id that repeats the group, unless the user has said how to split the rows."""
+    """Sets `group` to an id column whose values repeat, unless `group` or `time` is given."""
     if reading.group is not None or reading.time:
         return reading
     kept = set(map(table.column, reading.keep or ()))
     ids = [c for c in columns if c not in kept and is_id(table, c) and _repeats(table, c)]
     sizes = {column: len(table.texts(column)[0]) for column in ids}
     group = None
-    # The finest id says most about a row. Where it lies inside a coarser one, as visits do in
-    # patients, that keeps both together.
+    # Start from the id with most values. If it nests in a coarser one, as visits do in patients,
+    # take that, since it keeps both together.
     for column in sorted((c for c in ids if sizes[c] >= _LEAST_GROUPS), key=lambda c: -sizes[c]):
         if group is None or _lies_inside(table, group, column):
             group = column
@@ -199,7 +199,9 @@ def _calendar(name: str, days: np.ndarray, *, has_trend: bool) -> list[Feature]:
     # Within one year, the day of the year only repeats the trend.
     is_useful = {DAYS: has_trend, DAY_OF_YEAR: np.ptp(known) > 365}
     parts = [p for p in CALENDAR if is_useful.get(p, True) and np.ptp(calendar_part(known, p)) > 0]
-    return [(name, part) for part in parts + [WAS_MISSING] * bool(parts and len(known) < len(days))]
+    if parts and len(known) < len(days):
+        parts.append(WAS_MISSING)
+    return [(name, part) for part in parts]
 
 
 def _categories(table: Table, column: int, *, is_kept: bool) -> tuple[str, ...]:
@@ -214,7 +216,7 @@ def _categories(table: Table, column: int, *, is_kept: bool) -> tuple[str, ...]:
         return ()
     if len(totals) < len(texts):
         warnings.warn(f"Texts in {name!r} that differ only in case are one category.", stacklevel=2)
-    # Nothing can be learned of one row among many. Such rows train the entry of unknown categories.
+    # Among many categories, those of one row count as unknown, and so train that embedding.
     least = 2 if len(totals) > MANY_CATEGORIES and max(totals.values()) > 1 else 1
     common = [key for key in totals if totals[key] >= least][:MAX_CATEGORIES]
     return tuple(spelling[key] for key in sorted(common))

@@ -21,7 +21,7 @@ from uqjax.data.tables.targets import (
 )
 from uqjax.data.tables.ties import ties_of
 from uqjax.errors import InputError
-from uqjax.inputs.layout import Layout
+from uqjax.inputs.layout import Feature, Layout
 from uqjax.storage.table import Table
 from uqjax.storage.table_sources import frame_table
 from uqjax.storage.text import folded
@@ -69,23 +69,23 @@ def _read_rows(
     table: Table, reading: DataOptions, task: TaskName | None, like: Layout | None
 ) -> TableRows:
     target, known = reading.target, like if like and like.features else None
-    used = {folded(column) for column, _ in (known and known.features) or ()}
-    for column in used & {*map(folded, (target or "", *(reading.ignore or ())))} - {""}:
+    known_features = (like.features or ()) if like else ()
+    used = {folded(column) for column, _ in known_features}
+    excluded = {*map(folded, (target or "", *(reading.ignore or ())))} - {""}
+    if clashes := used & excluded:
         raise InputError(
-            f"{column!r} is an input of the model, so it cannot be the target or ignored."
+            f"{clashes.pop()!r} is an input of the model, so it cannot be the target or ignored."
         )
     columns = tuple(table.names)
     if like and like.columns and reading.header is False:
         table = dataclasses.replace(table, names=_numbered_like(like, table))
-    targets, not_inputs = (
-        None,
-        {*map(folded, target_keys(like.target) if like and like.target else ())},
-    )
+    targets = None
+    not_inputs = set(map(folded, target_keys(like.target))) if like and like.target else set()
     if target is not None:
-        _check_no_totals(table, known)
-        goals = target_columns(table, target)
-        not_inputs |= {folded(table.names[goal]) for goal in goals}
-        table, targets = read_targets(table, goals, task, reading)
+        _check_no_totals(table, known_features)
+        label_columns = target_columns(table, target)
+        not_inputs |= {folded(table.names[column]) for column in label_columns}
+        table, targets = read_targets(table, label_columns, task, reading)
     others = [i for i, own in enumerate(table.names) if folded(own) not in not_inputs]
     reading = roles.with_group(
         table, [c for c in others if folded(table.names[c]) not in used], reading
@@ -112,11 +112,11 @@ def _numbered_like(like: Layout, table: Table) -> list[str]:
     raise InputError(f"{table.source} has {len(table.names)} columns, unlike the training table.")
 
 
-def _check_no_totals(table: Table, known: Layout | None) -> None:
-    """Refuses a summary among the last rows, where a mean may be followed by a spread."""
+def _check_no_totals(table: Table, features: tuple[Feature, ...]) -> None:
+    """Refuses a row of totals or means. It looks at the last few, as a spread may follow."""
     categories = {
         (folded(name), folded(category))
-        for name, part in (known and known.features) or ()
+        for name, part in features
         for category in (part if isinstance(part, tuple) else [part or ""])
     }
     last_rows = range(len(table.rows))[-3 if len(table.rows) > 20 else -1 :]

@@ -1,4 +1,4 @@
-"""Makes one data set of a table for each split."""
+"""Joins the tables of several splits into one data set."""
 
 import dataclasses
 import functools
@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from uqjax.data.arrays import TaskName
 from uqjax.data.options import DataOptions
-from uqjax.data.stored import Part, Stored, fixed_shuffle, in_one_piece
+from uqjax.data.stored import Part, Stored, all_rows, fixed_shuffle, in_one_piece
 from uqjax.errors import InputError
 from uqjax.inputs.layout import Layout
 
@@ -32,7 +32,7 @@ def joined_splits(
         return first
 
     def shuffled(stored: Stored) -> Part:  # So that a slice of a split has every class.
-        part = stored.splits["all"](slice)
+        part = stored.splits["all"](all_rows)
         return part if part.times is not None else part.take(fixed_shuffle(len(part.inputs)))
 
     lists = {own.classes for own in splits.values()} - {None}

@@ -147,9 +147,9 @@ def _has_joined_labels(table: Table, column: int) -> bool:
     if table.holds_numbers(column):
         return False
     texts = table.texts(column)[0]
-    if not (table.is_number(column) | table.is_missing(column)).all():
+    if not table.has_only_numbers(column):
         return label_sets.are_joined(texts)
-    # Decimals have no reason to be larger than the number before their comma.
+    # If the second number is always the larger, cells like 2,5 may be two sorted labels.
     pairs = [tuple(map(int, x.split(","))) for x in texts if re.fullmatch(r"\d\d?,\d\d?", x)]
     are_sorted = len({low for low, _ in pairs}) > 1 and all(low < high for low, high in pairs)
     if are_sorted and label_sets.are_joined(texts):
@@ -166,9 +166,9 @@ def _merge_spellings(texts: list[str], counts: np.ndarray) -> list[str]:
     keys = [folded(text).removesuffix(".") for text in texts]
     for index, text in enumerate(texts):
         with contextlib.suppress(ValueError):
-            keys[index] = (
-                str(int(v)) if (v := float(text.replace(",", "."))).is_integer() else keys[index]
-            )
+            number = float(text.replace(",", "."))
+            if number.is_integer():
+                keys[index] = str(int(number))
     best = {keys[i]: texts[i] for i in np.argsort(-counts, kind="stable")[::-1]}
     is_plain = re.compile(r"-?[\d.,]+(e[+-]?\d+)?").fullmatch
     return [key if is_plain(key) and not re.match(r"0\d", best[key]) else best[key] for key in keys]
