@@ -1,4 +1,4 @@
-"""Fits the confidence below which a classifier abstains, or says how many rows that would take."""
+"""Abstention: fits the confidence below which a classifier does not answer, and applies it."""
 
 import math
 import warnings
@@ -10,7 +10,7 @@ from scipy import special
 
 from uqjax import calibration
 
-# The chance that validation rows lead to a threshold with too high a risk.
+# The probability, over validation sets, that the fitted threshold misses the target risk.
 DELTA = 0.1
 
 
@@ -23,11 +23,23 @@ def fit_abstention(
     return {"risk": risk, "threshold": _threshold(*rows, risk=risk)}
 
 
+def abstains(prediction: Any, threshold: Array) -> Array:
+    """Marks the inputs `[N]` that get no answer: the unsure ones, and any unfamiliar ones."""
+    unsure = prediction.confidence < threshold
+    return unsure if prediction.unfamiliar is None else unsure | prediction.unfamiliar
+
+
+def score_abstention(prediction: Any, is_wrong: Array | np.ndarray) -> dict[str, Any]:
+    """Returns the share of the rows that are answered, and the error rate among those."""
+    wrong = is_wrong[~prediction.abstain]
+    return {"answered": len(wrong) / len(is_wrong), "risk": wrong.sum() / max(len(wrong), 1)}
+
+
 def _threshold(
     confidence: np.ndarray, is_wrong: np.ndarray, where: np.ndarray, *, risk: float
 ) -> float:
     """Returns the threshold for the rows `where`. It is infinite if they cannot show the risk."""
-    # Each row is put as one of two classes, of which the first is answered.
+    # Posed as two classes: the answer is always class 0, and a wrong row has the label 1.
     answers = np.broadcast_to(np.array([1, 0], np.float32), (len(confidence), 2))
     with warnings.catch_warnings(action="ignore"):
         threshold = calibration.risk_control_threshold(
@@ -49,7 +61,7 @@ def _threshold(
 
 
 def rows_needed(is_wrong: np.ndarray, risk: float) -> float:
-    """Estimates how many rows like these, which go from the surest down, would show the risk."""
+    """Estimates how many rows it takes to certify `risk`. `is_wrong` has the surest row first."""
     counts = np.arange(1, len(is_wrong) + 1)
     rates = is_wrong.cumsum() / counts
     # By Chernoff's bound, each answer gives this much evidence against a risk that is too high.

@@ -1,6 +1,7 @@
-"""What the rest of uqjax may ask about a task."""
+"""The `Task` interface, which is all that the rest of uqjax knows of a task."""
 
 import abc
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -23,7 +24,7 @@ from uqjax.tasks.decisions import Decisions, Goals
 Samples = Any
 Prediction = Any
 Arrays = dict[str, np.ndarray]
-# The values that a decision is made of, by name.
+# A decision's goals and fitted values by name, such as its coverage and its threshold.
 Fitted = dict[str, Any]
 
 # Reports draw from one fixed key, so that they depend on the predictions alone.
@@ -33,7 +34,9 @@ _FEW_VALUES = 2**18
 
 
 class Tally(NamedTuple):
-    """What one pass over the samples finds, for each of K counts of samples.
+    """The totals of one pass over a data set's samples, from which its scores are computed.
+
+    The axis K is for the curve over sample counts: entry k uses the first `counts[k]` samples.
 
     Attributes:
         means: Each figure's mean over the examples, `[K]`.
@@ -54,16 +57,16 @@ class Tally(NamedTuple):
         def mean(first: np.ndarray, second: np.ndarray) -> np.ndarray:
             return (ours * first + theirs * second) / (ours + theirs)
 
-        rows = concatenate([self[1:3], other[1:3]])
+        rows = concatenate([(each.uncertainty, each.by_example) for each in (self, other)])
         sums = jax.tree.map(np.add, self.sums, other.sums)
         return Tally(jax.tree.map(mean, self.means, other.means), *rows, sums)
 
 
 class BlockFigures(NamedTuple):
-    """What a task finds in a block of n rows.
+    """The figures of a block of n rows. `Task.tally` adds the blocks up.
 
     Attributes:
-        by_count: The figures `[K, n]` of the first few samples.
+        by_count: The figures `[K, n]`, where entry k uses the first `counts[k]` samples.
         of_all: Further figures `[n]`, of all samples.
         sums: Sums over the rows that are not padding.
     """
@@ -85,7 +88,7 @@ class Task(abc.ABC):
     uncertainties: ClassVar[tuple[str, ...]]
     """The figures that need no labels. The first is the total uncertainty."""
     ood_scores: ClassVar[tuple[str, ...]]
-    """The other figures of an example that may be higher for an unfamiliar one."""
+    """The figures of an example that serve as OOD scores, besides the total uncertainty."""
     losses: ClassVar[tuple[str, ...]]
     """The figures of an example whose means get error bars."""
     meaning_of_outputs: ClassVar[str]
@@ -95,7 +98,7 @@ class Task(abc.ABC):
     default_coverage: ClassVar[float | None] = None
     """The coverage that a new model is calibrated for."""
     scaling_moves_sets: ClassVar[bool] = True
-    """Whether conformal sets depend on the scaling, and so need other rows than it."""
+    """Whether conformal sets depend on the scaling, so that the two need separate rows."""
     training_defaults: ClassVar[Mapping[str, Any]] = {}
     """The training settings that suit this task, whatever the inputs."""
     default_model: ClassVar[str | None] = None
@@ -140,7 +143,7 @@ class Task(abc.ABC):
         return form == self.form
 
     def check_settings(self, settings: Any) -> None:
-        """Refuses what this task cannot honour of a `Training`, or of `Goals`."""
+        """Refuses the settings in a `Training` or `Goals` that this task cannot honour."""
         for name, message in self.refused_settings.items():
             if getattr(settings, name, None):
                 raise InputError(message)
@@ -186,8 +189,8 @@ class Task(abc.ABC):
     ) -> Prediction:
         """Averages samples and applies the decisions. Nothing else in uqjax applies one.
 
-        `distance` `[N]` is the one that the decisions name. An export traces this function, so it
-        uses only operations that ONNX has.
+        `distance` `[N]` is the OOD score that `decisions.distance` names. An export traces this
+        function, so it uses only operations that ONNX has.
         """
 
     @abc.abstractmethod
@@ -195,7 +198,7 @@ class Task(abc.ABC):
         """Returns the OOD score `[N]` of a model that has no distances."""
 
     def doubt(self, prediction: Prediction) -> np.ndarray:
-        """Returns a score `[N]` that is high for the inputs whose labels would teach the most."""
+        """Returns the acquisition score `[N]` of active learning: high if a label would help."""
         return np.asarray(self.uncertainty(prediction))
 
     def moved(self, found: Any, offset: tuple[float, ...] | None) -> Any:
@@ -206,7 +209,7 @@ class Task(abc.ABC):
         self, samples: Samples, decisions: Decisions, distance: np.ndarray | None = None
     ) -> Prediction:
         """Does what `predict` does for samples of any size, and returns NumPy arrays."""
-        # What a decision was fitted on must not cause another compilation.
+        # `source` is static, so each new one would cause another compilation.
         plain = Decisions(*(each and each.replace(source=None) for each in decisions))
 
         def of_block(block: Samples, distance: Array | None, _: Any) -> tuple[Prediction, None]:
@@ -228,7 +231,7 @@ class Task(abc.ABC):
         """Returns what an exported file gives, in order."""
 
     def precision_of(self, prediction: Prediction, tolerance: float) -> np.ndarray | float:
-        """Returns the unit in which an export may differ from `prediction` by `tolerance`."""
+        """Returns the scale of the outputs. An export may be off by `tolerance` times this."""
         return 1.0
 
     @abc.abstractmethod
@@ -243,7 +246,7 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def fit_scaling(self, samples: Samples, targets: np.ndarray, goals: Goals) -> Fitted:
-        """Fits what makes the prediction as confident as it deserves."""
+        """Fits the scaling that calibrates the prediction: temperatures, or a variance scale."""
 
     def fit_thresholds(
         self, prediction: Prediction, targets: np.ndarray, goals: Goals, independent: np.ndarray
@@ -273,7 +276,7 @@ class Task(abc.ABC):
         return 0.01 * nll
 
     def doubt_about_scaling(self, samples: Samples, targets: np.ndarray) -> str | None:
-        """Says why a scale that is fitted on these rows is mostly noise, however many they are."""
+        """Returns why a scaling on these rows is mostly noise, however many they are, or None."""
         return None
 
     @abc.abstractmethod
@@ -309,7 +312,7 @@ class Task(abc.ABC):
     def tally(
         self, samples: Samples, targets: np.ndarray | None = None, counts: Sequence[int] = ()
     ) -> Tally:
-        """Goes through the samples once. `counts` ascend to their number, which is the default."""
+        """Adds up the figures of all rows. The sample `counts` ascend to S, the default."""
         num_samples, size, *_ = shape_of(samples)
         targets = self.placeholder_targets(samples) if targets is None else targets
         figures = functools.partial(
@@ -318,6 +321,44 @@ class Task(abc.ABC):
         (uncertainty, by_example), (totals, sums) = over_blocks(figures, samples, targets)
         means = {name: total.sum(axis=1) / size for name, total in totals.items()}
         return Tally(means, uncertainty, by_example, sums)
+
+
+@dataclasses.dataclass(frozen=True)
+class TaskWithClasses(Task):
+    """A task whose network gives a logit for each of its `classes`."""
+
+    error_score = "error"
+    uncertainties: ClassVar[tuple[str, ...]] = ("entropy", "mutual_information")
+    ood_scores: ClassVar[tuple[str, ...]] = ("mutual_information",)
+    losses: ClassVar[tuple[str, ...]] = ("brier", "error", "nll")
+
+    classes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, data: Dataset) -> Self:
+        return cls(data.classes or ())
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.classes)
+
+    @property
+    def bare(self) -> Self:
+        return type(self)(())
+
+    def uncertainty(self, prediction: Prediction) -> Array:
+        return prediction.total
+
+    def score_decisions(
+        self, prediction: Prediction, targets: np.ndarray, scores: Mapping[str, float]
+    ) -> dict[str, dict[str, float]]:
+        return {"scaling": {name: scores[name] for name in ("nll", "brier", "ece")}}
+
+
+def present_fields(prediction: Prediction, *, without: Sequence[str] = ()) -> dict[str, Array]:
+    """Returns the fields of a prediction that are not None, in order."""
+    fields = prediction._asdict().items()
+    return {name: x for name, x in fields if x is not None and name not in without}
 
 
 def for_each_row(metric: Callable[..., Array], predicted: Any, targets: Array) -> Array:
@@ -330,7 +371,9 @@ def for_each_row(metric: Callable[..., Array], predicted: Any, targets: Array) -
 
 
 @functools.partial(jit_by_size, most_values=_FEW_VALUES, static_argnums=0)
-def _predict(task: Task, samples: Samples, decisions: Decisions, distance: Any) -> Prediction:
+def _predict(
+    task: Task, samples: Samples, decisions: Decisions, distance: Array | None
+) -> Prediction:
     return task.predict(samples, decisions, distance)
 
 

@@ -9,7 +9,7 @@ from uqjax.data.dataset import Dataset
 from uqjax.errors import InputError
 from uqjax.inputs.lazy import spread_rows
 
-# The classes are counted in so many rows.
+# The most rows in which "balanced" counts the classes, for each task that takes weights.
 _MOST_ROWS = {"classification": 10**9, "segmentation": 1000}
 
 

@@ -6,7 +6,7 @@ import math
 import re
 import warnings
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,16 +16,25 @@ from jax import Array
 
 from uqjax import calibration, metrics
 from uqjax.calibration._conformal import conformal_scores, with_top_class
-from uqjax.data.dataset import Dataset
 from uqjax.machine.blocks import over_blocks, shape_of
 from uqjax.metrics._bins import bin_of, sum_by_bin
 from uqjax.metrics._calibration import TopLabel, errors_if_calibrated
 from uqjax.metrics._checks import checked
 from uqjax.tasks import mixtures
-from uqjax.tasks.abstention import fit_abstention
-from uqjax.tasks.base import REPORT_SEED, Arrays, BlockFigures, Fitted, Tally, Task, for_each_row
+from uqjax.tasks.abstention import abstains, fit_abstention, score_abstention
+from uqjax.tasks.base import (
+    REPORT_SEED,
+    Arrays,
+    BlockFigures,
+    Fitted,
+    Tally,
+    Task,
+    TaskWithClasses,
+    for_each_row,
+    present_fields,
+)
 from uqjax.tasks.decisions import Decision, Decisions, Goals, Source
-from uqjax.tasks.running import running_means, running_mixture_nll
+from uqjax.tasks.running import running_means, running_mixture_nll, running_mutual_information
 
 NUM_BINS = 15
 SET_SEPARATOR = "|"
@@ -34,10 +43,10 @@ _MOST_COLUMNS = 100
 # At 1 the samples' probabilities are averaged. The last is close to averaging their logits.
 _SAMPLE_TEMPERATURES = (1.0, 2.0, 4.0, 8.0, 16.0)
 # The prior on the log of the two temperatures' product. Without it, a fit on one or two mistakes
-# often makes a calibrated model's NLL 10% worse.
+# often makes a calibrated model worse.
 _PRIOR_STD = 0.5
 # With fewer validation mistakes than these, a fitted temperature is mostly noise.
-_FEW_MISTAKES = 10
+FEW_MISTAKES = 10
 _NUM_DRAWS = 200
 
 
@@ -73,31 +82,16 @@ class ClassPrediction(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Classification(Task):
+class Classification(TaskWithClasses):
+    """Each input has exactly one of the `classes`."""
+
     name = "classification"
-    error_score = "error"
-    uncertainties = ("entropy", "mutual_information")
     ood_scores = ("mutual_information", "confidence", "energy", "max_logit")
-    losses = ("brier", "error", "nll")
     meaning_of_outputs = "a logit for each class"
     refused_settings: ClassVar[Mapping[str, str]] = {
         "std_weighting": "std_weighting is for regression, so leave it out."
     }
     from_logits: ClassVar[bool] = True
-
-    classes: tuple[str, ...]
-
-    @classmethod
-    def of(cls, data: Dataset) -> Self:
-        return cls(data.classes or ())
-
-    @property
-    def num_outputs(self) -> int:
-        return len(self.classes)
-
-    @property
-    def bare(self) -> Self:
-        return type(self)(())
 
     # Training
 
@@ -139,14 +133,11 @@ class Classification(Task):
             found = found._replace(set=with_top_class(scores <= threshold, log_probs))
         found = found._replace(unfamiliar=decisions.flags(distance, self.uncertainty(found)))
         if abstention:
-            unsure, unfamiliar = found.confidence < abstention["threshold"], found.unfamiliar
-            found = found._replace(abstain=unsure if unfamiliar is None else unsure | unfamiliar)
+            found = found._replace(abstain=abstains(found, abstention["threshold"]))
         return found
 
-    def uncertainty(self, prediction: ClassPrediction) -> Array:
-        return prediction.total
-
     def doubt(self, prediction: ClassPrediction) -> np.ndarray:
+        """Returns 1 minus the margin between the two most probable classes."""
         second, first = np.exp(np.partition(prediction.log_probs, -2, axis=1)[:, -2:]).T
         return 1 - (first - second)
 
@@ -158,8 +149,7 @@ class Classification(Task):
         return Classification(self.classes)
 
     def outputs(self, prediction: ClassPrediction) -> dict[str, Array]:
-        names = ("total", "aleatoric", "epistemic", "set", "abstain", "unfamiliar")
-        found = {name: x for name in names if (x := getattr(prediction, name)) is not None}
+        found = present_fields(prediction, without=("log_probs", "max_logit"))
         return {"probabilities": prediction.probs} | found
 
     def columns(
@@ -192,6 +182,8 @@ class Classification(Task):
     # Calibrating
 
     def fit_scaling(self, samples: Array, targets: np.ndarray, goals: Goals) -> Fitted:
+        """Picks a temperature for the samples from a grid, and fits one for their average."""
+
         def fit(first: Fitted) -> tuple[float, Fitted]:
             unscaled = Decisions(Decision.of(first | {"temperature": 1}, Source(0)))
             log_probs = self.predict_in_blocks(samples, unscaled).log_probs
@@ -201,7 +193,7 @@ class Classification(Task):
 
         if goals.scale_samples is False:
             return fit({})[1]
-        candidates = _SAMPLE_TEMPERATURES[: None if len(samples) > 1 else 1]
+        candidates = _SAMPLE_TEMPERATURES if len(samples) > 1 else _SAMPLE_TEMPERATURES[:1]
         with warnings.catch_warnings(action="ignore"):  # Only the winner's warnings matter.
             best = min(candidates, key=lambda t: fit({"sample_temperature": t})[0])
         return fit({"sample_temperature": best})[1]
@@ -240,7 +232,7 @@ class Classification(Task):
     def doubt_about_scaling(self, samples: Array, targets: np.ndarray) -> str | None:
         answers = self.predict_in_blocks(samples, Decisions()).log_probs.argmax(axis=1)
         mistakes = (answers != targets).sum()
-        if mistakes >= _FEW_MISTAKES:
+        if mistakes >= FEW_MISTAKES:
             return None
         return (
             f"a temperature rests on {mistakes} wrong of the {len(targets):,} validation examples"
@@ -249,7 +241,7 @@ class Classification(Task):
     def score_decisions(
         self, prediction: ClassPrediction, targets: np.ndarray, scores: Mapping[str, float]
     ) -> dict[str, dict[str, float]]:
-        found: dict[str, Any] = {"scaling": {n: scores[n] for n in ("nll", "brier", "ece")}}
+        found: dict[str, Any] = super().score_decisions(prediction, targets, scores)
         if (sets := prediction.set) is not None:
             covered = sets[np.arange(len(sets)), targets]
             counts = np.bincount(targets)
@@ -257,9 +249,8 @@ class Classification(Task):
             found["conformal"] = {"coverage": covered.mean(), "lowest_class_coverage": lowest}
             found["conformal"]["set_size"] = sets.sum(axis=1).mean()
         if prediction.abstain is not None:
-            wrong = (prediction.log_probs.argmax(axis=1) != targets)[~prediction.abstain]
-            risk = wrong.sum() / max(len(wrong), 1)
-            found["abstention"] = {"answered": len(wrong) / len(targets), "risk": risk}
+            is_wrong = prediction.log_probs.argmax(axis=1) != targets
+            found["abstention"] = score_abstention(prediction, is_wrong)
         return found
 
     # Scoring
@@ -271,17 +262,15 @@ class Classification(Task):
         means, form = running_means(probs, counts), {"from_logits": self.from_logits}
         entropy = metrics.entropy(means)
         expected = running_means(metrics.entropy(samples, **form), counts)
-        # Rounding noise must not rank the examples on which all samples agree.
-        differ = running_means((samples != samples[:1]).any(axis=-1), counts) > 0
         nlls = for_each_row(functools.partial(metrics.nll, **form), samples, targets)
         by_count = {
             "error": for_each_row(metrics.error_rate, means, targets),
             "nll": running_mixture_nll(nlls, counts),
             "brier": for_each_row(metrics.brier_score, means, targets),
             "entropy": entropy,
-            "mutual_information": jnp.where(differ, jnp.maximum(entropy - expected, 0), 0),
+            "mutual_information": running_mutual_information(samples, entropy, expected, counts),
         }
-        # The OOD score "confidence" is 1 minus it, which does not round to 0.
+        # The OOD score "confidence" is 1 - top_probability, in a form that does not round to 0.
         of_all = {"confidence": metrics.ood_score(means[-1:], score="confidence")}
         of_all["top_probability"] = means[-1].max(axis=-1)
         if self.from_logits:
@@ -314,7 +303,7 @@ class Classification(Task):
         rows, sums = tally.by_example, tally.sums
         confidence, correct = rows["top_probability"], 1 - rows["error"]
         ranks = -rows["confidence"] if self.from_logits else confidence
-        ranked = _of_top_label(confidence, correct, ranks)
+        ranked = _top_label_scores(confidence, correct, ranks)
         figures = {
             "ece_if_calibrated": ranked["ece_if_calibrated"],
             "ece_equal_mass": ranked["ece_equal_mass"],
@@ -349,7 +338,7 @@ class Classification(Task):
 
 @dataclasses.dataclass(frozen=True)
 class Probabilities(Classification):
-    """Samples given as probabilities. A trip through logs could move one into another bin."""
+    """Classification of samples given as probabilities. As logits, one could change its ECE bin."""
 
     from_logits = False
 
@@ -362,6 +351,7 @@ _SCORES: dict[str, Any] = {
 
 
 def probability_columns(classes: tuple[str, ...], probs: np.ndarray, asked: bool | None) -> Arrays:
+    """Returns a column `p_NAME` for each class, if `asked`, or by default if they are few."""
     is_wanted = len(classes) <= _MOST_COLUMNS if asked is None else asked
     return {f"p_{name}": p for name, p in zip(classes, probs.T, strict=True)} if is_wanted else {}
 
@@ -387,14 +377,15 @@ def _temperature_and_nll(log_probs: Any, labels: Any, where: Any) -> tuple[Array
     return temperature, metrics.nll(log_probs / temperature, labels, from_logits=True, where=where)
 
 
+def calibration_gaps(probs: Array, outcomes: Array, where: Array) -> Array:
+    """Sums probability minus outcome in each bin of `probs` `[N]`. An ECE is made of these."""
+    bins = bin_of(probs, where, NUM_BINS, "width")
+    return sum_by_bin(probs - outcomes, bins, where, NUM_BINS)
+
+
 def _gaps_by_class(probs: Array, labels: Array, where: Array) -> Array:
-    """Sums probability less frequency, for each class and each bin of its probability."""
-
-    def of_class(column: Array, label: Array) -> Array:
-        bins = bin_of(column, where, NUM_BINS, "width")
-        return sum_by_bin(column - (labels == label), bins, where, NUM_BINS)
-
-    return jax.vmap(of_class)(probs.T, jnp.arange(probs.shape[1]))
+    of_class = jax.vmap(lambda column, label: calibration_gaps(column, labels == label, where))
+    return of_class(probs.T, jnp.arange(probs.shape[1]))
 
 
 def _centred(probs: Array, where: Array) -> Array:
@@ -410,7 +401,7 @@ def _square_of_sum(
 
 
 @checked
-def _of_top_label(confidence: Any, correct: Any, ranks: Any) -> dict[str, Any]:
+def _top_label_scores(confidence: Any, correct: Any, ranks: Any) -> dict[str, Any]:
     rows = TopLabel(confidence, correct, jnp.ones(confidence.shape, bool))
     key = jax.random.key(REPORT_SEED)
     drawn = errors_if_calibrated(confidence, rows.weights, key, NUM_BINS, "width", _NUM_DRAWS)

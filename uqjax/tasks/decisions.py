@@ -100,7 +100,7 @@ class Decision(struct.PyTreeNode):
 
     @classmethod
     def of(cls, fitted: Mapping[str, Any], source: Source) -> Self:
-        """Undoes `fitted`. JSON has no infinity, so None stands for it."""
+        """Builds a decision from the form of `fitted`. None is infinity, which JSON lacks."""
         values = {name: np.array(x, np.float32) for name, x in fitted.items() if name not in _GOALS}
         return cls(
             {name: np.where(np.isnan(x), np.float32(np.inf), x) for name, x in values.items()},
@@ -128,7 +128,7 @@ class Decisions(NamedTuple):
 
     @classmethod
     def of_entries(cls, entries: Mapping[str, Any]) -> Self:
-        """Undoes `entries`."""
+        """Builds decisions from the form of `entries`."""
 
         def decision(entry: Mapping[str, Any]) -> Decision:
             source = {name: entry[name] for name in Source._fields if name in entry}

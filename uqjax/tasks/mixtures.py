@@ -1,4 +1,4 @@
-"""Averages of probabilities in logs, with only operations that ONNX has."""
+"""Means and entropies of log-probabilities. Unlike `uqjax.metrics`, they can go into ONNX."""
 
 import jax
 import jax.numpy as jnp

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,23 +11,20 @@ import optax
 from jax import Array
 
 from uqjax import metrics
-from uqjax.data.dataset import Dataset
 from uqjax.errors import InputError
 from uqjax.machine.blocks import shape_of
-from uqjax.metrics._bins import bin_of, sum_by_bin
 from uqjax.tasks import mixtures
-from uqjax.tasks.abstention import fit_abstention
-from uqjax.tasks.base import Arrays, BlockFigures, Fitted, Tally, Task
-from uqjax.tasks.classification import NUM_BINS, probability_columns
+from uqjax.tasks.abstention import abstains, fit_abstention, score_abstention
+from uqjax.tasks.base import Arrays, BlockFigures, Fitted, Tally, TaskWithClasses, present_fields
+from uqjax.tasks.classification import FEW_MISTAKES, calibration_gaps, probability_columns
 from uqjax.tasks.decisions import Decisions, Goals
-from uqjax.tasks.running import running_means, running_mixture_nll
+from uqjax.tasks.running import running_means, running_mixture_nll, running_mutual_information
 
 SEPARATOR = ";"
-# The prior's standard deviations of a slope and a bias: shared by all labels, then of each label
-# around those. A label with few positive rows so keeps the shared ones.
+# Standard deviations of the priors on Platt's slope and bias. One pair is fitted for all labels,
+# and then one for each label around it, so a label with few positive rows stays near the first.
 _SHARED_STDS, _OWN_STDS = (0.5, 1.0), (0.2, 0.5)
 _LEAST_SLOPE = 0.02
-_FEW_MISTAKES = 10
 _SIGNS = np.array([-1, 1], np.float32)
 
 
@@ -61,34 +58,16 @@ class LabelsPrediction(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Multilabel(Task):
+class Multilabel(TaskWithClasses):
     """Each label is a question of yes or no. The scores are means over the labels."""
 
     name = "multilabel"
-    error_score = "error"
-    uncertainties = ("entropy", "mutual_information")
-    ood_scores = ("mutual_information",)
-    losses = ("brier", "error", "nll")
     meaning_of_outputs = "a logit for each label"
     refused_settings: ClassVar[Mapping[str, str]] = {
         name: f"{name} is not for several labels, so leave it out."
         for name in ("std_weighting", "class_weight", "scale_samples")
     }
     scaling_moves_sets = False  # Each label's threshold moves along with its scores.
-
-    classes: tuple[str, ...]
-
-    @classmethod
-    def of(cls, data: Dataset) -> Self:
-        return cls(data.classes or ())
-
-    @property
-    def num_outputs(self) -> int:
-        return len(self.classes)
-
-    @property
-    def bare(self) -> Self:
-        return type(self)(())
 
     def check_settings(self, settings: Any) -> None:
         super().check_settings(settings)
@@ -110,14 +89,15 @@ class Multilabel(Task):
         return probs * (1 - probs), jnp.zeros_like(probs)
 
     def divergence(self, samples: Array) -> Array:
-        return mixtures.divergence(_no_and_yes(samples)).sum(axis=-1)
+        return mixtures.divergence(_binary_log_probs(samples)).sum(axis=-1)
 
     # Predicting
 
     def predict(
         self, samples: Array, decisions: Decisions, distance: Array | None = None
     ) -> LabelsPrediction:
-        mean = mixtures.log_mean(each := _no_and_yes(samples))
+        each = _binary_log_probs(samples)
+        mean = mixtures.log_mean(each)
         total = mixtures.entropy(mean).sum(axis=-1)
         aleatoric = mixtures.entropy(each).sum(axis=-1).mean(axis=0)
         epistemic = mixtures.differ(samples) * jnp.maximum(total - aleatoric, 0)
@@ -130,19 +110,14 @@ class Multilabel(Task):
         if conformal:
             found = found._replace(set=-logits <= conformal["threshold"][None])
         if abstention:
-            unsure, unfamiliar = found.confidence < abstention["threshold"], found.unfamiliar
-            found = found._replace(abstain=unsure if unfamiliar is None else unsure | unfamiliar)
+            found = found._replace(abstain=abstains(found, abstention["threshold"]))
         return found
-
-    def uncertainty(self, prediction: LabelsPrediction) -> Array:
-        return prediction.total
 
     def as_samples(self, prediction: LabelsPrediction) -> Array:
         return prediction.logits[None]
 
     def outputs(self, prediction: LabelsPrediction) -> dict[str, Array]:
-        found = {name: x for name, x in list(prediction._asdict().items())[1:] if x is not None}
-        return {"probabilities": prediction.probs} | found
+        return {"probabilities": prediction.probs} | present_fields(prediction, without=("logits",))
 
     def columns(
         self, prediction: LabelsPrediction, distances: Arrays, each_class: bool | None
@@ -169,8 +144,8 @@ class Multilabel(Task):
 
     def fit_scaling(self, samples: Array, targets: np.ndarray, goals: Goals) -> Fitted:
         logits = np.asarray(self.predict_in_blocks(samples, Decisions()).logits, float)
-        shared = _fit_lines(logits.reshape(-1, 1), targets.reshape(-1, 1), [[1], [0]], _SHARED_STDS)
-        slopes, biases = _fit_lines(logits, targets, shared, _OWN_STDS)
+        shared = _fit_platt(logits.reshape(-1, 1), targets.reshape(-1, 1), [[1], [0]], _SHARED_STDS)
+        slopes, biases = _fit_platt(logits, targets, shared, _OWN_STDS)
         return {"temperature": 1 / slopes, "bias": biases}
 
     def fit_thresholds(
@@ -195,12 +170,12 @@ class Multilabel(Task):
 
     def doubt_about_scaling(self, samples: Array, targets: np.ndarray) -> str | None:
         mistakes = ((self.predict_in_blocks(samples, Decisions()).logits > 0) != targets).sum()
-        return f"the scaling rests on {mistakes} wrong labels" if mistakes < _FEW_MISTAKES else None
+        return f"the scaling rests on {mistakes} wrong labels" if mistakes < FEW_MISTAKES else None
 
     def score_decisions(
         self, prediction: LabelsPrediction, targets: np.ndarray, scores: Mapping[str, float]
     ) -> dict[str, dict[str, float]]:
-        found: dict[str, Any] = {"scaling": {n: scores[n] for n in ("nll", "brier", "ece")}}
+        found: dict[str, Any] = super().score_decisions(prediction, targets, scores)
         if (sets := prediction.set) is not None:
             covered, counts = (sets & targets).sum(axis=0), targets.sum(axis=0)
             found["conformal"] = {
@@ -209,9 +184,8 @@ class Multilabel(Task):
                 "set_size": sets.sum(axis=1).mean(),
             }
         if prediction.abstain is not None:
-            wrong = ((prediction.logits > 0) != targets).any(axis=1)[~prediction.abstain]
-            risk = wrong.sum() / max(len(wrong), 1)
-            found["abstention"] = {"answered": len(wrong) / len(targets), "risk": risk}
+            is_wrong = ((prediction.logits > 0) != targets).any(axis=1)
+            found["abstention"] = score_abstention(prediction, is_wrong)
         return found
 
     # Scoring
@@ -219,11 +193,10 @@ class Multilabel(Task):
     def block_figures(
         self, samples: Array, targets: Array, where: Array, counts: Array
     ) -> BlockFigures:
-        each = _no_and_yes(samples)
+        each = _binary_log_probs(samples)
         means = running_means(jnp.exp(each), counts)
         probs, entropy = means[..., 1], metrics.entropy(means).sum(axis=-1)
         expected = running_means(mixtures.entropy(each).sum(axis=-1), counts)
-        differ = running_means((samples != samples[:1]).any(axis=-1), counts) > 0
         nlls = running_mixture_nll(
             self.loss(samples, targets[None]).reshape(len(samples), -1), counts
         )
@@ -232,14 +205,10 @@ class Multilabel(Task):
             "nll": nlls.reshape(probs.shape).mean(axis=-1),
             "brier": jnp.square(probs - targets).mean(axis=-1),
             "entropy": entropy,
-            "mutual_information": jnp.where(differ, jnp.maximum(entropy - expected, 0), 0),
+            "mutual_information": running_mutual_information(samples, entropy, expected, counts),
         }
-
-        def gaps(column: Array, marks: Array) -> Array:
-            bins = bin_of(column, where, NUM_BINS, "width")
-            return sum_by_bin(column - marks, bins, where, NUM_BINS)
-
-        sums = {"gaps": jax.vmap(jax.vmap(gaps, (1, 1)), (0, None))(probs, targets)}
+        gaps_by_label = jax.vmap(calibration_gaps, (1, 1, None))
+        sums = {"gaps": jax.vmap(gaps_by_label, (0, None, None))(probs, targets, where)}
         logits = self.predict(samples, Decisions()).logits
         return BlockFigures(by_count, {"logits": logits, "marks": targets}, sums)
 
@@ -264,17 +233,18 @@ class Multilabel(Task):
             "mean_average_precision": metrics.average_precision,
             "mean_auroc": metrics.auroc,
         }
-        for name, score in rankings.items() if mixed.size else ():
-            found[name] = np.mean([score(logits[:, i], marks[:, i]) for i in mixed])
+        if mixed.size:
+            for name, score in rankings.items():
+                found[name] = np.mean([score(logits[:, i], marks[:, i]) for i in mixed])
         return found
 
 
-def _no_and_yes(logits: Array) -> Array:
+def _binary_log_probs(logits: Array) -> Array:
     """Returns the log probabilities `[..., 2]` that a label is absent, and present."""
     return jax.nn.log_sigmoid(logits[..., None] * _SIGNS)
 
 
-def _fit_lines(
+def _fit_platt(
     logits: np.ndarray, marks: np.ndarray, centre: Any, stds: tuple[float, float]
 ) -> np.ndarray:
     """Fits Platt's slope and bias `[2, L]` for each column, under a Gaussian prior."""
@@ -290,9 +260,8 @@ def _fit_lines(
         slope, bias = centre + moved
         scaled = slope * logits + bias
         errors = special.expit(scaled) - marks
-        loss = (np.logaddexp(0, scaled) - marks * scaled).sum() + np.square(
-            moved / spread
-        ).sum() / 2
+        penalty = np.square(moved / spread).sum() / 2
+        loss = (np.logaddexp(0, scaled) - marks * scaled).sum() + penalty
         gradient = np.stack([(errors * logits).sum(axis=0), errors.sum(axis=0)]) + moved / spread**2
         return loss, (gradient * unit).ravel()
 

@@ -18,14 +18,14 @@ from uqjax.errors import InputError
 from uqjax.inputs.scaling import column_moments
 from uqjax.machine.blocks import shape_of
 from uqjax.metrics import Gaussian
-from uqjax.tasks.base import Arrays, BlockFigures, Fitted, Tally, Task, for_each_row
+from uqjax.tasks.base import Arrays, BlockFigures, Fitted, Tally, Task, for_each_row, present_fields
 from uqjax.tasks.decisions import Decisions, Goals
 from uqjax.tasks.running import running_means, running_mixture_nll
 
 # In units of the target's variance. It keeps the loss finite where there is no noise.
 _MIN_VARIANCE = 1e-6
 _LEVEL = 0.95
-# With at least so many rows, every third one places the intervals, and the others size them.
+# From this many rows on, every third fits the intervals' shift, and the others fit their radius.
 _LEAST_FOR_SHIFT = 300
 
 
@@ -50,9 +50,10 @@ class ValuePrediction(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Regression(Task):
-    """The network works in z-scores, which `target_mean` and `target_std` define.
+    """Each input has D numbers as targets, and the network predicts a Gaussian for each.
 
-    `nonnegative` marks the targets that were never below 0. Their intervals stop there.
+    The network works in z-scores, which `target_mean` and `target_std` define. `nonnegative` marks
+    the targets that were never below 0. Their intervals stop there.
     """
 
     name = "regression"
@@ -135,7 +136,7 @@ class Regression(Task):
         }
 
     def curvature(self, predicted: Gaussian) -> tuple[Array, Array]:
-        """Covers the means, and takes the variances as known."""
+        """Returns the Hessian over the means alone, and takes the variances as known."""
         return 1 / predicted.variance, jnp.zeros_like(predicted.variance)
 
     def divergence(self, samples: Gaussian) -> Array:
@@ -174,19 +175,21 @@ class Regression(Task):
         return jnp.log(prediction.std).mean(axis=-1)  # In logs, no target's unit counts.
 
     def doubt(self, prediction: ValuePrediction) -> np.ndarray:
-        # No label takes noise away. But a single sample has no other part.
+        # Labels reduce only the epistemic part. A single sample has none, so it gets the total.
         std = prediction.epistemic_std if prediction.epistemic_std.any() else prediction.std
         return np.asarray(std / np.array(self.target_std, np.float32)).mean(axis=-1)
 
     def moved(self, found: Any, offset: tuple[float, ...] | None) -> Any:
-        names = {"mean", "low", "high"} & {*found._fields} if offset else ()
+        if not offset:
+            return found
+        names = {"mean", "low", "high"} & {*found._fields}
         return found._replace(**{name: getattr(found, name) + np.array(offset) for name in names})
 
     def as_samples(self, prediction: ValuePrediction) -> Gaussian:
         return Gaussian(prediction.mean[None], prediction.std[None] ** 2)
 
     def outputs(self, prediction: ValuePrediction) -> dict[str, Array]:
-        return {name: x for name, x in prediction._asdict().items() if x is not None}
+        return present_fields(prediction)
 
     def precision_of(self, prediction: ValuePrediction, tolerance: float) -> np.ndarray:
         """Returns the training targets' standard deviation, plus the predicted one."""
@@ -198,7 +201,9 @@ class Regression(Task):
         self, prediction: ValuePrediction, distances: Arrays, each_class: bool | None
     ) -> Arrays:
         width, outputs = len(self.target_mean), self.outputs(prediction)
-        flags: dict[str, Any] = {n: outputs.pop(n) for n in ("unfamiliar",) if n in outputs}
+        flags: dict[str, Any] = {}
+        if "unfamiliar" in outputs:
+            flags["unfamiliar"] = outputs.pop("unfamiliar")
         values: dict[str, Any] = {
             name if width == 1 else f"{name}_{target}": column[:, target]
             for target in range(width)
@@ -225,11 +230,11 @@ class Regression(Task):
         if (coverage := goals.coverage) is None:
             return {}
         rows, alpha = (_gaussian(prediction), targets), 1 - coverage
-        places = (np.arange(len(targets)) % 3 == 0) & (len(targets) >= _LEAST_FOR_SHIFT)
+        fits_shift = (np.arange(len(targets)) % 3 == 0) & (len(targets) >= _LEAST_FOR_SHIFT)
         shift = np.zeros(prediction.mean.shape[1:], np.float32)
-        if places.any():
-            shift = np.asarray(calibration.conformal_shift(*rows, alpha=alpha, where=places))
-        radius = calibration.conformal_radius(*rows, alpha=alpha, shift=shift, where=~places)
+        if fits_shift.any():
+            shift = np.asarray(calibration.conformal_shift(*rows, alpha=alpha, where=fits_shift))
+        radius = calibration.conformal_radius(*rows, alpha=alpha, shift=shift, where=~fits_shift)
         return {"conformal": {"coverage": coverage, "radius": radius, "shift": shift}}
 
     def tie(self, nll: float) -> float:

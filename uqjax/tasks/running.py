@@ -1,4 +1,4 @@
-"""Averages of the first few samples, for any number of `counts` in one program."""
+"""Figures of the first `counts[k]` samples. One program gives the whole curve over the counts."""
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,15 @@ def running_means(values: Array, counts: Array) -> Array:
         is_among.astype(jnp.float32), values.astype(jnp.float32), 1, precision="highest"
     )
     return sums / counts.reshape(-1, *[1] * (values.ndim - 1)).astype(jnp.float32)
+
+
+def running_mutual_information(
+    samples: Array, entropy: Array, expected_entropy: Array, counts: Array
+) -> Array:
+    """Returns the difference of two running entropies `[K, N]`, and 0 where the samples agree."""
+    # Rounding noise must not rank the examples on which all samples agree.
+    differ = running_means((samples != samples[:1]).any(axis=-1), counts) > 0
+    return jnp.where(differ, jnp.maximum(entropy - expected_entropy, 0), 0)
 
 
 def running_mixture_nll(nlls: Array, counts: Array) -> Array:

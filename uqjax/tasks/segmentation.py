@@ -19,14 +19,21 @@ from uqjax.data.dataset import Dataset
 from uqjax.data.masks import UNLABELLED
 from uqjax.errors import InputError
 from uqjax.machine.blocks import shape_of
-from uqjax.metrics._bins import bin_of, sum_by_bin
 from uqjax.tasks import mixtures
-from uqjax.tasks.base import REPORT_SEED, Arrays, BlockFigures, Fitted, Tally, Task
-from uqjax.tasks.classification import NUM_BINS, Classification
+from uqjax.tasks.base import (
+    REPORT_SEED,
+    Arrays,
+    BlockFigures,
+    Fitted,
+    Tally,
+    TaskWithClasses,
+    present_fields,
+)
+from uqjax.tasks.classification import Classification, calibration_gaps
 from uqjax.tasks.decisions import Decisions, Goals
-from uqjax.tasks.running import running_means, running_mixture_nll
+from uqjax.tasks.running import running_means, running_mixture_nll, running_mutual_information
 
-# Pixels are ranked by the log of their entropy, in so many bins from the least one on.
+# `wrong_pixel_auroc` comes from histograms of the log entropy, as pixels are too many to sort.
 _ENTROPY_BINS, _LEAST_ENTROPY = 4096, 1e-7
 _TINY = 1e-30
 _RESAMPLES = 1000
@@ -70,14 +77,13 @@ class Means(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Segmentation(Task):
-    """The scores count every labelled pixel equally, and their intervals resample images."""
+class Segmentation(TaskWithClasses):
+    """Each pixel has one of the `classes`. `sides` are a map's height and width.
+
+    The scores count every labelled pixel equally, and their intervals resample images.
+    """
 
     name = "segmentation"
-    error_score = "error"
-    uncertainties = ("entropy", "mutual_information")
-    ood_scores = ("mutual_information",)
-    losses = ("brier", "error", "nll")
     meaning_of_outputs = "a logit for each class at each pixel"
     refused_settings: ClassVar[Mapping[str, str]] = {
         name: f"{name} is not for segmentation, so leave it out."
@@ -87,7 +93,6 @@ class Segmentation(Task):
     largest_batch = 8
     default_model = "unet"
 
-    classes: tuple[str, ...]
     sides: tuple[int, ...] = ()
 
     @classmethod
@@ -95,21 +100,13 @@ class Segmentation(Task):
         return cls(data.classes or (), data.layout.shape[:2])
 
     @property
-    def num_outputs(self) -> int:
-        return len(self.classes)
-
-    @property
     def map_size(self) -> tuple[int, ...]:
         return self.sides
-
-    @property
-    def bare(self) -> Self:
-        return type(self)(())
 
     # Training
 
     def loss(self, predicted: Array, targets: Array) -> Array:
-        """Returns each pixel's loss, such that their mean is that of the labelled ones."""
+        """Returns each pixel's loss, scaled so that the mean is over labelled pixels only."""
         is_labelled = targets != UNLABELLED
         losses = optax.softmax_cross_entropy_with_integer_labels(predicted, targets.clip(0))
         return losses * is_labelled / jnp.maximum(is_labelled.mean(), _TINY)
@@ -156,7 +153,7 @@ class Segmentation(Task):
         return prediction.log_probs[None]
 
     def outputs(self, prediction: MapPrediction) -> dict[str, Array]:
-        found = {name: x for name, x in list(prediction._asdict().items())[1:] if x is not None}
+        found = present_fields(prediction, without=("log_probs",))
         return {"probabilities": prediction.probs, "uncertainty": prediction.uncertainty} | found
 
     def columns(
@@ -180,36 +177,30 @@ class Segmentation(Task):
     # Calibrating
 
     def fit_scaling(self, samples: Array, targets: np.ndarray, goals: Goals) -> Fitted:
-        pixels, labels = _as_rows(samples, targets)
+        pixels, labels = _flatten_pixels(samples, targets)
         if not (is_labelled := labels != UNLABELLED).any():
             raise InputError("The validation images have no labelled pixel.")
         logits, labels = np.asarray(pixels)[:, is_labelled], labels[is_labelled].astype(np.int32)
         return Classification(self.classes).fit_scaling(logits, labels, goals)  # type: ignore[arg-type]
-
-    def score_decisions(
-        self, prediction: MapPrediction, targets: np.ndarray, scores: Mapping[str, float]
-    ) -> dict[str, dict[str, float]]:
-        return {"scaling": {name: scores[name] for name in ("nll", "brier", "ece")}}
 
     # Scoring
 
     def block_figures(
         self, samples: Array, targets: Array, where: Array, counts: Array
     ) -> BlockFigures:
-        logits, labels = _as_rows(samples, targets)
+        logits, labels = _flatten_pixels(samples, targets)
         each, rows, size = jax.nn.log_softmax(logits), len(where), logits.shape[-1]
         truth = jax.nn.one_hot(labels, size)  # An unlabelled pixel has no class.
         probs = running_means(jnp.exp(each), counts)
         is_labelled, is_wrong = labels != UNLABELLED, probs.argmax(axis=-1) != labels
         entropy = -(probs * jnp.log(jnp.maximum(probs, _TINY))).sum(axis=-1)
         expected = running_means(mixtures.entropy(each), counts)
-        differ = running_means((logits != logits[:1]).any(axis=-1), counts) > 0
         losses = {
             "error": is_wrong,
             "nll": running_mixture_nll(-(each * truth).sum(axis=-1), counts),
             "brier": jnp.square(probs - truth).sum(axis=-1),
         }
-        information = jnp.where(differ, jnp.maximum(entropy - expected, 0), 0)
+        information = running_mutual_information(logits, entropy, expected, counts)
 
         def by_image(values: Array) -> Array:
             return values.reshape(len(values), rows, -1).astype(jnp.float32)
@@ -225,16 +216,13 @@ class Segmentation(Task):
         of_all = {name: x.reshape(rows, -1, size).sum(axis=1) for name, x in areas.items()}
 
         counted = is_labelled & jnp.repeat(where, len(labels) // rows)
-
-        def gaps(confidence: Array, is_wrong: Array) -> Array:
-            bins = bin_of(confidence, counted, NUM_BINS, "width")
-            return sum_by_bin(confidence - ~is_wrong, bins, counted, NUM_BINS)
-
         place = jnp.log(entropy[-1] / _LEAST_ENTROPY) / math.log(math.log(size) / _LEAST_ENTROPY)
         bins = (jnp.nan_to_num(place).clip(0, 1) * (_ENTROPY_BINS - 1)).astype(jnp.int32)
         histogram = jnp.zeros((2, _ENTROPY_BINS), jnp.int32)
         sums = {name: total.sum(axis=1, where=where) for name, total in totals.items()} | {
-            "gaps": jax.vmap(gaps)(probs.max(axis=-1), is_wrong),
+            "gaps": jax.vmap(calibration_gaps, (0, 0, None))(
+                probs.max(axis=-1), ~is_wrong, counted
+            ),
             "entropies": histogram.at[is_wrong[-1].astype(jnp.int32), bins].add(counted),
         }
         return BlockFigures(by_count, of_all | {"labelled": labelled}, sums)
@@ -269,8 +257,8 @@ class Segmentation(Task):
         return {name: np.quantile(x, [0.025, 0.975]).tolist() for name, x in drawn.items()}
 
 
-def _as_rows(samples: Any, targets: Any) -> tuple[Any, Any]:
-    """Returns logits `[S, pixels, C]` and their labels. With many passes, fewer pixels are kept."""
+def _flatten_pixels(samples: Any, targets: Any) -> tuple[Any, Any]:
+    """Returns logits `[S, pixels, C]`, and labels cut to fit, as many passes keep fewer pixels."""
     count = math.prod(samples.shape[2:-1])
     labels = targets.reshape(len(targets), -1)[:, :count]
     return samples.reshape(len(samples), -1, samples.shape[-1]), labels.ravel()
