@@ -1,4 +1,4 @@
-"""When not to answer."""
+"""The confidence below which a classifier abstains, for a target error rate."""
 
 import functools
 

@@ -56,7 +56,7 @@ def conformal_threshold(
     0.75
     """
     rows = read_predictions(probs, labels, from_logits, where)
-    scores = pick(_scores(rows.log_probs, score, key, penalty, free_classes), rows.labels)
+    scores = pick(_checked_scores(rows.log_probs, score, key, penalty, free_classes), rows.labels)
     return _quantile(scores.ravel(), rows.mask.ravel(), alpha)
 
 
@@ -84,7 +84,9 @@ def conformal_class_thresholds(
     [0.8, 0.3]
     """
     rows, alpha = read_predictions(probs, labels, from_logits, where), _read_alpha(alpha)
-    scores = pick(_scores(rows.log_probs, score, key, penalty, free_classes), rows.labels).ravel()
+    scores = pick(
+        _checked_scores(rows.log_probs, score, key, penalty, free_classes), rows.labels
+    ).ravel()
     labels, mask, size = rows.labels.ravel(), rows.mask.ravel(), rows.log_probs.shape[-1]
     count_rows(mask)
 
@@ -92,9 +94,11 @@ def conformal_class_thresholds(
         counts = jnp.bincount(jnp.where(mask, groups, size + 1), length=size + 2)
         return counts, ceil_of_share(1 - alpha, counts + 1)
 
+    # Group `size` pools the classes with too few rows, and group `size + 1` has the masked rows.
     counts, ranks = counts_of(labels)
     group_of_class = jnp.where(ranks <= counts, jnp.arange(size + 2), size)[:size]
-    counts, ranks = counts_of(groups := group_of_class[labels])
+    groups = group_of_class[labels]
+    counts, ranks = counts_of(groups)
     _, ordered = jax.lax.sort((jnp.where(mask, groups, size + 1), scores), num_keys=2)
     found = jnp.where(ranks <= counts, ordered[counts.cumsum() - counts + ranks - 1], jnp.inf)
     require(
@@ -130,7 +134,7 @@ def conformal_sets(
     """
     distribution, mask = read_batch(probs, from_logits, where)
     require(~jnp.isnan(as_float(threshold)), "The threshold is NaN.")
-    scores = _scores(distribution.log_probs, score, key, penalty, free_classes)
+    scores = _checked_scores(distribution.log_probs, score, key, penalty, free_classes)
     sets = scores <= as_float(threshold)
     return (sets if allow_empty else with_top_class(sets, distribution.log_probs)) & mask[..., None]
 
@@ -232,7 +236,11 @@ def conformal_scores(
     penalty: ArrayLike = RAPS_PENALTY,
     free_classes: ArrayLike = RAPS_FREE_CLASSES,
 ) -> Array:
-    """As `-log(1 - score)`, which ranks alike and does not round to 1 for a confident mistake."""
+    """Computes each class's nonconformity score `[..., C]`, without checking the options.
+
+    `lac` and `aps` are given as `-log(1 - score)`, which ranks alike and does not round to 1 for
+    a confident mistake.
+    """
     if score == "lac":
         return -log_probs
 
@@ -256,7 +264,7 @@ def conformal_scores(
     return in_chunks(by_rank, log_probs, draws, axis=0, max_values=_VALUES_TO_RANK)
 
 
-def _scores(
+def _checked_scores(
     log_probs: Array,
     score: ConformalScore,
     key: Array | None,
@@ -281,7 +289,7 @@ def _read_alpha(alpha: ArrayLike) -> Array:
 
 
 def _quantile(scores: Array, mask: Array, alpha: ArrayLike) -> Array:
-    """Along the first axis."""
+    """The conformal quantile: the `ceil((n + 1)(1 - alpha))`-th smallest along the first axis."""
     alpha = _read_alpha(alpha)
     count = count_rows(mask.all(axis=range(1, mask.ndim)))
     rank = ceil_of_share(1 - alpha, count + 1)

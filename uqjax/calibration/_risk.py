@@ -8,9 +8,9 @@ from jax.typing import ArrayLike
 from uqjax.metrics._checks import checked, require
 from uqjax.metrics._inputs import as_float, count_rows, read_share
 from uqjax.metrics._labelled import read_predictions
-from uqjax.metrics._ranking import Group, only, read_scores
+from uqjax.metrics._ranking import Group, next_above, only, read_scores
 
-# Beyond so many answers, the exact binomial tail loses too many digits in float32.
+# Beyond this many answers, the exact binomial tail loses too many digits in float32.
 _MOST_EXACT = 10_000
 
 
@@ -69,10 +69,8 @@ def risk_control_threshold(
     safe = jnp.where(total < 2 * first, passed(_least_answers(risk, delta), delta), safe)
     require(safe.any(), "These examples cannot show so low a risk.", fatal=False)
     lowest = jnp.where(safe, cuts, jnp.inf).min()
-    # A threshold is applied with >=. Next to 0, the following number would be flushed to 0.
-    limits = jnp.finfo(lowest.dtype)
-    above = jnp.where(lowest == 0, limits.tiny, jnp.nextafter(lowest, jnp.inf))
-    return jnp.where(safe.any(), above, jnp.inf)
+    # A threshold is applied with >=, and the example at the cut must not be answered.
+    return jnp.where(safe.any(), next_above(lowest), jnp.inf)
 
 
 def _least_answers(risk: Array, level: Array) -> Array:

@@ -1,4 +1,4 @@
-"""One factor that makes predictions as confident as they deserve."""
+"""Temperature scaling for classes, and variance scaling for Gaussians."""
 
 import functools
 import math
@@ -57,7 +57,7 @@ def fit_temperature(
     margins = jnp.where(rows.mask[..., None], jnp.maximum(margins, _IMPOSSIBLE), 0)
 
     def slope(log_temperature: Array, margins: Array) -> Array:
-        """Of the summed NLL in 1 / T."""
+        """The derivative of the summed NLL and the prior with respect to 1 / T."""
         by_row = (jax.nn.softmax(margins / jnp.exp(log_temperature)) * margins).sum(axis=-1)
         of_prior = jnp.exp(log_temperature) * log_temperature / jnp.square(prior_std)
         return total(weighted(by_row, rows.weights)) - of_prior
@@ -78,7 +78,7 @@ def fit_temperature(
         "better than chance. Fit it on more examples.",
         fatal=False,
     )
-    # Bisection has no gradient. This term is 0, and carries the implicit function's.
+    # Bisection has no gradient. `nudge` is 0, but has that of the implicit function theorem.
     residual = slope(log_temperature, margins)
     at_fixed_margins = functools.partial(slope, margins=lax.stop_gradient(margins))
     _, steepness = jax.jvp(at_fixed_margins, (log_temperature,), (jnp.ones_like(limit),))

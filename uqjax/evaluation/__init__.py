@@ -1,1 +1,1 @@
-"""From an ensemble to predictions, and from anyone's predictions to figures."""
+"""Samples a model over a data set, fits its decisions, and scores predictions from any source."""

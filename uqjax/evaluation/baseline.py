@@ -18,7 +18,7 @@ from uqjax.evaluation.scoring import Results, scaled_losses
 from uqjax.machine.stacking import take
 from uqjax.tasks.base import Arrays
 
-# The jackknife leaves out one of so many parts at a time.
+# The jackknife cuts the validation rows and the passes into this many parts.
 _PARTS = 5
 _COMPARED = ("nll", "error", "mse")
 
@@ -52,7 +52,7 @@ def against_baseline(
         method.task, take(noise_free.samples, first), method.targets, None, validation
     )
 
-    ours, theirs = _scaled(method, scale_samples), _scaled(plain, scale_samples)
+    ours, theirs = _fit_and_score(method, scale_samples), _fit_and_score(plain, scale_samples)
     gaps = {name: values - theirs.losses[name] for name, values in ours.losses.items()}
     sources = {name: [intervals.of_mean(values, groups)] for name, values in gaps.items()}
     draws = _independent_draws(scheme)
@@ -79,7 +79,7 @@ def against_baseline(
     return entry | {"summary": _summary(entry)}
 
 
-def _scaled(predictions: Predictions, scale_samples: bool | None) -> _Scaled:
+def _fit_and_score(predictions: Predictions, scale_samples: bool | None) -> _Scaled:
     assert predictions.validation is not None
     decisions = fit_scaling(predictions.task, *predictions.validation, scale_samples)
     losses = scaled_losses(predictions.task, predictions.samples, predictions.targets, decisions)
@@ -88,7 +88,7 @@ def _scaled(predictions: Predictions, scale_samples: bool | None) -> _Scaled:
 
 
 def _independent_draws(scheme: Scheme) -> np.ndarray | None:
-    """Numbers each sample's draw of the noise. It is None if another key would change nothing."""
+    """Says which independent draw of noise each sample is of. None if the key has no effect."""
     if scheme.noise.distinct_passes is not None:
         return None
     together = scheme.noise.num_networks if getattr(scheme.noise, "antithetic", False) else 1  # type: ignore[attr-defined]
@@ -96,6 +96,7 @@ def _independent_draws(scheme: Scheme) -> np.ndarray | None:
 
 
 def _doubt(side: Predictions, draws: np.ndarray | None, groups: np.ndarray | None) -> str | None:
+    """Returns why these rows can give no verdict, or None."""
     assert side.validation is not None
     task, (samples, targets) = side.task, side.validation
     if len(targets) < FEW_ROWS:
@@ -112,10 +113,10 @@ def _doubt(side: Predictions, draws: np.ndarray | None, groups: np.ndarray | Non
 def _variances_of_fit(
     method: Predictions, plain: Predictions, draws: np.ndarray | None, scale_samples: bool | None
 ) -> dict[str, intervals.Variance]:
-    """Estimates what other validation rows and another key would do to each difference."""
+    """Estimates by jackknife how each difference varies with the validation rows and the key."""
     parts = _PARTS if draws is None else min(_PARTS, draws.max() + 1)
 
-    def others(units: np.ndarray, part: int) -> np.ndarray:
+    def all_but(units: np.ndarray, part: int) -> np.ndarray:
         # What is left over stays in, so that every replicate has the same shapes.
         is_whole = units < (units.max() + 1) // parts * parts
         return np.flatnonzero((units % parts != part) | ~is_whole)
@@ -123,11 +124,11 @@ def _variances_of_fit(
     def losses(side: Predictions, draws: np.ndarray | None, part: int) -> Arrays:
         assert side.validation is not None
         samples, targets = side.validation
-        rows = others(np.arange(len(targets)), part)
-        passes = slice(None) if draws is None else others(draws, part)
+        rows = all_but(np.arange(len(targets)), part)
+        passes = slice(None) if draws is None else all_but(draws, part)
         validation = take(take(samples, passes), np.s_[:, rows]), targets[rows]
         fewer = dataclasses.replace(side, samples=take(side.samples, passes), validation=validation)
-        return _scaled(fewer, scale_samples).losses
+        return _fit_and_score(fewer, scale_samples).losses
 
     pairs = [(losses(method, draws, part), losses(plain, None, part)) for part in range(parts)]
     return {

@@ -1,4 +1,4 @@
-"""Sampling a whole data set."""
+"""Samples a model over a whole data set, a batch at a time."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -40,14 +40,15 @@ def sample_in_batches(
 
 
 def drawing_once(ensemble: Members, inputs: Any, **batching: Any) -> Callable[[str, Sampling], Any]:
-    """Returns `sample_in_batches` for these inputs. It computes equal samples only once."""
+    """Returns `sample_in_batches` for these inputs, with the result of each sampling cached."""
     drawn: dict[Any, Any] = {}
 
     def draw(title: str, sampling: Sampling) -> Any:
         if sampling.identity not in drawn:
             samples = sample_in_batches(ensemble, inputs, title, sampling, **batching)
             drawn[sampling.identity] = samples
-            if not sampling.scheme.noise.is_random:  # Its first samples are of the first view.
+            if not sampling.scheme.noise.is_random:
+                # The first samples are each member's plain pass, so that is cached too.
                 plain = sampling.replace(scheme=Scheme.of(ensemble.num_members, Noise()))
                 drawn[plain.identity] = take(samples, slice(ensemble.num_members))
         return drawn[sampling.identity]
@@ -69,7 +70,7 @@ def sample_batches(
     batch_size: int | None = None,
     pad_to: int = 0,
 ) -> Iterator[Any]:
-    """Yields the samples `[S, B, ...]` of each batch. Of maps, they are those of some pixels."""
+    """Yields the samples `[S, B, ...]` of each batch. For maps, only the kept pixels."""
     if ensemble.task.map_size:
         how: Any = {"sampler": sampler, "batch_size": batch_size, "pad_to": pad_to}
         yield from (finite(x) for x, _ in map_samples(ensemble, inputs, title, sampling, **how))

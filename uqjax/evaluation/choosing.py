@@ -15,7 +15,7 @@ from uqjax.evaluation.scoring import scaled_losses
 from uqjax.evaluation.validation import Validation
 from uqjax.tasks import Task
 
-# So many rows show a difference of about 1% in the NLL, and each rate costs many passes of each.
+# Enough rows to show a 1% difference in the NLL. More would be slow, as each rate is sampled anew.
 _MOST_ROWS = 2000
 
 
@@ -59,11 +59,12 @@ def is_clearly_lower(task: Task, ours: np.ndarray, theirs: np.ndarray) -> bool:
 def _highest_good_rate(
     task: Task, own: Scheme, lower: list[Scheme], losses: Callable[[Scheme], np.ndarray]
 ) -> Scheme:
-    """Noise shows epistemic uncertainty, so the method's own rate stays unless it clearly loses.
+    """Returns `own`, unless a `lower` rate clearly beats it. Then the first that ties the best.
 
+    Noise shows epistemic uncertainty, so the method's own rate gets the benefit of the doubt.
     Once it has lost, the noise is known to harm, and a rate must tie with the best to be kept.
     """
-    ends = lower[-1:] + lower[:1]
+    ends = lower[-1:] + lower[:1]  # The rates between are sampled only if one of these wins.
     if not any(is_clearly_lower(task, losses(each), losses(own)) for each in ends):
         return own
     least = min(losses(each).mean() for each in lower)

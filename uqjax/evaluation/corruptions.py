@@ -40,7 +40,7 @@ def stored_sets(ensemble: Ensemble, stored: Stored, reading: DataOptions) -> Ite
 
 
 def made_sets(ensemble: Ensemble, test: Split) -> Iterator[Corrupted]:
-    """Corrupts the test inputs. It refuses at once those that cannot be."""
+    """Corrupts the test inputs lazily. Inputs that cannot be corrupted are refused at once."""
     sets = ensemble.spec.kind.corrupted_sets(test.inputs)
     return ((name, severity, Split(inputs, test.targets)) for name, severity, inputs in sets)
 
@@ -48,7 +48,7 @@ def made_sets(ensemble: Ensemble, test: Split) -> Iterator[Corrupted]:
 def score_corruptions(
     ensemble: Ensemble, raw: Sampling, sets: Iterable[Corrupted], **batching: Any
 ) -> Results:
-    """Means over all sets, then over those of each severity, then each set's own figures."""
+    """Scores each corrupted set, and averages the figures over all sets and for each severity."""
     table: dict[str, dict[str, Results]] = {}
     task, calibration, total = ensemble.task, ensemble.calibration, 0
     for corruption, severity, (inputs, targets) in sets:

@@ -64,35 +64,37 @@ class ClassColumns(NamedTuple):
 
 
 def read_csv_predictions(path: Path, form: ScoreFormat) -> ClassColumns | TopLabels:
+    """Reads a table that has either a score for each class, or a predicted label's confidence."""
     from uqjax.storage.table_sources import read_table  # It loads pyarrow.
 
     if form.header is False:
         raise InputError("A table of predictions needs a header, with a column named 'label'.")
     table = read_table(path, [form.truth] if form.truth else LABEL, form)
-    goal = table.column(form.truth) if form.truth else truth_column(table)
-    texts, codes = table.texts(goal)
+    truth = table.column(form.truth) if form.truth else truth_column(table)
+    texts, codes = table.texts(truth)
     labels = list(map(key_of, texts))
-    candidates = [i for i in range(len(table.names)) if i != goal]
+    candidates = [i for i in range(len(table.names)) if i != truth]
     predicted = predicted_column(table, candidates, set(labels))
     # Other columns of labels are no scores, whatever numbers they hold.
     candidates = [i for i in candidates if i != predicted and folded(table.names[i]) not in LABEL]
     if form.confidence:
         if predicted is None:
             raise InputError(f"{path} needs a column of predicted labels, such as pred_label.")
-        return _top_labels(table, goal, predicted, table.column(form.confidence))
-    named_so = [i for i in candidates if folded(table.names[i]) == _CONFIDENCE]
-    if predicted is not None and named_so and not form.columns:
-        candidates.remove(named_so[0])
+        return _top_labels(table, truth, predicted, table.column(form.confidence))
+    confidences = [i for i in candidates if folded(table.names[i]) == _CONFIDENCE]
+    if predicted is not None and confidences and not form.columns:
+        candidates.remove(confidences[0])
         headers = {i: table.names[i] for i in candidates}
         if not (
             family_of(headers, set(labels)) or set(labels) & set(map(key_of, headers.values()))
         ):
-            return _top_labels(table, goal, predicted, named_so[0])
+            return _top_labels(table, truth, predicted, confidences[0])
 
     named = _class_columns(table, candidates, set(labels), form)
-    is_open, lone = len(named) == 1 and not (form.columns or form.from_logits), next(iter(named))
-    if is_open and is_confidence(table, predicted, lone):
-        return _top_labels(table, goal, predicted, lone)  # type: ignore[arg-type]
+    if len(named) == 1 and not (form.columns or form.from_logits):
+        (lone,) = named
+        if is_confidence(table, predicted, lone):
+            return _top_labels(table, truth, predicted, lone)  # type: ignore[arg-type]
     log.info("The classes are the columns %s.", ", ".join(table.names[i] for i in [*named][:20]))
     values = np.empty((len(table.rows), len(named)), order="F")
     for place, column in enumerate(named):
@@ -102,6 +104,7 @@ def read_csv_predictions(path: Path, form: ScoreFormat) -> ClassColumns | TopLab
         _check_columns(path, classes, values, set(labels))
         if form.from_logits and classes == tuple(table.names[column] for column in named):
             _check_logit_columns(path, classes, set(labels))
+    # Each label is now matched with a column: as yes or no, by name, or else by position.
     keys, both = list(map(key_of, classes)), None
     if len(keys) == 1:
         classes, positions = ("0", "1"), _AS_NUMBER
@@ -114,9 +117,8 @@ def read_csv_predictions(path: Path, form: ScoreFormat) -> ClassColumns | TopLab
     elif any(label in keys for label in labels):
         positions = {key: i for i, key in enumerate(keys)} | {c: i for i, c in enumerate(classes)}
         labels = [text if text in classes else key for text, key in zip(texts, labels, strict=True)]
-        if (len(set(keys)) < len(keys) and not set(texts) <= set(classes)) or len(
-            set(classes)
-        ) < len(keys):
+        is_ambiguous = len(set(keys)) < len(keys) and not set(texts) <= set(classes)
+        if is_ambiguous or len(set(classes)) < len(classes):
             twice = next(key for key in keys if keys.count(key) > 1)
             raise InputError(f"{path} has two columns named {twice!r}. Rename or remove one.")
     else:
@@ -129,7 +131,7 @@ def read_csv_predictions(path: Path, form: ScoreFormat) -> ClassColumns | TopLab
     if numbers.min() < 0:
         row = numbers.argmin()
         raise InputError(
-            f"In {table.place(row)}, the label {table.cell(goal, row)!r} is none "
+            f"In {table.place(row)}, the label {table.cell(truth, row)!r} is none "
             f"of {', '.join(list(positions)[:12])}. Labels are column names or count from 0."
         )
     if len(keys) == 2 and not (form.columns or set(labels) & set(keys) or both):
@@ -160,8 +162,8 @@ def _check_order(
         )
 
 
-def _top_labels(table: "Table", goal: int, predicted: int, score: int) -> TopLabels:
-    (truths, rows), (answers, answer_rows) = map(table.texts, (goal, predicted))
+def _top_labels(table: "Table", truth: int, predicted: int, score: int) -> TopLabels:
+    (truths, rows), (answers, answer_rows) = map(table.texts, (truth, predicted))
     # Names become numbers, since an array of texts pads every row to the longest.
     numbers: dict[str, int] = {"": 0}
     for text in map(whole_number_text, truths):
@@ -170,7 +172,7 @@ def _top_labels(table: "Table", goal: int, predicted: int, score: int) -> TopLab
     def loosely(text: str) -> str:
         return str(_AS_NUMBER.get(key_of(text), key_of(text)))
 
-    # A prediction is the true label of its own spelling, or else one that differs only in form.
+    # A predicted label matches the true one of the same spelling, or else loosely, as yes does 1.
     alike = {loosely(text): number for text, number in numbers.items()}
     labels = np.array([numbers[whole_number_text(text)] for text in truths])[rows]
     found = [numbers.get(whole_number_text(x), alike.get(loosely(x), -1)) for x in answers]
@@ -178,7 +180,7 @@ def _top_labels(table: "Table", goal: int, predicted: int, score: int) -> TopLab
     log.info("The column %s is the probability of the predicted label.", table.names[score])
     # NA is a class only if it is predicted too.
     is_predicted = np.isin(labels, guesses)
-    unknown = table.is_missing(goal) & ~is_predicted | (guesses == numbers[""])
+    unknown = table.is_missing(truth) & ~is_predicted | (guesses == numbers[""])
     if not (valid := (confidence >= 0.001) & (confidence <= 1) & ~unknown).all():
         raise InputError(
             f"In {table.place(valid.argmin())}, give both labels and a confidence from 0.001 to 1."

@@ -36,13 +36,15 @@ class Rows(NamedTuple):
     of_training: np.ndarray | None = None
 
     def halves(self) -> list["Rows"]:
+        """Splits the rows in two at random, stratified by target."""
         if len(self.targets) < 2:
             raise InputError(
                 "calibrate and coverage each need validation rows, and there is only one."
             )
 
         def take(rows: np.ndarray) -> Rows:
-            distance, groups = (None if x is None else x[rows] for x in self[3:5])
+            distance = None if self.distance is None else self.distance[rows]
+            groups = None if self.groups is None else self.groups[rows]
             samples = jax.tree.map(lambda leaf: leaf[:, rows], self.samples)
             return Rows(samples, self.targets[rows], self.score, distance, groups, self.of_training)
 
@@ -89,12 +91,14 @@ def fit_decisions(
             return kept
         prediction = task.predict_in_blocks(rows.samples, Decisions(kept.scaling))
         uncertainty = np.asarray(task.uncertainty(prediction))
-        if rate := goals.unfamiliar_rate:
+        rate = goals.unfamiliar_rate
+        if rate:
             scores = uncertainty if rows.distance is None else rows.distance
             fitted = {"score": rows.score, "rate": rate}
             fitted["threshold"] = _unfamiliar_threshold(scores, rows.of_training, rate)
-        if rate is not None:
-            kept = kept._replace(unfamiliar=decision(fitted, rows) if rate else None)
+            kept = kept._replace(unfamiliar=decision(fitted, rows))
+        elif rate == 0:
+            kept = kept._replace(unfamiliar=None)
         if goals.target_risk is not None:
             prediction = prediction._replace(unfamiliar=kept.flags(rows.distance, uncertainty))
         found = task.fit_thresholds(prediction, rows.targets, goals, rows.independent)
@@ -104,7 +108,11 @@ def fit_decisions(
 
 
 def _unfamiliar_threshold(scores: np.ndarray, of_training: np.ndarray | None, rate: float) -> Any:
-    """Validation rows from one corner of the data, such as one drive, would flag all the rest."""
+    """Returns the OOD score above which an input is flagged.
+
+    It comes from the validation `scores`, unless that flags over twice `rate` of the training rows.
+    Validation rows from one corner of the data, such as one drive, would flag all the rest.
+    """
     threshold = calibration.unfamiliar_threshold(scores, rate=rate)
     if of_training is None or np.mean(of_training > np.asarray(threshold)) <= 2 * rate:
         return threshold
@@ -131,7 +139,7 @@ def fit_scaling(
 
 
 def _warn_if_few(goals: Goals, for_scaling: int, count: int) -> None:
-    """Says what decisions that are fitted on few rows can hold, with 95% intervals."""
+    """Warns if a decision has few rows, and gives a 95% interval for how far off it may be."""
     if min(for_scaling, count) >= FEW_ROWS:
         return
     from scipy import stats  # It takes over a second.

@@ -47,7 +47,7 @@ def first_features(members: Members, inputs: Any, batch_size: int | None = None)
 
 
 def fit_known(members: Members, train: Split) -> Known:
-    """Returns what the model keeps of its training rows, for the distances that it asks for."""
+    """Fits the features and prototypes of training rows that OOD distances are measured from."""
     spec, known = members.spec, Known()
     inputs, targets = train.take(spread_rows(len(train.inputs), _MOST_KNOWN))
     if spec.training.feature_scores:
@@ -63,40 +63,43 @@ def distances(ensemble: Ensemble, inputs: Any, **batching: Any) -> dict[str, np.
     found = {}
     if known.features is not None:
         has_classes = isinstance(ensemble.task, Classification)
-        found = _of_features(ensemble, inputs, views, batching, mahalanobis=has_classes)
+        found = _feature_distances(ensemble, inputs, views, batching, mahalanobis=has_classes)
     if known.prototypes is not None:
-        found[PROTOTYPE] = _to_prototypes(ensemble, inputs)
+        found[PROTOTYPE] = _prototype_distances(ensemble, inputs)
     return found
 
 
 def ood_score(
     ensemble: Ensemble, inputs: Any, name: str | None, views: int, **batching: Any
 ) -> np.ndarray | None:
-    """Returns one of those distances, or None for any other name."""
+    """Returns the kNN or the prototype distance, by `name`. For any other name it is None."""
     if name == KNN:
-        return _of_features(ensemble, inputs, views, batching, mahalanobis=False)[KNN]
-    return _to_prototypes(ensemble, inputs) if name == PROTOTYPE else None
+        return _feature_distances(ensemble, inputs, views, batching, mahalanobis=False)[KNN]
+    return _prototype_distances(ensemble, inputs) if name == PROTOTYPE else None
 
 
-def _of_features(
+def _feature_distances(
     ensemble: Ensemble, inputs: Any, views: int, batching: dict[str, Any], *, mahalanobis: bool
 ) -> dict[str, np.ndarray]:
     known, found = ensemble.calibration.known.features, []
     assert known is not None
     for batch in _batches(ensemble, inputs, views, **batching):
         # A piece at a time, because each row is held against all the known ones.
-        pieces = padded_batches(count := batch.shape[1], _ROWS_AT_ONCE)
-        scores = {KNN: np.concatenate([_knn(known, batch[:, rows]) for rows in pieces])[:count]}
-        found.append(scores | ({"mahalanobis": known.mahalanobis(batch)} if mahalanobis else {}))
+        count = batch.shape[1]
+        pieces = padded_batches(count, _ROWS_AT_ONCE)
+        padded = np.concatenate([_knn(known, batch[:, rows]) for rows in pieces])
+        scores: dict[str, Any] = {KNN: padded[:count]}
+        if mahalanobis:
+            scores["mahalanobis"] = known.mahalanobis(batch)
+        found.append(scores)
     return jax.tree.map(lambda *parts: np.concatenate(parts, dtype=np.float32), *found)
 
 
-def _to_prototypes(ensemble: Ensemble, inputs: np.ndarray) -> np.ndarray:
+def _prototype_distances(ensemble: Ensemble, inputs: np.ndarray) -> np.ndarray:
     known, scaling = ensemble.calibration.known.prototypes, ensemble.scaling
     pieces = padded_batches(len(inputs), 8 * _ROWS_AT_ONCE)
-    return np.concatenate([_distance(known, inputs[rows], scaling) for rows in pieces])[
-        : len(inputs)
-    ]
+    padded = np.concatenate([_distance(known, inputs[rows], scaling) for rows in pieces])
+    return padded[: len(inputs)]
 
 
 def _batches(members: Members, inputs: Any, views: int, **batching: Any) -> Iterator[np.ndarray]:

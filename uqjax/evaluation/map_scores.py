@@ -1,4 +1,4 @@
-"""The scores of whole maps, which are added up while their kept pixels are drawn."""
+"""Scores every pixel of the maps while they are sampled, as they are too large to keep."""
 
 from typing import Any
 
@@ -20,18 +20,20 @@ class MapScores:
 
     def __init__(self, ensemble: Ensemble, test: Split, **batching: Any) -> None:
         self._ensemble, self._test, self._batching = ensemble, test, batching
+        # For each sampling: the kept pixels' samples, and the raw and the calibrated tally.
         self._drawn: dict[Any, tuple[Any, list[Tally]]] = {}
 
     def draw(self, title: str, sampling: Sampling) -> Any:
         if sampling.identity not in self._drawn:
-            self._drawn[sampling.identity] = self._through_all(title, sampling)
+            self._drawn[sampling.identity] = self._sample_and_tally(title, sampling)
         return self._drawn[sampling.identity][0]
 
     def scores(self, sampling: Sampling, *, calibrated: bool) -> Results:
         """Returns the raw or the calibrated figures of a sampling that has been drawn."""
-        return scores_of_tally(self._ensemble.task, self._drawn[sampling.identity][1][calibrated])
+        raw, scaled = self._drawn[sampling.identity][1]
+        return scores_of_tally(self._ensemble.task, scaled if calibrated else raw)
 
-    def _through_all(self, title: str, sampling: Sampling) -> tuple[Any, list[Tally]]:
+    def _sample_and_tally(self, title: str, sampling: Sampling) -> tuple[Any, list[Tally]]:
         model, (inputs, masks) = self._ensemble, self._test
         scaling, task = Decisions(model.calibration.decisions.scaling), model.task
         tallies: list[Tally] = []
@@ -39,9 +41,10 @@ class MapScores:
         for samples, means in map_samples(
             model, inputs, title, sampling, scaling, **self._batching
         ):
-            truth = masks[done : (done := done + samples.shape[1])]
+            truth = masks[done : done + samples.shape[1]]
+            done += samples.shape[1]
             own = [task.tally(_sample(task, means, each), truth) for each in (Decisions(), scaling)]
-            tallies = list(map(Tally.followed_by, tallies, own)) or own
+            tallies = list(map(Tally.followed_by, tallies, own)) if tallies else own
             kept.append(finite(samples))
         return joined(kept), tallies
 

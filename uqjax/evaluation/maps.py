@@ -25,7 +25,7 @@ from uqjax.tasks import Task
 from uqjax.tasks.decisions import Decisions
 from uqjax.tasks.segmentation import Means
 
-# So many pixels are kept of all images together, but at least so many of each.
+# The pixels to keep of all images together, and the least to keep of each image.
 _PIXELS, _LEAST_PIXELS = 2**15, 32
 # With many samples and classes, fewer are kept, so that their logits stay within this number.
 _MOST_VALUES = 2**25
@@ -84,7 +84,7 @@ def _count_kept(task: Task, num_images: int) -> int:
 
 
 def _pixels(task: Task, rows: np.ndarray, count: int) -> np.ndarray:
-    """Returns `[rows, count]` different pixels of each image. Any first few are spread evenly."""
+    """Picks distinct pixels `[rows, count]`. Golden-ratio steps spread any prefix evenly."""
     area = math.prod(task.map_size)
     step = next(n for n in range(round(_GOLDEN * area), 2 * area + 2) if math.gcd(n, area) == 1)
     starts = (rows * math.sqrt(2) % 1 * area).astype(int)

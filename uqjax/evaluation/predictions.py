@@ -1,4 +1,4 @@
-"""Anyone's predictions, in memory and as files."""
+"""Reads, checks and writes predictions, whether uqjax or another framework made them."""
 
 import contextlib
 import dataclasses
@@ -121,7 +121,7 @@ def with_samples(found: Predictions | TopLabels, data: PredictionsLike) -> Predi
 def open_predictions(
     data: PredictionsLike, form: ScoreFormat, *, whole: bool = False
 ) -> Predictions | TopLabels:
-    """Checks predictions, whose samples are `LazySamples`.
+    """Opens and checks predictions. Their samples are `LazySamples`, read a block at a time.
 
     `form` is for a table, because arrays say by their names what they are. An .npz file's samples
     stay in the file, unless it is to be read `whole`.
@@ -147,7 +147,7 @@ def open_predictions(
         )
 
     if kind := next((kind for kind in task_arrays.TASKS if kind in source.arrays), None):
-        return _of_other_task(source, kind)
+        return _from_label_or_pixel_logits(source, kind)
     kinds = [kind for kind in ("logits", "probs", "mean") if kind in source.arrays]
     if not kinds or (from_logits and kinds[0] != "logits"):
         raise InputError(
@@ -167,6 +167,7 @@ def _from_arrays(source: _Source, kind: str) -> Predictions:
         if key not in source.arrays:
             raise InputError(f"There is no {key} in {source.name}. Save it beside {kind}.")
         if isinstance(values := source.arrays[key], StoredArray):
+            # A stand-in of the same dtype and shape is checked, so that nothing is read yet.
             arrays.read_numbers(
                 np.broadcast_to(np.zeros((), values.dtype), values.shape), source.describe(key)
             )
@@ -220,7 +221,7 @@ def _from_arrays(source: _Source, kind: str) -> Predictions:
     return dataclasses.replace(predictions, ood=ood, calibrated=calibrated)
 
 
-def _of_other_task(source: _Source, kind: str) -> Predictions:
+def _from_label_or_pixel_logits(source: _Source, kind: str) -> Predictions:
     def read(function: Any, prefix: str) -> Any:
         return function(source.arrays, prefix, kind, source.name)
 

@@ -44,9 +44,12 @@ def report(
     groups: np.ndarray | None = None,
     **batching: Any,
 ) -> tuple[Predictions, Results]:
-    """Scores what `predict` gives, and the samples of the `raw` sampling as papers do.
+    """Returns the predictions and all results of `evaluate`.
 
-    With `validation`, a method that has several samples is also held against its baseline, and
+    Two samplings are scored: the model's own with its decisions, as `predict` gives it, and `raw`
+    without them, as papers report it.
+
+    With `validation`, a method that has several samples is also compared with its baseline, and
     with `samples_validation` the predictions have those rows too. `groups` are the test rows'.
     """
     task, own, noise = ensemble.task, ensemble.calibration.sampling, raw.scheme.noise
@@ -80,7 +83,8 @@ def report(
         results["calibrated"] |= maps.scores(own, calibrated=True)
     for entry in results.get("decisions", {}).values():
         entry["sampling"] = own.scheme.options
-        results |= {"folds": entry["folds"]} if "folds" in entry else {}
+        if "folds" in entry:
+            results["folds"] = entry["folds"]
     results["test_sha256"] = fingerprint(test)
     for entry, sampling in (results, raw), (results["calibrated"], own):
         entry |= about(sampling.scheme)

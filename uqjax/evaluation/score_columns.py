@@ -13,16 +13,16 @@ if TYPE_CHECKING:
     from uqjax.storage.table import Table
 
 LABEL = ("label", "true_label", "y_true")
-# From so many rows on, a pattern in the scores is no accident.
+# From this many rows on, a pattern in the scores is no accident.
 MANY_ROWS = 20
 _TRUE_WORDS = {"true", "truth", "actual", "target", "gt", "gold", "y"}
 _PREDICTED_WORDS = ("pred", "guess", "hat", "yhat")
 
 
 def key_of(label: str) -> str:
-    """Returns a label as it is matched with a column that does not have its very text."""
-    is_whole = re.fullmatch(r"[+-]?\d{1,18}", text := whole_number_text(folded(label)))
-    return str(int(text)) if is_whole else text
+    """Normalises a label or a header for loose matching, so that `Cat` is `cat` and `01` is `1`."""
+    text = whole_number_text(folded(label))
+    return str(int(text)) if re.fullmatch(r"[+-]?\d{1,18}", text) else text
 
 
 def family_of(headers: dict[int, str], labels: set[str]) -> dict[int, str]:

@@ -1,4 +1,4 @@
-"""From samples to the figures that commands print."""
+"""Scores samples: `uqjax.score`, and the figures that the commands print."""
 
 import dataclasses
 import functools
@@ -96,10 +96,10 @@ def score_samples(predictions: Predictions, num_members: int = 1) -> Results:
     test = task.tally(samples, targets, counts)
     points = zip(counts, _summaries(task, test), strict=True)
     curve = [{"num_samples": count} | summary for count, summary in points]
-    results = {"num_examples": len(targets)} | curve[-1] | _further(task, samples, test)
+    results = {"num_examples": len(targets)} | curve[-1] | _further_scores(task, samples, test)
     if predictions.ood is not None:
         ood = task.tally(predictions.ood, counts=counts)
-        results["ood"] = _ood(task, test, ood)
+        results["ood"] = _ood_scores(task, test, ood)
         for point, ours, theirs in zip(curve, test.uncertainty.T, ood.uncertainty.T, strict=True):
             point["ood_auroc"] = _auroc(ours, theirs)
     return results | {"curve": curve}
@@ -116,7 +116,7 @@ def score_calibrated(
     prediction = task.predict_in_blocks(predictions.samples, decisions, distance)
     sample, scorer = task.as_samples(prediction), task.of_predictions
     tally = scorer.tally(sample, targets)
-    scores = _last(scorer.main_scores(tally)) | _further(scorer, sample, tally)
+    scores = _at_all_samples(scorer.main_scores(tally)) | _further_scores(scorer, sample, tally)
     results: Results = {"calibrated": scores}
     if decisions:
         tested = task.score_decisions(prediction, targets, scores)
@@ -130,8 +130,8 @@ def score_calibrated(
 
 
 def scores_of_tally(task: Task, tally: Tally) -> Results:
-    """Returns all scores of a task that needs only its tally for them."""
-    return _last(task.main_scores(tally)) | _further(task, None, tally)
+    """Returns all scores from a tally alone. Segmentation can, as it needs no samples for them."""
+    return _at_all_samples(task.main_scores(tally)) | _further_scores(task, None, tally)
 
 
 def is_scaled(results: Results) -> bool:
@@ -142,7 +142,7 @@ def is_scaled(results: Results) -> bool:
 def views_of(results: Results) -> int:
     """Returns how many views of an input `predict` averages. Older results have only `mirror`."""
     how = results | results.get("calibrated", {})
-    return how.get("views", 1 + how.get("mirror", False))
+    return how.get("views", 2 if how.get("mirror") else 1)
 
 
 def summarise(task: Task, samples: Samples, targets: np.ndarray) -> Results:
@@ -153,12 +153,12 @@ def summarise(task: Task, samples: Samples, targets: np.ndarray) -> Results:
 def summarise_prediction(task: Task, prediction: Prediction, targets: np.ndarray) -> Results:
     """Computes the main scores of what `Task.predict` gave."""
     scorer = task.of_predictions
-    return _last(scorer.main_scores(scorer.tally(task.as_samples(prediction), targets)))
+    return _at_all_samples(scorer.main_scores(scorer.tally(task.as_samples(prediction), targets)))
 
 
 def score_ood(task: Task, samples: Samples, ood: Samples) -> Results:
     """Scores how well uncertainty tells the samples of unfamiliar inputs from the test's."""
-    return _ood(task, task.tally(samples), task.tally(ood))
+    return _ood_scores(task, task.tally(samples), task.tally(ood))
 
 
 def ood_aurocs(familiar: Results, unfamiliar: Results) -> Results:
@@ -196,14 +196,14 @@ def _summaries(task: Task, tally: Tally) -> list[Results]:
     return [_floats(dict(zip(columns, row, strict=True))) for row in rows]
 
 
-def _further(task: Task, samples: Samples, tally: Tally) -> Results:
+def _further_scores(task: Task, samples: Samples, tally: Tally) -> Results:
     of_means = mean_intervals({name: tally.by_example[name] for name in task.losses})
     scores = _floats(task.further_scores(samples, tally))
     return scores | {"intervals": task.intervals(tally, of_means)}
 
 
 def _curve_points(num_samples: int, num_members: int) -> list[int]:
-    """Every count up to M, then 1, 2, 5, 10, ... passes of every member."""
+    """Returns the curve's sample counts: one member at a time, then 1, 2, 5, ... passes of all."""
     passes = [factor * 10**power for power in range(7) for factor in (1, 2, 5)]
     counts = {*range(1, num_members), *(num_members * p for p in passes), num_samples}
     return sorted(count for count in counts if count <= num_samples)
@@ -213,18 +213,18 @@ def _floats(figures: dict[str, Any]) -> Results:
     return {name: float(value) for name, value in figures.items()}
 
 
-def _last(by_count: Arrays) -> Results:
+def _at_all_samples(by_count: Arrays) -> Results:
     return {name: float(values[-1]) for name, values in by_count.items()}
 
 
-def _ood(task: Task, test: Tally, ood: Tally) -> Results:
+def _ood_scores(task: Task, test: Tally, ood: Tally) -> Results:
     others = {name: test.by_example[name] for name in task.ood_scores if name in test.by_example}
     totals = test.uncertainty[:, -1], ood.uncertainty[:, -1]
     return (
         {"num_examples": len(totals[1]), "auroc": _auroc(*totals)}
         | _floats(_detection(*_pooled(*totals)))
         | ood_aurocs(others, ood.by_example)
-        | _last({name: ood.means[name] for name in task.uncertainties})
+        | _at_all_samples({name: ood.means[name] for name in task.uncertainties})
     )
 
 

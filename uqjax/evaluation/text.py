@@ -53,7 +53,9 @@ def summary_as_text(results: Results, name_when_off: str = "") -> str:
     rows = [[FIGURE_NAMES[n], _cell(n, ours[n]), _cell(n, ours["intervals"].get(n))] for n in names]
     header, *lines = table([["", "", "95% interval"], *rows]).splitlines()
     lines = [f"{line:{len(header)}}   {_MEANINGS[n]}" for line, n in zip(lines, names, strict=True)]
-    sentences = [_how_it_predicts(ours), *map(_verdict, filter(None, [results.get("baseline")]))]
+    sentences = [_how_it_predicts(ours)]
+    if results.get("baseline"):
+        sentences.append(_verdict(results["baseline"]))
     parts = ["\n" + _title(results), "\n".join([header, *lines]), "\n".join(sentences)]
     if "ood" in results:
         parts.append(_ood_table(results["ood_sets"], _MAIN_OOD))
@@ -72,11 +74,13 @@ def _promise(name: str, entry: Results) -> str:
     elif name == "abstention":
         text = f"With 90% probability, at most {_percent(asked['risk'])} of the answers are wrong"
         found = f"{test['answered']:.1%} are answered"
-        found += f", {test['risk']:.1%} of them wrongly" * bool(test["answered"])
+        if test["answered"]:
+            found += f", {test['risk']:.1%} of them wrongly"
     else:
         what = "Sets" if "set_size" in test else "Intervals"
         text = f"{what} hold the truth {_percent(asked['coverage'])} of the time"
-        text += " for each class" * bool(asked.get("per_class"))
+        if asked.get("per_class"):
+            text += " for each class"
         found = f"{test['coverage']:.1%}"
         if "set_size" in test:
             found += f", and {test['lowest_class_coverage']:.1%} for the worst class"
@@ -176,9 +180,9 @@ def _baseline(entry: Results) -> str:
     labels["sample_temperature"] = "sample temperature"
     rows = [["after scaling", "this method", entry["name"], "difference", "95% interval"]]
     for name in method:
-        values = (method[name], plain[name], gaps.get(name), entry["intervals"].get(name))
-        between = (", ", ", ", "", " to ")
-        rows.append([labels.get(name, name), *map(_cell, [name] * 4, values, between)])
+        sides = [_cell(name, side[name], ", ") for side in (method, plain)]
+        gap, interval = _cell(name, gaps.get(name)), _cell(name, entry["intervals"].get(name))
+        rows.append([labels.get(name, name), *sides, gap, interval])
     return f"{table(rows)}\n{textwrap.fill(entry['summary'], 100)}"
 
 

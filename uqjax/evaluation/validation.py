@@ -39,7 +39,7 @@ class Validation:
     """One model with its validation rows, or the models of a cross-validation with theirs.
 
     Attributes:
-        flaw: Why the rows are not truly unseen. They may then compare, but fit no decision.
+        flaw: Why the rows are not truly unseen. They may then serve comparisons, but no decision.
     """
 
     folds: tuple[Fold, ...]

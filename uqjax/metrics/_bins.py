@@ -42,7 +42,7 @@ def bin_of(values: Array, weights: Array, num_bins: int, binning: Binning) -> Ar
 
 
 def sum_by_bin(values: Array, bins: Array, weights: Array, num_bins: int) -> Array:
-    """Sums in two levels: one running float32 sum over a million rows would drift."""
+    """Sums the weighted values in each bin. It goes by partial sums, as a long one would drift."""
     # Many bins take longer groups, so that the partial sums stay far fewer than the rows.
     rows = _ROWS_PER_PARTIAL_SUM * max(num_bins // _MAX_UNROLLED_BINS, 1)
     group, num_groups = (

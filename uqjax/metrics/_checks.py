@@ -58,7 +58,7 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
             valid = lax.psum(~valid, axis_name) == 0
         # Numbered, because jit sorts keys and the first broken condition is the one to report.
         numbered = {(i, text, fatal): held for i, (text, fatal, held) in enumerate(conditions)}
-        return jax.tree.map(lambda leaf: _spoil(leaf, valid), result), numbered
+        return jax.tree.map(lambda leaf: _nan_unless_valid(leaf, valid), result), numbered
 
     @functools.wraps(function)
     def metric(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -92,7 +92,7 @@ def as_array(value: Any) -> Any:
     return np.asarray(value) if is_foreign else value
 
 
-def _spoil(leaf: Array, valid: Array) -> Array:
+def _nan_unless_valid(leaf: Array, valid: Array) -> Array:
     if leaf.dtype == bool:  # A prediction set, which is safe when it rules nothing out.
         return leaf | ~valid
     if not jnp.issubdtype(leaf.dtype, jnp.floating):

@@ -30,7 +30,7 @@ _VALUES_IN_CACHE = 2**17
 
 def crps_of(samples: Gaussian, targets: Array) -> Array:
     """Returns the CRPS of each example and target."""
-    # With a short last axis, such as that of one target, a CPU takes up to 25 times as long.
+    # With a short last axis, such as that of one target, a CPU is far slower.
     samples = Gaussian(*(part.reshape(len(part), targets.size) for part in samples))
     row = targets.ravel()[None].astype(jnp.result_type(targets, *samples))
     scores = in_chunks(_crps_of_columns, row, samples, axis=1, max_values=_VALUES_IN_CACHE)
@@ -58,9 +58,8 @@ def _spread_by_pairs(samples: Gaussian) -> Array:
         gap, variance = samples.mean - one.mean[None], samples.variance + one.variance[None]
         return total + _mean_distance(gap, variance).mean(axis=0), None
 
-    return lax.scan(add, jnp.zeros_like(samples.mean[0] + samples.variance[0]), samples)[0] / len(
-        samples.mean
-    )
+    total, _ = lax.scan(add, jnp.zeros_like(samples.mean[0] + samples.variance[0]), samples)
+    return total / len(samples.mean)
 
 
 @jax.custom_jvp

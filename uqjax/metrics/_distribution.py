@@ -37,8 +37,9 @@ class Distribution(NamedTuple):
 
 
 class Ranked(NamedTuple):
-    """A distribution with its largest probability, and that class if it came at no cost.
+    """A distribution with its largest probability, `confidence`.
 
+    `predicted` is the argmax if the check of the input found it anyway, and otherwise None.
     The log-probabilities are `values - top - log_total` from logits, and otherwise `log(values)`.
     """
 
@@ -50,13 +51,13 @@ class Ranked(NamedTuple):
     log_total: Array | None = None
 
     def is_top(self, classes: Array) -> Array:
-        """Whether each of `classes` is the argmax, which across devices would gather.
+        """Whether each of `classes` is the top class. An argmax would gather sharded classes.
 
         No value is compared with itself, because XLA may compute it twice and round differently.
         """
         if self.predicted is not None:
             return self.predicted == classes
-        values, numbers = self.values, _numbers(self.values)
+        values, numbers = self.values, _class_indices(self.values)
         own, number = pick(values, classes)[..., None], classes[..., None].astype(values.dtype)
         beats = ((values >= own) & (numbers < number)) | ((values > own) & (numbers > number))
         return ~beats.any(axis=-1)
@@ -79,11 +80,11 @@ class Ranked(NamedTuple):
 
 
 def one_hot(classes: Array, like: Array) -> Array:
-    """`jax.nn.one_hot` by arithmetic, which a CPU fuses into a sum where it stores a comparison."""
-    return jnp.maximum(1 - jnp.abs(_numbers(like) - classes[..., None].astype(like.dtype)), 0)
+    """`jax.nn.one_hot` by arithmetic. A CPU fuses that into a sum, but stores a comparison."""
+    return jnp.maximum(1 - jnp.abs(_class_indices(like) - classes[..., None].astype(like.dtype)), 0)
 
 
-def _numbers(like: Array) -> Array:
+def _class_indices(like: Array) -> Array:
     return jnp.arange(like.shape[-1], dtype=like.dtype).reshape(*[1] * (like.ndim - 1), -1)
 
 
@@ -113,7 +114,7 @@ def _scan_classes_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[An
 
 
 def _reduce_classes(probs: Array) -> tuple[Array, None, Array]:
-    """The max and sum of `_scan_classes`, which would gather if the classes are sharded."""
+    """The max and sum, for several devices. There, `_scan_classes` would gather the classes."""
     return probs.max(axis=-1), None, sum_of_shares(probs)
 
 
@@ -151,8 +152,10 @@ def read_ranked(x: ArrayLike, from_logits: bool, mask: Array) -> Ranked:
 
 
 def _from_logits(logits: Array) -> Ranked:
-    top = lax.stop_gradient(greatest := logits.max(axis=-1, keepdims=True))
-    odds = jnp.exp(shifted := logits - top)
+    greatest = logits.max(axis=-1, keepdims=True)
+    top = lax.stop_gradient(greatest)
+    shifted = logits - top
+    odds = jnp.exp(shifted)
     total = odds.sum(axis=-1, keepdims=True)
     require(~jnp.isnan(total), "The logits hold NaN, +infinity or a row of nothing but -infinity.")
     distribution = Distribution(odds / total, shifted - jnp.log(total))
@@ -164,7 +167,7 @@ def _from_logits(logits: Array) -> Ranked:
 def read_batch(
     probs: ArrayLike, from_logits: bool, where: ArrayLike | None
 ) -> tuple[Distribution, Array]:
-    """Predictions `[N, C]` and their mask. A vector could as well be a binary problem's `[N]`."""
+    """Reads predictions `[N, C]` and their mask. A vector is refused: it may be `[C]` or `[N]`."""
     if jnp.ndim(probs) < 2:
         raise ValueError("probs must be [examples, classes], or [examples, 1] if binary.")
     mask = read_mask(where, jnp.shape(probs)[:-1])

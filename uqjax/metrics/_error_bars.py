@@ -1,4 +1,4 @@
-"""How much a figure owes to the examples at hand, and to the sampling key."""
+"""Error bars of a figure: over the test examples, and over the sampling key."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

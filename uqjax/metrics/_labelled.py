@@ -85,8 +85,9 @@ def read_predictions(
             "and score its result with from_logits=True."
         )
     weights = read_weights(where, weights, probs.shape[:-1])
-    ranked = read_ranked(probs, from_logits, mask := weights.astype(bool))
-    *_, num_classes = shape = ranked.values.shape
+    mask = weights.astype(bool)
+    ranked = read_ranked(probs, from_logits, mask)
+    shape, num_classes = ranked.values.shape, ranked.values.shape[-1]
     if not (may_be_soft and labels.shape == shape):
         return Predictions(ranked, read_labels(labels, num_classes, mask), weights)
     shares = jnp.where(jnp.broadcast_to(mask[..., None], shape), as_float(labels), 1 / num_classes)

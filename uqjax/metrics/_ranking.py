@@ -14,7 +14,7 @@ from uqjax.metrics._inputs import as_float, one_per_row
 class Group(NamedTuple):
     """The scores of `size` rows in ascending order, then +infinity to fill the array.
 
-    `weights` are in the same order. Where they are no booleans, each count is a sum of weights.
+    `weights` are in the same order. If they are not booleans, each count is a sum of weights.
     """
 
     scores: Array
@@ -57,7 +57,7 @@ def only(weights: Array, condition: Array) -> Array:
 
 @jax.custom_jvp
 def _sorted(scores: Array) -> Array:
-    """`jnp.sort` by way of integers in the same order, which a CPU sorts five times as fast."""
+    """`jnp.sort` by way of integers in the same order, which a CPU sorts much faster."""
     bits = jnp.iinfo(f"int{8 * scores.itemsize}")
 
     def flip_negatives(x: Array) -> Array:
@@ -73,6 +73,11 @@ def read_scores(scores: ArrayLike, mask: Array, name: str) -> Array:
     scores = jnp.where(mask, as_float(one_per_row(scores, mask.shape, name)), 0)
     require(~jnp.isnan(scores), f"There is NaN in {name}.")
     return scores
+
+
+def next_above(x: Array) -> Array:
+    """The next float above `x`. Above 0 it skips the subnormals, which XLA compares as 0."""
+    return jnp.where(x == 0, jnp.finfo(x.dtype).tiny, jnp.nextafter(x, jnp.inf))
 
 
 def ceil_of_share(share: Array, count: Array) -> Array:

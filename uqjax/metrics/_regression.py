@@ -159,7 +159,7 @@ def mixture_crps(
 
 
 def log_mixture_density(samples: Gaussian, targets: Array) -> Array:
-    """For each example, over all its targets."""
+    """The log density of the samples' equal mixture at each example's targets, `[N]`."""
     mean, variance = samples
     log_density = (
         -(jnp.log(2 * math.pi * variance) + jnp.square(targets[None] - mean) / variance) / 2

@@ -1,4 +1,4 @@
-"""Whether two images show one person, and how sure a sampled network is of it.
+"""Metrics of face verification, which decides whether two images show one person.
 
 A pair is genuine if they do, and an impostor pair if not. A score at or above the threshold is
 accepted.
@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from uqjax.metrics._checks import checked, require
 from uqjax.metrics._detection import roc_curve
 from uqjax.metrics._inputs import as_float, read_mask, read_share, read_weights, weighted_mean
-from uqjax.metrics._ranking import Group, floor_of_share, read_scores
+from uqjax.metrics._ranking import Group, floor_of_share, next_above, read_scores
 
 
 @checked
@@ -106,10 +106,7 @@ def _threshold_at_far(
     )
     if not mask.size:
         return jnp.array(jnp.nan)
-    rejected = impostors.descending()[floor_of_share(as_float(far), impostors.size)]
-    # The next float above 0 is subnormal, which XLA compares as 0.
-    tiny = jnp.finfo(rejected.dtype).tiny
-    return jnp.where(rejected == 0, tiny, jnp.nextafter(rejected, jnp.inf))
+    return next_above(impostors.descending()[floor_of_share(as_float(far), impostors.size)])
 
 
 @checked

@@ -34,7 +34,7 @@ _FAMILIES = (
     mlp.MLP,
     mlp.RESIDUAL_MLP,
 )
-# A pretrained network segments with a grid of at least so many cells.
+# To segment on pretrained weights, images are enlarged until the feature grid has this many cells.
 _LEAST_CELLS = 432
 
 
@@ -95,11 +95,9 @@ class Architecture(Model):
 
     def network(self, num_outputs: int, output_layer: nn.Module | None = None) -> Network:
         hidden = build(self)
-        return (
-            hidden.with_output(num_outputs)
-            if output_layer is None
-            else hidden.ending_in(output_layer)
-        )
+        if output_layer is None:
+            return hidden.with_output(num_outputs)
+        return hidden.ending_in(output_layer)
 
     def map_network(self, outputs: tuple[int, ...], seen_size: tuple[int, ...]) -> Network:
         return _build_for_maps(self, seen_size).ending_in(MapOutput(outputs[-1], outputs[:-1]))
@@ -127,7 +125,9 @@ class Architecture(Model):
                 f"Use {others or 'modules of your own'}."
             )
         if family.min_side and min(shape[:2]) < (side := family.min_side(name)):
-            patches = ", or use smaller patches, as in vit_small_patch4" * family.has_positions
+            patches = ""
+            if family.has_positions:
+                patches = ", or use smaller patches, as in vit_small_patch4"
             raise InputError(
                 f"{name} needs images of at least {side} x {side} pixels, not {shape[0]} x "
                 f"{shape[1]}. Raise image_size{patches}. A ResNet takes any size."

@@ -1,7 +1,7 @@
 """Transformers that read text: BERT (Devlin et al., 2019), and its kin RoBERTa and MPNet.
 
 As in `vit`, each block is a stage of two residual layers, so stochastic depth and heads apply.
-What passes between the layers is the tokens' features, and a mask of those that are no padding.
+What passes between the layers is the tokens' features, and a mask that is false for padding.
 """
 
 import math
@@ -71,7 +71,7 @@ class Attention(nn.Module):
 
 
 class Residual(nn.Module):
-    """norm(x + gate * branch(x))."""
+    """A post-norm residual layer: norm(x + gate * branch(x))."""
 
     branch: nn.Module
     epsilon: float

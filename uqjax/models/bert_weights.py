@@ -45,7 +45,8 @@ def encoder_tensors(
             named, [(r"^linear.classifier.dense", "pooler.dense"), (r"classifier.out_proj.", "")]
         )
     wanted = r"embeddings\.(?!position_ids|token_type_ids)|blocks\.|distances"
-    wanted += r"|pooler\.|linear\." * classifies
+    if classifies:
+        wanted += r"|pooler\.|linear\."
     kept = {name: tensor for name, tensor in named.items() if re.match(wanted, name)}
     if "embeddings.position" in kept:
         # A single text has the first token type throughout.

@@ -1,8 +1,7 @@
 """2-D convolution, in the forms that XLA runs fastest.
 
-XLA's CPU backend has a slow kernel gradient, and both gradients are ten times slower again
-inside `scan` or `cond`, in jax 0.12.1 too. Written as a plain convolution and a matmul they stay
-fast.
+XLA's CPU backend has a slow kernel gradient, and both gradients are far slower again inside
+`scan` or `cond`, as of jax 0.12.1. Written as a plain convolution and a matmul they stay fast.
 
 That backend is also slow with few channels, so two neighbouring pixels are computed together.
 """
@@ -16,7 +15,7 @@ from jax import Array, lax
 
 # Output positions per matmul of the kernel gradient, so that the shifted copies stay in cache.
 _POSITIONS_PER_MATMUL = 2048
-# With at most so many outputs, a CPU spends longer gathering patches than multiplying them.
+# With at most this many output channels, a CPU takes longer to gather patches than to multiply.
 _NARROW = 16
 
 
@@ -56,7 +55,7 @@ def _gains_from_pairing(x: Array, kernel: Array, stride: int, padding: int) -> b
 
 
 def _is_tiny(x: Array, kernel: Array) -> bool:
-    """Whether an image has fewer pixels than the kernel. XLA is then up to 40 times too slow."""
+    """Whether an image has fewer pixels than the kernel. XLA's convolution is slow there."""
     return x.shape[1] * x.shape[2] < kernel.shape[0] * kernel.shape[1]
 
 

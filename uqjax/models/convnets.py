@@ -27,7 +27,8 @@ class ConvLayer(nn.Module):
 def _max_pool(x: Array) -> Array:
     """2 x 2 pooling as a reshape, whose gradient is far cheaper on CPU than a window's.
 
-    Not `max`: its gradient looks for an equal input, and is NaN if XLA rounds that otherwise.
+    It avoids `max`, whose gradient looks for an input equal to the result, and is NaN if XLA has
+    rounded the two differently.
     """
     batch, rows, columns = x.shape[0], x.shape[1] // 2, x.shape[2] // 2
     x = x[:, : 2 * rows, : 2 * columns].reshape(batch, rows, 2, columns, 2, -1)

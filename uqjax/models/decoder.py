@@ -9,7 +9,7 @@ from uqjax.models.modules import ActivationNoise, Conv, Mode, he_normal, output_
 
 
 class Decoder(nn.Module):
-    """Makes four finer cells of each cell's `features` units, and lets neighbours meet."""
+    """Doubles a grid's resolution: a dense layer of `features`, a pixel shuffle, a convolution."""
 
     features: int
 

@@ -1,4 +1,4 @@
-"""What a file of built-in networks tells the rest of uqjax about them."""
+"""`Family`, which describes a group of built-in networks, such as the ResNets."""
 
 import dataclasses
 from collections.abc import Callable

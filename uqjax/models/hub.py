@@ -16,7 +16,7 @@ def is_hub_name(text: str) -> bool:
     match = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(@\w[\w./-]*)?", text)
     if not match or text.endswith(_FILE_SUFFIXES):
         return False
-    # A mistyped run goes to no server. The commands put their runs under runs/.
+    # The mistyped path of a run must not be sent to the Hub. The commands put runs under runs/.
     return bool(match[2]) or not (match[1] == "runs" or Path(match[1]).exists())
 
 

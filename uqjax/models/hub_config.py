@@ -9,7 +9,7 @@ import dataclasses
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +56,7 @@ _SQUASHED_SIDE = 384
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-    """What the tensors cannot tell. None stands for unknown."""
+    """The facts of a pretrained model that its tensors do not show. None stands for unknown."""
 
     scaling: Scaling | None = None
     heads: int | None = None
@@ -65,13 +65,13 @@ class Config:
     text: text_config.TextConfig | None = None
 
 
-def read_config(find: Callable[[str], Path | None], name: str) -> Config:
-    """Reads the files that `find` gives by name, or None for those that the model lacks."""
+def read_config(find: text_config.Find, name: str) -> Config:
+    """Reads the config files of the model `name`."""
     if (path := find(CONFIG)) is None:
         return Config()
     with _parsed(path) as config:
         if config.get("model_type") in text_config.KINDS:
-            _check(config, text_config.FIXED, name)
+            _check_fixed(config, text_config.FIXED, name)
             text = text_config.read_text_config(config, find, name)
             epsilon = config.get("layer_norm_eps", 1e-12)
             return Config(text.scaling, None, epsilon, _class_names(config), text)
@@ -108,14 +108,14 @@ def _class_names(config: Mapping[str, Any]) -> tuple[str, ...] | None:
     return None if is_made_up else tuple(map(str, names))
 
 
-def _lacking(name: str, what: str) -> InputError:
+def _unsupported(name: str, what: str) -> InputError:
     return InputError(f"{name} {what}, which uqjax lacks. {SUPPORTED}")
 
 
-def _check(settings: Mapping[str, Any], fixed: Mapping[str, Any], name: str) -> None:
+def _check_fixed(settings: Mapping[str, Any], fixed: Mapping[str, Any], name: str) -> None:
     for key, value in fixed.items():
         if settings.get(key, value) != value:
-            raise _lacking(name, f"has {key}={settings[key]}")
+            raise _unsupported(name, f"has {key}={settings[key]}")
 
 
 def _of_timm(config: Mapping[str, Any], name: str) -> Config:
@@ -123,22 +123,22 @@ def _of_timm(config: Mapping[str, Any], name: str) -> Config:
     # Blurred and other variants have the same tensors as a plain ResNet, but compute otherwise.
     match = re.fullmatch(_TIMM_NAMES, kind)
     if not match or (match[1] == "giant" and match[2] != "dinov2"):  # That giant has other sizes.
-        raise _lacking(name, f"is a {kind}")
+        raise _unsupported(name, f"is a {kind}")
     fixed = _TIMM_FIXED["vit" if match[1] else "resnet"]
-    _check({"global_pool": config.get("global_pool") or fixed["global_pool"]}, fixed, name)
-    _check(arguments, fixed, name)
+    _check_fixed({"global_pool": config.get("global_pool") or fixed["global_pool"]}, fixed, name)
+    _check_fixed(arguments, fixed, name)
     for key in arguments:
         if key not in fixed and not re.fullmatch(_TIMM_FREE, key):
-            raise _lacking(name, f"has {key}={arguments[key]}")
+            raise _unsupported(name, f"has {key}={arguments[key]}")
 
     settings = config["pretrained_cfg"]
     channels, height, width = settings["input_size"]
     size = arguments.get("img_size", (height, width))
     height, width = (size, size) if isinstance(size, int) else size
     if match[1] and height != width:
-        raise _lacking(name, "has a grid of patches that is not square")
+        raise _unsupported(name, "has a grid of patches that is not square")
     if (mode := settings.get("crop_mode") or "center") not in ("center", "squash", "border"):
-        raise _lacking(name, f"has crop_mode={mode}")
+        raise _unsupported(name, f"has crop_mode={mode}")
     scaling = _scaling(
         (height, width, channels),
         settings["mean"],
@@ -156,39 +156,41 @@ def _of_timm(config: Mapping[str, Any], name: str) -> Config:
 
 def _of_transformers(config: Mapping[str, Any], name: str) -> Config:
     if (kind := config["model_type"]) not in _TRANSFORMERS_FIXED:
-        raise _lacking(name, f"is a {kind} model")
+        raise _unsupported(name, f"is a {kind} model")
     for each in config.get("architectures") or ():
         if not re.fullmatch(_TRANSFORMERS_CLASSES, each):
-            raise _lacking(name, f"is a {each}")
-    _check(config, _TRANSFORMERS_FIXED[kind], name)
+            raise _unsupported(name, f"is a {each}")
+    _check_fixed(config, _TRANSFORMERS_FIXED[kind], name)
     if kind == "resnet":
         return Config()
     if isinstance(size := config.get("image_size"), list) and len(set(size)) > 1:
-        raise _lacking(name, "has a grid of patches that is not square")
+        raise _unsupported(name, "has a grid of patches that is not square")
     return Config(None, int(config["num_attention_heads"]), config.get("layer_norm_eps"))
 
 
 def _transformers_scaling(settings: Mapping[str, Any], channels: int, name: str) -> Scaling:
     # The oldest ViTs name no processor.
     kind = settings.get("image_processor_type") or settings.get("feature_extractor_type")
-    if not re.fullmatch(_PLAIN_PROCESSORS, kind := kind or "ViTImageProcessor"):
-        raise _lacking(name, f"prepares images with {kind}")
-    _check(settings, {"do_resize": True, "do_rescale": True, "rescale_factor": 1 / 255}, name)
+    kind = kind or "ViTImageProcessor"
+    if not re.fullmatch(_PLAIN_PROCESSORS, kind):
+        raise _unsupported(name, f"prepares images with {kind}")
+    _check_fixed(settings, {"do_resize": True, "do_rescale": True, "rescale_factor": 1 / 255}, name)
     is_vit = kind.startswith("ViT")
     resized, keeps_shape = _sides(settings["size"], square=is_vit)
     cropped = resized
     if kind.startswith("ConvNext"):
-        if keeps_shape := resized[0] < _SQUASHED_SIDE:
+        keeps_shape = resized[0] < _SQUASHED_SIDE
+        if keeps_shape:
             resized = (int(resized[0] / (settings.get("crop_pct") or 0.875)),) * 2
     elif settings.get("do_center_crop", not is_vit):
         cropped, _ = _sides(settings["crop_size"], square=True)
     elif keeps_shape:
-        raise _lacking(name, "takes images of varying shapes")
+        raise _unsupported(name, "takes images of varying shapes")
     crop = cropped[0] / resized[0]
     if math.floor(cropped[0] / crop) != resized[0]:  # The quotient was rounded up.
         crop = math.nextafter(crop, 0)
     if crop > 1 or math.floor(cropped[1] / crop) != resized[1]:
-        raise _lacking(name, f"crops {cropped} pixels out of {resized}")
+        raise _unsupported(name, f"crops {cropped} pixels out of {resized}")
     normalises = settings.get("do_normalize", True)
     return _scaling(
         (*cropped, channels),

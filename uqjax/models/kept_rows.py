@@ -21,14 +21,16 @@ from uqjax.models.noise import BranchNoise, Noise
 GROUP = 16
 # With more kept examples in a group, gathering them costs about as much as it saves.
 _MOST_KEPT = 14
-# Each size of a loop's batch is compiled, so a loop has at most so many.
+# Each batch size compiles the block again, so a loop over blocks uses at most this many.
 _MOST_SIZES = 3
 _DISTINCT: Any = {"unique_indices": True, "mode": "promise_in_bounds"}
 
 
 @dataclasses.dataclass(frozen=True)
 class BalancedNoise(BranchNoise):
-    """Drops a fixed share of each group. Every single example has the masks of `BranchNoise`.
+    """Stochastic depth that drops a fixed share of each group of examples.
+
+    Each example on its own has the same distribution of masks as under `BranchNoise`.
 
     Attributes:
         gathers: Whether each group lies on one device. If not, all rows are computed, and
@@ -73,10 +75,11 @@ def balanced(noise: Noise, batch_size: int, shards: int) -> Noise:
 
 def are_gathered(gate: Array, size: int) -> Array:
     """Marks the rows that `on_kept_rows` computes."""
-    return (jnp.argsort(_open_first(gate), axis=1) < size).ravel()
+    return (jnp.argsort(_kept_first(gate), axis=1) < size).ravel()
 
 
-def _open_first(gate: Array) -> Array:
+def _kept_first(gate: Array) -> Array:
+    """Orders the rows of each group, with those that keep the branch first."""
     return jnp.argsort(gate.reshape(-1, GROUP) == 0, axis=1)
 
 
@@ -89,9 +92,9 @@ def on_kept_rows(
 ) -> tuple[Activations, Any]:
     """Computes `block(x, gate)` for `size` rows of each group, and takes the rest from `skipped`.
 
-    Those are the rows whose gate is open, and then others that fill up.
+    The computed rows are those that keep the branch, and then dropped ones to make up `size`.
     """
-    rows = _open_first(gate)[:, :size]
+    rows = _kept_first(gate)[:, :size]
 
     def in_groups(a: Array) -> Array:
         return a.reshape(len(rows), -1, *a.shape[1:])

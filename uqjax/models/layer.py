@@ -74,10 +74,9 @@ class Layer:
         self, variables: Variables, x: Activations, mode: Mode, gates: Array
     ) -> tuple[Activations, Variables]:
         """Runs every copy, and returns the variables with any new BatchNorm statistics."""
-
         unroll = self.count <= mode.unroll
         scanned, updates = (jnp.arange(self.count), variables, gates), []
-        for size, copies in self._runs(variables, mode, is_loop=not unroll):
+        for size, copies in self._segments(variables, mode, is_loop=not unroll):
             step: Callable[..., Any] = functools.partial(self._step, mode, size)
             if unroll:
                 step = jax.jit(step)  # Traced once for all copies.
@@ -91,20 +90,23 @@ class Layer:
             updates.append(own)
         return x, variables | jax.tree.map(lambda *parts: jnp.concatenate(parts), *updates)
 
-    def _runs(
+    def _segments(
         self, variables: Variables, mode: Mode, *, is_loop: bool
     ) -> Iterator[tuple[int, slice]]:
-        """Yields each run of copies, with the number of rows of a group that they compute."""
+        """Yields slices of the copies, each with the rows a group computes; see `kept_rows`."""
         # The shortcut of a lone block may have a BatchNorm, which needs the whole batch.
         has_norm = set(variables.get("batch_stats", ()))
-        has_norm -= {"branch"} if isinstance(self.module, Block) else set()
+        if isinstance(self.module, Block):
+            has_norm.discard("branch")
         can_skip = self.is_residual and (self.count > 1 or not has_norm)
         sizes, start = [GROUP] * self.count, 0
         if can_skip and isinstance(mode.noise, BalancedNoise):
             depths = (self.start + np.arange(self.count)) / self.last_hidden
             sizes = mode.noise.sizes(depths, is_loop=is_loop)
         for size, run in itertools.groupby(sizes):
-            yield size, slice(start, start := start + len([*run]))
+            stop = start + len(list(run))
+            yield size, slice(start, stop)
+            start = stop
 
     def _step(
         self, mode: Mode, size: int, x: Activations, scanned: tuple[Array, Variables, Array]

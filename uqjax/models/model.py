@@ -19,14 +19,14 @@ class Traits:
 
     Attributes:
         optimizer: The default for classification.
-        fine_tuning_factor: The default learning rate of fine-tuning, over that of training.
+        fine_tuning_factor: The default learning rate of fine-tuning, as a share of training's.
         fine_tuning_epochs: The default length of fine-tuning.
         trains_long_on_little: Whether a small data set gets more epochs by default.
-        needs_code: Whether a run holds only its name, and so cannot build or train it again.
+        needs_code: Whether a run stores only its name, so that the user must give it again.
         standardises_inputs: Whether it gets its inputs standardised, and not as they are.
         embeds_cells: Whether it gets a table's rows as `Cells`.
         adds_output_layer: Whether uqjax adds the linear output layer, and so knows its input.
-        has_even_depths: Whether block l of L has the depth l / L, so that noise can tell blocks.
+        has_even_depths: Whether block l of L has the depth l / L, so a depth identifies a block.
         has_positions: Whether it has position embeddings, which tie it to one input size.
         has_known_cost: Whether its FLOPs can be counted.
         takes_symbolic_batch: Whether its layers run on a batch of unknown size.

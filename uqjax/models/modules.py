@@ -16,6 +16,7 @@ from uqjax.models.noise import Noise
 
 # Flax's default of 0.99 leaves the running statistics far behind in short runs.
 BATCH_NORM_MOMENTUM = 0.9
+# Names the activations that the gradient stores. In a loop on CPU, it recomputes the others.
 CONV_OUTPUT = "conv_output"
 
 
@@ -29,9 +30,9 @@ class Mode:
         key: The PRNG key of the noise.
         index: Which of the noise's fixed networks runs, if it has such.
         cpu_gradient: See `uqjax.models.conv.conv`.
-        unroll: A layer with at most so many copies is written out, and not run as a loop.
+        unroll: A layer with at most this many copies is written out, and not run as a loop.
         depth: Set by each layer for its own module; see `Noise`.
-        counted: Marks the examples `[N]` of BatchNorm's statistics, if those are not all.
+        counted: Marks the examples `[N]` that BatchNorm's statistics count. None is all.
     """
 
     batch_stats: bool = False

@@ -113,6 +113,7 @@ class Network:
         return dataclasses.replace(self, stages=(*trunk.stages, *stages))
 
     def ending_in(self, module: nn.Module) -> Self:
+        """Adds `module` as the output stage."""
         last = self.layers[-1]
         output = Layer(OUTPUT, module, 1, last.start + last.count, last.last_hidden)
         return dataclasses.replace(self, stages=(*self.stages, Stage(OUTPUT, (output,))))

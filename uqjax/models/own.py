@@ -112,11 +112,9 @@ class OwnArchitecture(Model):
                 "Members can share only a part of the network. Give your modules as a list of "
                 "stages, or a trained function as trunk=."
             )
-        return (
-            min(asked, len(self.stages) - 2)
-            if isinstance(asked, int) and asked == default
-            else asked
-        )
+        if isinstance(asked, int) and asked == default:
+            return min(asked, len(self.stages) - 2)
+        return asked
 
     def __repr__(self) -> str:
         return f"your own modules ({self.description})"
@@ -133,7 +131,8 @@ class OwnArchitecture(Model):
         weights = weights if isinstance(weights, list | tuple) else [weights]
         if len(weights) != len(self.stages):
             raise InputError(f"init must be a list with the weights of {len(self.stages)} stages.")
-        found, layers = self.trunk_variables(), self._network.layers[self.has_trunk :]
+        found = self.trunk_variables()
+        layers = self._network.layers[1:] if self.has_trunk else self._network.layers
         for number, (layer, stage, own) in enumerate(
             zip(layers, self.stages, weights, strict=True)
         ):

@@ -36,12 +36,8 @@ class NNXAdapter:
     def _built(self, rngs: nnx.Rngs) -> Any:
         builder: Any = getattr(self.build, "func", self.build)  # That of a functools.partial.
         # The signature of an NNX class is that of its metaclass, which takes anything.
-        by_name = (
-            "rngs"
-            in inspect.signature(
-                builder.__init__ if inspect.isclass(builder) else builder
-            ).parameters
-        )
+        signature = inspect.signature(builder.__init__ if inspect.isclass(builder) else builder)
+        by_name = "rngs" in signature.parameters
         return self.build(rngs=rngs) if by_name else self.build(rngs)
 
     def apply(

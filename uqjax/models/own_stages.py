@@ -210,7 +210,7 @@ def _joined(branch: Variables, shortcut: Variables) -> Variables:
     parts = {"branch": branch, "shortcut": shortcut}
     return {
         collection: {name: part[collection] for name, part in parts.items() if collection in part}
-        for collection in [*{**branch, **shortcut}]
+        for collection in {**branch, **shortcut}
     }
 
 

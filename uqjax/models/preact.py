@@ -8,7 +8,7 @@ from uqjax.errors import InputError
 from uqjax.models.family import Family, Options
 from uqjax.models.modules import ActivationNoise, Conv, Mode, batch_norm, noisy_batch_norm
 from uqjax.models.network import Network
-from uqjax.models.resnet_design import MAX_DEPTH
+from uqjax.models.resnet_design import MAX_DEPTH, branch_convs
 
 # From this depth on, the paper's networks have bottleneck blocks.
 _BOTTLENECK_DEPTH = 164
@@ -27,12 +27,9 @@ class PreActivatedBlock(nn.Module):
         y = nn.relu(batch_norm(x, mode, "bn1"))
         if self.projects:
             x = Conv(self.features, 1, self.stride, name="shortcut")(y, mode)
-        if gate is None:
+        if gate is None:  # Called by `skip`, which needs only the shortcut.
             return x
-        convs = [(self.features, 3, self.stride), (self.features, 3, 1)]
-        if self.bottleneck:
-            narrow = self.features // 4
-            convs = [(narrow, 1, 1), (narrow, 3, self.stride), (self.features, 1, 1)]
+        convs = branch_convs(self.features, self.stride, self.bottleneck)
         y = ActivationNoise()(y, mode)
         for i, (features, size, stride) in enumerate(convs, start=1):
             if i > 1:  # Branches start small, as in the plain ResNets.

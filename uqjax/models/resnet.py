@@ -7,7 +7,7 @@ from jax import Array
 from uqjax.models.family import Family, Options
 from uqjax.models.modules import Block, Conv, Mode, batch_norm, noisy_batch_norm
 from uqjax.models.network import Network
-from uqjax.models.resnet_design import NAMES, Design
+from uqjax.models.resnet_design import NAMES, Design, branch_convs
 from uqjax.models.resnet_weights import as_variables
 
 
@@ -32,11 +32,7 @@ class Branch(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, mode: Mode) -> Array:
-        if self.bottleneck:
-            narrow = self.features // 4
-            convs = [(narrow, 1, 1), (narrow, 3, self.stride), (self.features, 1, 1)]
-        else:
-            convs = [(self.features, 3, self.stride), (self.features, 3, 1)]
+        convs = branch_convs(self.features, self.stride, self.bottleneck)
         for i, (features, size, stride) in enumerate(convs, start=1):
             x = Conv(features, size, stride, name=f"conv{i}")(x, mode)
             if i < len(convs):
@@ -71,10 +67,8 @@ def _build(architecture: Options) -> Network:
     design = Design.named(architecture.model)
     shortcut = architecture.shortcut or design.default_shortcut
     reshape = {"type_a": TypeAShortcut, "projection": ProjectionShortcut}[shortcut]
-    stem, bottleneck = (
-        Stem(design.features * architecture.width, design.downsamples),
-        design.bottleneck,
-    )
+    stem = Stem(design.features * architecture.width, design.downsamples)
+    bottleneck = design.bottleneck
     stages: dict[str, list[tuple[nn.Module, int]]] = {"stem": [(stem, 1)]}
     for i, count in enumerate(design.blocks):
         features = stem.features * 2**i * (4 if bottleneck else 1)
@@ -87,14 +81,17 @@ def _build(architecture: Options) -> Network:
     return Network.of(stages)
 
 
+def _stride(name: str) -> int:
+    design = Design.named(name)
+    return (4 if design.downsamples else 1) * 2 ** (len(design.blocks) - 1)
+
+
 RESNETS = Family(
     names=NAMES,
     examples=("resnet20", "resnet110", "resnet18"),
     build=_build,
     build_grid=lambda architecture, size: _build(architecture),
-    stride=lambda name: (
-        2 ** (len(Design.named(name).blocks) - 1 + 2 * Design.named(name).downsamples)
-    ),
+    stride=_stride,
     min_side=lambda name: 1,
     optimizer="sgd",
     default_shortcut=lambda name: Design.named(name).default_shortcut,

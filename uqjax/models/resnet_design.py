@@ -21,7 +21,7 @@ NAMES = r"(cifar_)?resnet(?:(\d{1,9})|_(basic|bottleneck)((?:_[1-9]\d?){4}))(_32
 
 @dataclasses.dataclass(frozen=True)
 class Design:
-    """A ResNet has three stages in the CIFAR style, and four in the ImageNet style.
+    """The shape of a ResNet. It has three stages in the CIFAR style, and four in ImageNet's.
 
     Attributes:
         blocks: How many each stage has.
@@ -53,7 +53,7 @@ class Design:
     def name(self) -> str:
         depth = 2 + sum(self.blocks) * (3 if self.bottleneck else 2)
         if len(self.blocks) == 3:
-            return f"{'cifar_' * (depth in _IMAGENET_BLOCKS)}resnet{depth}"
+            return f"cifar_resnet{depth}" if depth in _IMAGENET_BLOCKS else f"resnet{depth}"
         stem = "" if self.downsamples else "_32x32"
         if (_IMAGENET_BLOCKS.get(depth), depth >= 50) == (self.blocks, self.bottleneck):
             return f"resnet{depth}{stem}"
@@ -62,9 +62,16 @@ class Design:
 
     @property
     def features(self) -> int:
-        """Those of the stem."""
+        """The number of the stem's output channels."""
         return 16 if len(self.blocks) == 3 else 64
 
     @property
     def default_shortcut(self) -> Shortcut:
         return "type_a" if len(self.blocks) == 3 else "projection"
+
+
+def branch_convs(features: int, stride: int, bottleneck: bool) -> list[tuple[int, int, int]]:
+    """Returns the features, kernel size and stride of each convolution in a residual branch."""
+    if bottleneck:
+        return [(features // 4, 1, 1), (features // 4, 3, stride), (features, 1, 1)]
+    return [(features, 3, stride), (features, 3, 1)]

@@ -32,10 +32,8 @@ def describe(tensors: Mapping[str, np.ndarray], path: str) -> dict[str, Any]:
     tensors = renamed(tensors, _RENAMINGS)
     found = (re.fullmatch(r"layer(\d)\.\d+\.conv1\.weight", name) for name in tensors)
     counts, stem = Counter(match[1] for match in found if match), tensors.get("conv1.weight")
-    blocks, bottleneck = (
-        tuple(counts[s] for s in sorted(counts)),
-        "layer1.0.conv3.weight" in tensors,
-    )
+    blocks = tuple(counts[s] for s in sorted(counts))
+    bottleneck = "layer1.0.conv3.weight" in tensors
     is_cifar_style = len(blocks) == 3 and len(set(blocks)) == 1 and not bottleneck
     if stem is None or stem.ndim != 4 or not (is_cifar_style or len(blocks) == 4):
         raise InputError(

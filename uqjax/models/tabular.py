@@ -1,7 +1,7 @@
 """The default network for tables: embeddings of numbers and categories, then residual blocks.
 
-A number is embedded by waves of learned frequencies (Gorishniy et al., 2022). They run over its
-rank, so they are as fine where the data is dense as where it is sparse.
+Numbers get periodic embeddings (Gorishniy et al., 2022): cosines, or waves, of learned frequencies.
+These take a number's rank, so they are as fine where the data is dense as where it is sparse.
 """
 
 import functools
@@ -22,7 +22,7 @@ from uqjax.models.network import Network
 _UNITS, _EMBEDDING, _WAVES = 128, 8, 24
 # In cycles over a third of the ranks. Higher frequencies start weaker, by this power.
 _LOWEST, _HIGHEST, _STRONG_UP_TO, _FADING = 0.05, 25.0, 0.3, 0.15
-# Beyond so many numbers, each gets a smaller embedding, so that the work stops growing.
+# Beyond this many numeric columns, each gets a smaller embedding, so that the work stops growing.
 _FULL_UP_TO = 32
 
 

@@ -63,7 +63,8 @@ def _unwrapped(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
             classifier[name] = tensor
         else:
             network[name if inner in network else inner] = tensor
-    # Dropout has no tensors. A classifier of several layers keeps their names, and can only go.
+    # A classifier of several layers keeps their names. It cannot be loaded, only replaced.
+    # Dropout has no tensors, so it does not count as a layer.
     is_linear = len({name.rpartition(".")[0] for name in classifier}) == 1
     return network | {
         f"linear.{name.rpartition('.')[2] if is_linear else name}": tensor
@@ -101,7 +102,8 @@ class Unplaced:
                 f"{self._path} has no tensor {name}, which this model needs. {_REMEDY}"
             )
         tensor = self._left.pop(name).astype(np.float32, copy=False)
-        if tensor.shape != (wanted := (*shape[:-3:-1], *shape[:-2])):
+        wanted = (*reversed(shape[-2:]), *shape[:-2])
+        if tensor.shape != wanted:
             raise InputError(
                 f"{name} in {self._path} has shape {tensor.shape}, but this model needs {wanted}. "
                 + _REMEDY

@@ -32,6 +32,7 @@ _DISTILBERT_NAMES = {
 _POOLINGS = {"mean": "mean", "mean_tokens": "mean", "max": "max", "max_tokens": "max"}
 _POOLINGS |= {"cls": "first", "cls_token": "first"}
 
+# Gives the path of one of a model's files by its name, or None if the model has no such file.
 Find = Callable[[str], Path | None]
 
 

@@ -1,7 +1,7 @@
 """A residual U-Net for segmentation, whose skip connections are added, as in LinkNet.
 
 Every layer between the stem and the last is a residual block, so stochastic depth applies. What
-passes between them is a tuple of maps: those that wait for the decoder, and then the current one.
+passes between them is a tuple of maps: the pending skip connections, and then the current map.
 """
 
 import flax.linen as nn
@@ -25,7 +25,7 @@ class Start(Stem):
 
 
 class Merge(nn.Module):
-    """Doubles the size of the current map, and adds it to the last one that waits."""
+    """Doubles the size of the current map, and adds it to the last pending skip connection."""
 
     @nn.compact
     def __call__(self, maps: Maps, mode: Mode) -> Array:
@@ -40,8 +40,8 @@ class Merge(nn.Module):
 class Step(nn.Module):
     """A residual block on the current map.
 
-    A block with a shortcut halves the map, and leaves its input waiting. One with a `merge` begins
-    with that.
+    A block with a shortcut halves the map, and keeps its input as a skip connection. With `merge`,
+    the last skip connection is merged in first.
     """
 
     block: Block

@@ -73,7 +73,8 @@ def as_variables(
     tensors: Mapping[str, np.ndarray], path: str, network: Network, shapes: Variables
 ) -> Variables:
     """Returns the variables of those layers of `network` that have `shapes`."""
-    unplaced = Unplaced(named := _in_our_pieces(tensors), path, shapes)
+    named = _in_our_pieces(tensors)
+    unplaced = Unplaced(named, path, shapes)
     variables = {"stem_0": _stem(unplaced, named, network, shapes, smooth="pos_embed" in tensors)}
 
     def leaf(keys: Any, shape: jax.ShapeDtypeStruct) -> np.ndarray:
@@ -104,6 +105,7 @@ def _in_our_pieces(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 def _tensor_name(layer: str, modules: list[str], leaf: str) -> str:
     if layer == OUTPUT:
         return f"linear.{LEAF_NAMES[leaf]}"
+    # In a block, place 0 is the attention and 1 the MLP. The last block has the final norm as 2.
     number, place = map(int, layer.removeprefix("block").split("_"))
     if place == 2:
         return f"norm.{LEAF_NAMES[leaf]}"

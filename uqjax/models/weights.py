@@ -1,10 +1,10 @@
-"""Finds pretrained weights, on disk or on the Hugging Face Hub, and what they say of themselves."""
+"""Finds pretrained weights, on disk or on the Hugging Face Hub, with their config files."""
 
 import dataclasses
 import functools
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -18,6 +18,7 @@ from uqjax.models.bert_weights import encoder_tensors
 from uqjax.models.hub import HubModel, is_hub_name
 from uqjax.models.hub_config import Config, read_config
 from uqjax.models.tensors import read_tensors
+from uqjax.models.text_config import Find
 from uqjax.storage.buckets import is_remote
 
 WEIGHTS_FILE, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -101,7 +102,7 @@ def _file_in(folder: Path, file: str) -> Path | None:
     return folder / file if (folder / file).is_file() else None
 
 
-def _of_model(find: Callable[[str], Path | None], name: str, source: str) -> Weights:
+def _of_model(find: Find, name: str, source: str) -> Weights:
     # The config comes first, so that another kind of model is refused before its weights.
     config = read_config(find, name)
     files = [whole] if (whole := find(WEIGHTS_FILE)) else _shards(find, name)
@@ -111,7 +112,7 @@ def _of_model(find: Callable[[str], Path | None], name: str, source: str) -> Wei
     return Weights(name, source, tensors, config)
 
 
-def _shards(find: Callable[[str], Path | None], name: str) -> list[Path]:
+def _shards(find: Find, name: str) -> list[Path]:
     if (index := find(SHARD_INDEX)) is None:
         raise InputError(
             f"{name} has no {WEIGHTS_FILE}, and no {SHARD_INDEX} that lists several files. uqjax "
