@@ -1,1 +1,1 @@
-"""Makes the most of a borrowed GPU or TPU: `python -m evaluate.accelerator`."""
+"""Runs checks, timings and experiments on a GPU or TPU: `python -m evaluate.accelerator`."""

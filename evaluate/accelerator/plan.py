@@ -1,4 +1,4 @@
-"""What to do with an accelerator, in order of worth."""
+"""The tasks to run on an accelerator, the most valuable first."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -49,7 +49,7 @@ def stages(
         yield from ([task("race", name)] for name in some)
 
     def experiment(name: str, dataset: str, *flags: str) -> Task:
-        """`name` is the experiment's, and after a hyphen perhaps that of a variant."""
+        """Returns an experiment's task. `name` is `MODULE` or `MODULE-VARIANT`."""
         own = [f"--dataset={dataset}"]
         tiny = f"{_REHEARSAL} {_TINY_EXPERIMENTS[name.partition('-')[0]]}".split()
         return task("experiment", name, *flags, *(tiny if size == "tiny" else own))

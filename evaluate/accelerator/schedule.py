@@ -22,7 +22,7 @@ CLAIM_SECONDS = 30.0
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """`command` gets one more argument: the file for its result, as JSON.
+    """A command to run, which gets one more argument: the JSON file for its result.
 
     It must save and end on SIGTERM, and also when its standard input closes, which means that
     the queue has been killed.
@@ -51,7 +51,7 @@ def claim(workdir: Path) -> Iterator[int]:
 
 @dataclasses.dataclass(frozen=True)
 class Queue:
-    """At the `deadline`, running tasks get `saving_seconds` to end, and have no outcome."""
+    """Runs tasks. Those still running at `deadline` get `saving_seconds` to end, and no outcome."""
 
     workdir: Path
     lock: int

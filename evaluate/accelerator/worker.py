@@ -56,11 +56,11 @@ def _machine(size: str) -> dict[str, Any]:
 
     with warnings.catch_warnings(record=True) as caught:
         platform = devices.platform()
+    libraries = [*_libraries(), "torch"] if has_pytorch() else _libraries()
     return {
         "platform": platform,
         "warnings": [str(each.message) for each in caught],
-        "hardware": hardware.describe(*_libraries(), *["torch"] * has_pytorch())
-        | {"source": _source_hash()},
+        "hardware": hardware.describe(*libraries) | {"source": _source_hash()},
         "checks": list(checks.CHECKS),
         "races": list(_races(size)),
     }

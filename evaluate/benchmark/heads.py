@@ -32,7 +32,7 @@ def predicting(model: str, head_depth: int, dtype: str, batch_size: int) -> Race
 
 
 def training(model: str, head_depth: int, dtype: str, batch_size: int) -> Race:
-    """The trunk runs in every step, as it does under augmentation."""
+    """Races the heads trained together and in turn. The trunk always runs, as in augmentation."""
     job = _job(model, head_depth, dtype, batch_size)
     ensemble, members = ours.untrained(job), list(range(MEMBERS))
     entrants = {

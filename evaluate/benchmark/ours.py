@@ -29,7 +29,7 @@ def random_images(count: int, shape: tuple[int, ...]) -> np.ndarray:
 def one_batch_job(
     method: Method, architecture: uqjax.Architecture, shape: tuple[int, ...], batch_size: int
 ) -> Job:
-    """Every step sees the same batch, so that any framework's losses can be compared."""
+    """Returns a job whose data is one batch, so that any framework's losses can be compared."""
     labels = np.arange(batch_size) % 10
     # Brightness tells the label, so the loss falls, and a wrong gradient would show in it.
     images = (random_images(batch_size, shape).T // 2 + 14 * labels).T.astype(np.uint8)
@@ -62,7 +62,7 @@ def unstacked(ensemble: uqjax.Ensemble) -> list[Variables]:
 
 
 def forward_flops(ensemble: uqjax.Ensemble) -> tuple[int, int]:
-    """Of the trunk and of one head, for one example."""
+    """Returns the FLOPs of the trunk and of one head, for one example."""
     costs = cost(ensemble, ensemble.calibration.sampling)
     return costs["trunk_flops"], costs["head_flops"]
 

@@ -71,7 +71,7 @@ def _collections(ensemble: uqjax.Ensemble) -> list[list[Any]]:
 def _resnet(
     params: list[Variables], stats: list[Any], x: Array, gates: Array | None = None
 ) -> tuple[Array, list[Any]]:
-    """It trains without `gates`, and predicts with them."""
+    """Applies the ResNet, in training mode unless there are `gates`."""
     conv_norm = functools.partial(_conv_norm, training=gates is None)
     x, stem = conv_norm(params[0], stats[0], 1, 1, x)
     x, updated = nn.relu(x), [stem]

@@ -21,8 +21,8 @@ torch.backends.cudnn.benchmark = True
 torch.set_float32_matmul_precision("high" if DEVICE == "cuda" else "highest")
 
 
-def _runner(build: Callable[..., Callable[[int], Any]]) -> Callable[..., Runner]:
-    """Adds the memory that a turn holds, once tuning has let go of its own."""
+def _with_peak_memory(build: Callable[..., Callable[[int], Any]]) -> Callable[..., Runner]:
+    """Wraps a builder to return a `Runner` with a turn's peak memory, measured after tuning."""
 
     @functools.wraps(build)
     def measured(*arguments: Any, **options: Any) -> Runner:
@@ -43,7 +43,7 @@ def _gpu_peak(run: Callable[[int], Any]) -> int:
 
 
 def _cpu_peak(run: Callable[[int], Any]) -> int:
-    """Of what the turn allocates, so without the weights."""
+    """Returns the peak of the bytes that a turn allocates, which leaves out the weights."""
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         run(0)
     events: Any = profile.kineto_results
@@ -58,11 +58,11 @@ def _settled_bytes() -> int:
     return int(torch.cuda.memory_reserved())
 
 
-@_runner
+@_with_peak_memory
 def training(
     job: Job, ensemble: uqjax.Ensemble, *, compiled: bool, rate: float = 0
 ) -> Callable[[int], float]:
-    """With a `rate`, each step skips blocks for the whole batch, as Huang et al. do."""
+    """Trains the ResNet. With a `rate`, a step skips blocks for the whole batch (Huang et al.)."""
     model, recipe = _on_device(ResNet(ensemble)), job.spec.training
     kernels, rest = ([p for p in model.parameters() if (p.ndim > 1) == k] for k in (True, False))
     optimizer = torch.optim.SGD(
@@ -110,7 +110,7 @@ def training(
     return run
 
 
-@_runner
+@_with_peak_memory
 def sampling_loop(
     ensemble: uqjax.Ensemble, images: np.ndarray, gates: np.ndarray, *, compiled: bool
 ) -> Callable[[int], np.ndarray]:
@@ -130,7 +130,7 @@ def sampling_loop(
     return run
 
 
-@_runner
+@_with_peak_memory
 def sampling_batched(
     ensemble: uqjax.Ensemble, images: np.ndarray, gates: np.ndarray, *, compiled: bool
 ) -> Callable[[int], np.ndarray]:

@@ -1,4 +1,7 @@
-"""Checks that several ways to do one piece of work agree, then times them in turns."""
+"""Checks that several ways to do one piece of work agree, then times them in turns.
+
+A race is one such comparison, an entrant is one of the ways, and a turn runs each entrant once.
+"""
 
 import dataclasses
 import importlib.util
@@ -15,9 +18,9 @@ TOLERANCES = {"float32": 3e-3, "bfloat16": 3e-2}
 
 
 class Runner(NamedTuple):
-    """`run(turn)` does the work and returns its output on the host. A turn picks the masks.
+    """An entrant that is ready to run: `run(turn)` does the work and returns its host output.
 
-    The first call is of turn 0. `peak_bytes` may be a function, which is called after the timing.
+    The turn picks the masks, and is 0 at first. A function as `peak_bytes` is called after timing.
     """
 
     run: Callable[[int], Any]
@@ -26,10 +29,11 @@ class Runner(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Race:
-    """`entrants` build their runners. All outputs are compared with the first one's.
+    """A piece of work, and a function for each entrant that builds its `Runner`.
 
+    All outputs are compared with the first entrant's, within `tolerance` or that of the dtype.
     `examples` and `flops` are those of one turn, with dropped blocks counted. `facts` are stored
-    with the times, and `tolerance` replaces the one of the dtype.
+    with the times.
     """
 
     title: str

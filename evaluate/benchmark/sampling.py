@@ -18,7 +18,7 @@ PASSES, RATE = 50, 0.5
 
 
 def race(model: str, dtype: str, batch_size: int, chunks: Sequence[tuple[int, int]]) -> Race:
-    """The masked `vmap` enters once for each of `chunks`: the examples and passes at a time."""
+    """Races the samplers. Each of `chunks` adds a `vmap` of that many examples and passes."""
     architecture = uqjax.Architecture(model, dtype=dtype)  # type: ignore[arg-type]
     job = ours.one_batch_job(uqjax.methods.MCSD(drop_rate=RATE), architecture, ours.CIFAR, 16)
     ensemble, images = ours.untrained(job), ours.random_images(batch_size, ours.CIFAR)

@@ -28,8 +28,8 @@ from uqjax.storage.outputs import begins_like, check_output
 
 _PICTURES = (".png", ".pdf")
 _TABULAR = r"\\toprule\n.*\n\\midrule\n(.*&.*\n)+\\bottomrule\n\\end\{tabular\}\n"
-# Each kind of output has its writer, and a test that knows an earlier one.
-_FORMS: dict[str, tuple[Callable[[tables.Comparison], str | bytes], Callable[[Path], bool]]] = {
+# For each suffix: its writer, and a test that recognises an earlier output, which may be replaced.
+_FORMATS: dict[str, tuple[Callable[[tables.Comparison], str | bytes], Callable[[Path], bool]]] = {
     ".html": (
         as_html,
         begins_like(r'<!doctype html><html lang="en">\s*(<meta [^>]*>\s*){2}' + GENERATOR),
@@ -117,11 +117,11 @@ def run_comparison(
 
     def check_outputs(inputs: list[Any]) -> None:
         for path in paths:
-            if path.suffix.lower() not in _FORMS:
-                raise InputError(f"output must end in {' or '.join(_FORMS)}, unlike {path}.")
+            if path.suffix.lower() not in _FORMATS:
+                raise InputError(f"output must end in {' or '.join(_FORMATS)}, unlike {path}.")
             if path.suffix.lower() in _PICTURES and not options.get("corruptions"):
                 raise InputError(f"{path} would show scores by severity, so add --corruptions.")
-            check_output(path, _FORMS[path.suffix.lower()][1], inputs, overwrite)
+            check_output(path, _FORMATS[path.suffix.lower()][1], inputs, overwrite)
 
     check_outputs([*rows.values(), *options.values()])
     groups = {name: open_entries(each, options, form) for name, each in rows.items()}
@@ -132,7 +132,7 @@ def run_comparison(
     check_same_examples([entry for group in groups.values() for entry in group])
     comparison = tables.Comparison(groups, records(groups, ood_score), ood_score)
     for path in paths:
-        content = _FORMS[path.suffix.lower()][0](comparison)
+        content = _FORMATS[path.suffix.lower()][0](comparison)
         with replacing(path) as file:
             file.write(content.encode(errors="replace") if isinstance(content, str) else content)
     return comparison

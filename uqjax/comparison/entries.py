@@ -32,7 +32,7 @@ class Entry:
     Attributes:
         source: Its path, or a description if it has none.
         spec: None for predictions from elsewhere.
-        predictions: Averaged over the samples, with what any decisions make of them.
+        predictions: Averaged over the samples, both raw and calibrated.
     """
 
     source: str
@@ -90,10 +90,9 @@ def _scored(source: str, given: Any, form: ScoreFormat) -> Entry:
 
 
 def ood_sets(entry: Entry) -> list[Results]:
-    results = entry.results
-    return list(results.get("ood_sets", {}).values()) or [
-        results[n] for n in ("ood",) if n in results
-    ]
+    if named := entry.results.get("ood_sets"):
+        return list(named.values())
+    return [entry.results["ood"]] if "ood" in entry.results else []
 
 
 def check_same_examples(entries: Sequence[Entry]) -> None:
@@ -104,7 +103,7 @@ def check_same_examples(entries: Sequence[Entry]) -> None:
             "methods alone, set views here.",
             stacklevel=2,
         )
-    # A file has no fingerprint of its inputs, so each entry is held against every other.
+    # A file has no fingerprint of its inputs, so every pair of entries is checked.
     for first, second in itertools.combinations(entries, 2):
         different = None
         if _differ(first.results, second.results, "test_sha256") or not _same_targets(
@@ -134,6 +133,6 @@ def _same_targets(first: Entry, second: Entry) -> bool:
         return False
     if ours.dtype.kind != "f":
         return np.array_equal(ours, theirs)
-    # A file's targets may have lost their mean, which keeps them exact in float32.
+    # A file's targets may be centred to stay exact in float32, so allow a constant shift.
     rounding = 1e-5 * max(abs(ours).max(), abs(theirs).max())
     return bool((np.ptp(ours - theirs, axis=0) <= rounding).all())

@@ -41,6 +41,7 @@ def group_by_settings(entries: Sequence[Entry]) -> Groups:
 
 
 def _identity(spec: Spec, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """Returns the settings that must be equal for two models to share a row."""
     settings = {name: value for name, value in spec.settings.items() if name not in _IGNORED}
     settings |= dict.fromkeys(spec.training.custom, "custom")
     settings |= dict.fromkeys(spec.provenance.measured, "measured")  # They vary with the seed.
@@ -48,7 +49,7 @@ def _identity(spec: Spec, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
     init = spec.provenance.init
     path = init and as_path(init.source)
     origin, trained = path and path.name, init and init.sha256[:6]
-    # Each seed may build on a run of its own, so a run as init counts by all but its seed.
+    # Each seed may start from a run of its own, so compare that run's settings, not its weights.
     if path and is_run(path) and path not in seen:
         source = read_config(path)
         origin, trained = source.method.name, _short_hash(_identity(source, (*seen, path)))
@@ -67,7 +68,7 @@ def _short_hash(value: Any) -> str:
 
 
 def _label(settings: dict[str, Any], every: list[dict[str, Any]]) -> str:
-    """Names a row by its method, and by as few settings as tell it from the method's others."""
+    """Names a row by its method, and by the settings that tell it from that method's other rows."""
     rivals = [other for other in every if other["method"] == settings["method"]]
     parts = [settings["method"]]
     for name, value in settings.items():

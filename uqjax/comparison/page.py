@@ -36,7 +36,7 @@ def as_html(comparison: tables.Comparison) -> str:
         loader=jinja2.PackageLoader("uqjax.comparison", "."), autoescape=True, trim_blocks=True
     )
     templates.tests["bold"] = lambda cell: isinstance(cell, Bold)
-    first = _leading({name: group[0] for name, group in groups.items()})[1]
+    first = _first_model({name: group[0] for name, group in groups.items()})[1]
     dataset, classes = first.results.get("dataset"), first.predictions.task.classes or ()
     has_classes = first.predictions.task.name == "classification"
     sources = [[name, ", ".join(entry.source for entry in group)] for name, group in groups.items()]
@@ -54,8 +54,8 @@ def as_html(comparison: tables.Comparison) -> str:
     )
 
 
-def _leading(entries: dict[str, Entry]) -> tuple[str, Entry]:
-    """Picks the first row that is a model, as it knows more than a file does; or else the first."""
+def _first_model(entries: dict[str, Entry]) -> tuple[str, Entry]:
+    """Picks the first row that has a `Spec`, which a file lacks, or else the first row."""
     return min(entries.items(), key=lambda item: item[1].spec is None)
 
 
@@ -114,7 +114,7 @@ def _figures(groups: Groups) -> Iterator[_Figure]:
 
 
 def _class_figures(runs: dict[str, Entry]) -> Iterator[_Figure]:
-    name, first = _leading(runs)
+    name, first = _first_model(runs)
     labels, classes = first.predictions.targets, first.predictions.task.classes or ()
     logits = {name: run.predictions.calibrated[0] for name, run in runs.items()}
     for plot, caption in (
@@ -135,7 +135,7 @@ def _class_figures(runs: dict[str, Entry]) -> Iterator[_Figure]:
 
 
 def _regression_figures(runs: dict[str, Entry]) -> Iterator[_Figure]:
-    _, first = _leading(runs)
+    _, first = _first_model(runs)
     targets, inputs = first.predictions.targets, _test_inputs(first)
     # A file's predictions may have been centred, together with its targets.
     moved = {
@@ -176,7 +176,7 @@ def _ood_figures(runs: dict[str, Entry]) -> Iterator[_Figure]:
 
 
 def _test_inputs(run: Entry) -> np.ndarray | None:
-    """Loads the inputs that a run was scored on, if its own data is still there and was used."""
+    """Loads a run's own test inputs, if they are still there and it was scored on them."""
     if run.spec is None:
         return None
     try:

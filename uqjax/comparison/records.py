@@ -32,11 +32,11 @@ def scores_of(results: Results, ood_score: str | None = None) -> dict[str, float
 
 
 def as_predicted(results: Results) -> Results:
-    """Puts the figures of what `predict` gives in place of the raw ones. A file has only those."""
-    under = (
-        {"corruptions": as_predicted(results["corruptions"])} if "corruptions" in results else {}
-    )
-    return results | results.get("calibrated", {}) | under
+    """Replaces the raw figures by the calibrated ones. A file's results have only raw ones."""
+    predicted = results | results.get("calibrated", {})
+    if "corruptions" in results:
+        predicted["corruptions"] = as_predicted(results["corruptions"])
+    return predicted
 
 
 def records(groups: Groups, ood_score: str | None = None) -> list[Record]:
@@ -50,7 +50,8 @@ def records(groups: Groups, ood_score: str | None = None) -> list[Record]:
         row |= _raw_and_calibrated(every, ood_score) | {"num_samples": results["num_samples"]}
         row |= {key: results.get("cost", {}).get(key) for key in ("prediction_flops", "parameters")}
         row["runs"] = [entry.source for entry in entries]
-        row |= {"ood_score": ood_score} if ood_score else {}
+        if ood_score:
+            row["ood_score"] = ood_score
         if all("corruptions" in each for each in every):
             tables = [each["corruptions"]["by_severity"] for each in every]
             row["by_severity"] = {s: _raw_and_calibrated([t[s] for t in tables]) for s in tables[0]}
@@ -72,22 +73,28 @@ def _check_ood_score(every: list[Results], ood_score: str | None) -> None:
 
 
 def _raw_and_calibrated(every: list[Results], ood_score: str | None = None) -> Record:
-    raw = _mean_and_std([scores_of(each, ood_score) for each in every])
-    calibrated = _mean_and_std([scores_of(as_predicted(each), ood_score) for each in every])
-    return raw | {"calibrated": calibrated}
+    def columns(runs: list[Results]) -> Record:
+        summary = mean_and_std([scores_of(each, ood_score) for each in runs])
+        found: Record = {}
+        for score, mean in summary["mean"].items():
+            found |= {score: mean, f"{score}_std": summary["std"][score]}
+        return found
+
+    return columns(every) | {"calibrated": columns(list(map(as_predicted, every)))}
 
 
-def _mean_and_std(scores: list[dict[str, float]]) -> Record:
-    found: Record = {}
-    for score in (score for score in scores[0] if all(score in each for each in scores)):
-        values = [each[score] for each in scores]
-        found[score] = float(np.mean(values))
-        found[f"{score}_std"] = float(np.std(values, ddof=1)) if len(values) > 1 else None
-    return found
+def mean_and_std(scores: list[dict[str, float]]) -> Results:
+    """Returns the `mean` and the sample `std` over runs, of each score that all runs have."""
+    shared = (name for name in scores[0] if all(name in each for each in scores))
+    columns = {name: [each[name] for each in scores] for name in shared}
+    return {
+        "mean": {name: float(np.mean(x)) for name, x in columns.items()},
+        "std": {n: float(np.std(x, ddof=1)) if len(x) > 1 else None for n, x in columns.items()},
+    }
 
 
 def _differences(ours: list[Entry], theirs: list[Entry]) -> Record:
-    """Subtracts what `predict` gives, example by example, with 95% intervals."""
+    """Returns the paired differences of the calibrated losses, with 95% intervals."""
 
     def losses(runs: list[Entry]) -> dict[str, np.ndarray]:
         each = [by_example(p.task, p.calibrated, p.targets) for p in (r.predictions for r in runs)]

@@ -2,9 +2,7 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
-from uqjax.comparison.records import as_predicted, scores_of
+from uqjax.comparison.records import as_predicted, mean_and_std, scores_of
 from uqjax.comparison.tables import RAW_SCORES, score_title, shown
 from uqjax.evaluation.scoring import Results, is_scaled
 from uqjax.storage.formatting import figure, table
@@ -13,13 +11,13 @@ from uqjax.storage.formatting import figure, table
 def summarise_seeds(runs: Mapping[int, Results]) -> Results:
     """Returns each run's results, with the mean and the sample standard deviation of the scores."""
     every = list(runs.values())
-    raw = _spread(list(map(scores_of, every)))
-    calibrated = _spread([scores_of(as_predicted(results)) for results in every])
+    raw = mean_and_std(list(map(scores_of, every)))
+    calibrated = mean_and_std([scores_of(as_predicted(results)) for results in every])
     return {"seeds": list(runs)} | raw | {"calibrated": calibrated, "runs": every}
 
 
 def seeds_as_text(summary: Results) -> str:
-    """Leads with the scores of what `predict` gives."""
+    """Returns a table with a row for each seed. The calibrated scores come first."""
     any_scaled = any(map(is_scaled, summary["runs"]))
 
     def scores(results: Results) -> dict[str, float]:
@@ -31,14 +29,7 @@ def seeds_as_text(summary: Results) -> str:
         zip((f"seed {s}" for s in summary["seeds"]), map(scores, summary["runs"]), strict=True)
     )
     titles = [score_title(name) for name in next(iter(rows.values()))]
-    rows |= _spread(list(rows.values())) if len(rows) > 1 else {}
+    if len(rows) > 1:
+        rows |= mean_and_std(list(rows.values()))
     body = [[title, *map(figure, row, row.values())] for title, row in rows.items()]
     return "\n" + table([["", *titles], *body])
-
-
-def _spread(scores: list[dict[str, float]]) -> Results:
-    columns = {name: [each[name] for each in scores] for name in scores[0]}
-    return {
-        "mean": {name: float(np.mean(x)) for name, x in columns.items()},
-        "std": {n: float(np.std(x, ddof=1)) if len(x) > 1 else None for n, x in columns.items()},
-    }

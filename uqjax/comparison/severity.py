@@ -11,12 +11,12 @@ from uqjax.errors import InputError
 from uqjax.evaluation.scoring import UNDER_CORRUPTION
 from uqjax.plots._axes import to_file
 
-# By this, an earlier picture is known.
+# Stored in a picture's metadata, to recognise it as an earlier output.
 SUBJECT = "uqjax compare: scores against severity"
 
 
 def severity_panels(groups: Groups) -> dict[str, Callable[..., Any]]:
-    """Returns what draws each score, for the rows that were scored under corruptions."""
+    """Returns a drawing function for each score, of the rows that were scored under corruptions."""
     every = {name: [entry.results for entry in group] for name, group in groups.items()}
     results = {name: each for name, each in every.items() if all("corruptions" in x for x in each)}
     scores = next((each[0] for each in results.values()), {})

@@ -45,7 +45,7 @@ def shown(scores: list[str]) -> list[str]:
 
 
 def main_cells(comparison: Comparison) -> Cells:
-    """Lays the table out for reading, with its header. It leads with what `predict` gives."""
+    """Returns the main table's cells, with the header. The calibrated scores come first."""
     groups, rows, ood_score = comparison
     scores = shown(list(dict.fromkeys(n for row in rows for n in row if f"{n}_std" in row)))
     counts = [sum(is_scaled(entry.results) for entry in group) for group in groups.values()]
@@ -101,11 +101,9 @@ def further_tables(comparison: Comparison) -> list[tuple[str, Cells]]:
 
 def _paired_cells(rows: list[Record]) -> Cells:
     first = rows[0]["paired"]
-    names = FIGURE_NAMES | (
-        {"mse": "squared error", "nll": "NLL of one Gaussian"}
-        if "mse" in first["difference"]
-        else {}
-    )
+    names = dict(FIGURE_NAMES)
+    if "mse" in first["difference"]:
+        names |= {"mse": "squared error", "nll": "NLL of one Gaussian"}
     cells = [[f"minus {first['minus']}", *(names[score] for score in first["difference"])]]
     for row in rows:
         cells.append([row["name"]])
@@ -166,7 +164,7 @@ def as_latex(comparison: Comparison) -> str:
 
 
 def _tabular(cells: Cells, texts: int) -> str:
-    """The first `texts` columns are flush left."""
+    """Returns one LaTeX tabular, whose first `texts` columns are flush left."""
 
     def escaped(cell: str) -> str:
         text = printable(cell).translate(_LATEX)

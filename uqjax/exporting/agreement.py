@@ -32,8 +32,8 @@ def check_agreement(model: Callable[[np.ndarray], Arrays], ensemble: Ensemble) -
         distance = ood_score(ensemble, own, decisions.distance, calibration.scheme.views)
 
     def predicted(by: float) -> Prediction:
-        moved = Decisions(*(_moved(decision, by) for decision in decisions))
-        return task.moved(task.predict_in_blocks(samples, moved, distance), scaling.target_offset)
+        shifted = Decisions(*(_with_shifted_threshold(decision, by) for decision in decisions))
+        return task.moved(task.predict_in_blocks(samples, shifted, distance), scaling.target_offset)
 
     # Rounding may put an input on either side of a threshold, so both sides are right.
     low, high = predicted(-10 * TOLERANCE), predicted(10 * TOLERANCE)
@@ -58,7 +58,7 @@ def check_agreement(model: Callable[[np.ndarray], Arrays], ensemble: Ensemble) -
     return max(float(gap.max()) for gap in gaps.values())
 
 
-def _moved(decision: Decision | None, by: float) -> Decision | None:
+def _with_shifted_threshold(decision: Decision | None, by: float) -> Decision | None:
     if decision is None or "threshold" not in decision.values:
         return decision
     return decision.replace(values=decision.values | {"threshold": decision["threshold"] + by})

@@ -5,8 +5,9 @@ import importlib
 import os
 import warnings
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -86,9 +87,9 @@ def export(
     return {"metadata": metadata, "bytes": len(content), "difference": difference}
 
 
-def _program(ensemble: Ensemble) -> tuple[Any, jax.ShapeDtypeStruct, dict[str, Any]]:
+def _program(ensemble: Ensemble) -> tuple[Callable[..., Any], jax.ShapeDtypeStruct, dict[str, Any]]:
     """Returns the function to export, the form of its input, and its metadata."""
-    # The whole is measured later, when it has taken several times its size in memory.
+    # Check the weights first: building the file takes several times its size in memory.
     params = [layer["params"] for layer in (ensemble.trunk | ensemble.heads).values()]
     check_size(sum(leaf.nbytes for leaf in jax.tree.leaves(params)))
     (size,) = jax.export.symbolic_shape("batch")
@@ -109,7 +110,8 @@ def _program(ensemble: Ensemble) -> tuple[Any, jax.ShapeDtypeStruct, dict[str, A
         return OrderedDict(task.outputs(task.moved(prediction, scaling.target_offset)))
 
     def uqjax_model(inputs: Array) -> tuple[Array, ...]:
-        samples, features = sample(inputs := centred(inputs, scaling.offset))
+        inputs = centred(inputs, scaling.offset)
+        samples, features = sample(inputs)
         return tuple(outputs(samples, ensemble.distance(inputs, features)).values())
 
     one = jax.ShapeDtypeStruct((1, 1, *task.output_shape), np.float32)
@@ -119,7 +121,7 @@ def _program(ensemble: Ensemble) -> tuple[Any, jax.ShapeDtypeStruct, dict[str, A
     return uqjax_model, batch, describe(ensemble.spec, list(names), how, fitted)
 
 
-def _writer_of(path: Path) -> Any:
+def _writer_of(path: Path) -> ModuleType:
     """Returns the module of the format that the file's name asks for."""
     if (suffix := path.suffix.lower()) not in (".onnx", ".stablehlo"):
         raise InputError(
@@ -136,7 +138,7 @@ def _writer_of(path: Path) -> Any:
 
 
 def _in_float32(ensemble: Ensemble) -> Ensemble:
-    """Returns the same weights with float32 activations. Two runtimes round bfloat16 apart."""
+    """Returns the same weights with float32 activations. Runtimes round bfloat16 differently."""
     architecture = ensemble.spec.architecture.in_float32()
     if architecture == ensemble.spec.architecture:
         return ensemble

@@ -20,18 +20,20 @@ _LEAST_MASK = 64
 def freeze(
     one_pass: Callable[[Array, Any], Array], x: jax.ShapeDtypeStruct, draws: Any
 ) -> tuple[Callable[[Array, list[Array]], Array], list[np.ndarray]]:
-    """Computes now, for each row of `draws`, whatever `one_pass(x, draw)` derives without `x`.
+    """Precomputes the part of `one_pass(x, draw)` that does not depend on `x`, for each draw.
 
     It works on the traced program, so it obeys every hook of any `Noise`. A mask is not applied
     ahead of time, because masked weights would be a copy of the weights for each pass.
 
     Returns:
-        The rest of the pass, as a function of `x` and a row of the second result: the values
-        that were computed, stacked over the passes.
+        The rest of the pass as a function `rest(x, row)`, and the precomputed values, stacked
+        over the passes. `row` has the values of one pass.
     """
     traced = jax.make_jaxpr(one_pass)(x, take(draws, 0))
     count, variables = len(jax.tree.leaves(x)), traced.jaxpr.invars
     input_vars, draw_vars = variables[:count], variables[count:]
+    # `live` values depend on `x`, and `drawn` ones on the noise alone. The `early` equations run
+    # now, and the `late` ones in the exported program.
     live, drawn, early, late = set(input_vars), set(draw_vars), [], []
     for equation in traced.jaxpr.eqns:
         reads = _reads(equation)

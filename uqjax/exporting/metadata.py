@@ -21,5 +21,5 @@ def describe(
         "sampling": dict(sampling),
         "decisions": dict(fitted),
         "version": uqjax.__version__,
-        "producer": "uqjax",  # It comes last, because the end of a .stablehlo file is known by it.
+        "producer": "uqjax",  # Keep it last: `stablehlo_file.is_ours` reads the file's end.
     }

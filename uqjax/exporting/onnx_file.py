@@ -1,7 +1,7 @@
 """Writes a JAX function as an ONNX model, and runs such a model in onnxruntime.
 
-The current jax2onnx cannot be installed beside the Orbax that uqjax needs, and the built-in models
-use few primitives. So this translates the traced program itself.
+It translates the jaxpr itself, because jax2onnx cannot be installed beside the Orbax that uqjax
+needs, and the built-in models use few primitives.
 """
 
 from collections.abc import Callable, Sequence
@@ -99,6 +99,7 @@ def _apply(g: Graph, equation: Any, inputs: list[Value]) -> Any:
         return np.asarray(params["platforms"].index(None), np.int32)
     is_fixed = not any(jax.export.is_symbolic_dim(n) for each in out for n in each.shape)
     if is_fixed and name != "dim_as_value" and all(isinstance(x, np.ndarray) for x in inputs):
+        # Constant folding.
         return jax.tree.map(np.asarray, equation.primitive.bind(*inputs, **params))
     rule: Any = {"cond": _branch, "scan": _loop}.get(name) or RULES.get(name)
     if rule is None:
@@ -130,16 +131,17 @@ def _loop(g: Graph, out: Any, *inputs: Value, jaxpr: Any, length: Any, **params:
     first, last = len(inputs) - scanned - carried, len(inputs) - scanned
 
     body = g.inner()
-    turn, goes_on = Tensor(g.new_name(), (), np.int64), Tensor(g.new_name(), (), bool)
+    # The body of an ONNX Loop takes the iteration number and a condition before the state.
+    iteration, condition = Tensor(g.new_name(), (), np.int64), Tensor(g.new_name(), (), bool)
     state = [Tensor(g.new_name(), x.shape, x.dtype) for x in inputs[first:last]]
-    rows = [Tensor(body.add("Gather", x, turn), x.shape[1:], x.dtype) for x in inputs[last:]]
+    rows = [Tensor(body.add("Gather", x, iteration), x.shape[1:], x.dtype) for x in inputs[last:]]
     results = _translate(body, jaxpr, [*inputs[:first], *state, *rows])
-    graph = body.finish([turn, goes_on, *state], [goes_on, *results])
-    turns: Any
+    graph = body.finish([iteration, condition, *state], [condition, *results])
+    trips: Any
     if not jax.export.is_symbolic_dim(length):
-        turns = np.int64(length)
+        trips = np.int64(length)
     elif scanned:
-        turns = g.add("Squeeze", g.add("Shape", inputs[last], end=1))
+        trips = g.add("Squeeze", g.add("Shape", inputs[last], end=1))
     else:
         refuse("a loop whose length follows the batch")
-    return g.add_with_outputs(len(out), "Loop", turns, np.True_, *inputs[first:last], body=graph)
+    return g.add_with_outputs(len(out), "Loop", trips, np.True_, *inputs[first:last], body=graph)

@@ -94,17 +94,20 @@ class Graph:
         for value, name in zip(outputs, names or [self.new_name() for _ in outputs], strict=True):
             self.nodes.append(helper.make_node("Identity", [self._name_of(value)], [name]))
             named.append(Tensor(name, value.shape, value.dtype))
-        takes, gives = list(map(_declared, inputs)), list(map(_declared, named))
+        takes, gives = list(map(_value_info, inputs)), list(map(_value_info, named))
         return helper.make_graph(self.nodes, self.new_name(), takes, gives)
 
     def _name_of(self, value: Any) -> str:
-        if isinstance(value, str | Tensor):
-            return value if isinstance(value, str) else value.name
+        if isinstance(value, str):
+            return value
+        if isinstance(value, Tensor):
+            return value.name
         array = np.asarray(value, np.int64 if isinstance(value, list) else None, order="C")
         # Equal constants get one name, so the weights are stored once however often they are used.
         digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
         digest.update(array.reshape(-1).view(np.uint8).data)
-        self.constants.setdefault(name := f"c{digest.hexdigest()[:20]}", array)
+        name = f"c{digest.hexdigest()[:20]}"
+        self.constants.setdefault(name, array)
         return name
 
 
@@ -119,6 +122,6 @@ def refuse(operation: str) -> NoReturn:
     )
 
 
-def _declared(tensor: Tensor) -> onnx.ValueInfoProto:
+def _value_info(tensor: Tensor) -> onnx.ValueInfoProto:
     shape = [str(n) if jax.export.is_symbolic_dim(n) else int(n) for n in tensor.shape]
     return helper.make_tensor_value_info(tensor.name, element_type(tensor.dtype), shape)

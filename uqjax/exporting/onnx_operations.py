@@ -17,7 +17,7 @@ from uqjax.exporting.onnx_graph import Graph, Tensor, Value, element_type, refus
 
 OPSET = 18
 
-_SAME = {
+_ELEMENTWISE = {
     "abs": "Abs",
     "add": "Add",
     "cos": "Cos",
@@ -40,11 +40,11 @@ _SAME = {
     "tanh": "Tanh",
 }
 _REDUCTIONS = {"reduce_max": "ReduceMax", "reduce_min": "ReduceMin", "reduce_sum": "ReduceSum"}
-_MARKERS = ("copy", "name", "optimization_barrier", "stop_gradient")
+_IDENTITIES = ("copy", "name", "optimization_barrier", "stop_gradient")
 _END = np.iinfo(np.int64).max
 
 
-def _same(operator: str, g: Graph, out: Any, *inputs: Value, **_: Any) -> str:
+def _elementwise(operator: str, g: Graph, out: Any, *inputs: Value, **_: Any) -> str:
     return g.add(operator, *inputs)
 
 
@@ -63,7 +63,7 @@ def _max(g: Graph, out: Any, x: Value, y: Value, **_: Any) -> str:
 
 
 def _log1p(g: Graph, out: Any, x: Value, **_: Any) -> str:
-    """ONNX has none. The factor undoes the rounding of 1 + x, which would spoil small variances."""
+    """Builds log1p from Log. A factor undoes the rounding of 1 + x, which spoils small values."""
     one = np.ones((), x.dtype)
     rounded = g.add("Add", x, one)
     value = g.add("Mul", g.add("Log", rounded), g.add("Div", x, g.add("Sub", rounded, one)))
@@ -104,7 +104,7 @@ def _sliced(g: Graph, x: Value, ranges: dict[int, tuple[Any, Any, Any]]) -> Any:
 
 
 def _gather(g: Graph, out: Any, x: Value, indices: Value, **params: Any) -> Any:
-    """Covers rows of a table, fixed positions along one axis, and slices of a free batch."""
+    """Translates a gather of table rows, of fixed positions on one axis, or of a strided slice."""
     numbers, shape = params["dimension_numbers"], list(params["slice_sizes"])
     takes_rows = numbers.start_index_map == (0,) and shape == [1, *x.shape[1:]]
     is_clipped = params["mode"] == jax.lax.GatherScatterMode.CLIP
@@ -222,7 +222,7 @@ def _top_k(g: Graph, out: Any, x: Value, *, k: int, axis: int = -1, **_: Any) ->
 
 
 def _sort(g: Graph, out: Any, keys: Value, *others: Value, dimension: int, **params: Any) -> Any:
-    """TopK is stable, as a sort must be."""
+    """Sorts with TopK, which is stable."""
     if params["num_keys"] != 1 or jax.export.is_symbolic_dim(size := keys.shape[dimension]):
         refuse("a sort by several keys, or of the batch")
     ordered, places = g.add_with_outputs(2, "TopK", keys, [size], axis=dimension, largest=0)
@@ -236,7 +236,7 @@ def _iota(g: Graph, out: Any, *_: Value, dimension: int, **__: Any) -> Any:
 
 
 def _cumlogsumexp(g: Graph, out: Any, x: Value, *, axis: int, reverse: bool, **_: Any) -> str:
-    """ONNX has none. In float64 the small terms do not underflow."""
+    """Builds cumlogsumexp from CumSum, in float64 so that the small terms do not underflow."""
     wide = g.add("Cast", x, to=element_type(np.float64))
     top = g.add("ReduceMax", wide, [axis])
     sums = g.add("CumSum", g.add("Exp", g.add("Sub", wide, top)), np.int64(axis), reverse=reverse)
@@ -244,9 +244,9 @@ def _cumlogsumexp(g: Graph, out: Any, x: Value, *, axis: int, reverse: bool, **_
 
 
 RULES: dict[str, Callable[..., Any]] = {
-    **{name: functools.partial(_same, operator) for name, operator in _SAME.items()},
+    **{name: functools.partial(_elementwise, operator) for name, operator in _ELEMENTWISE.items()},
     **{name: functools.partial(_reduce, operator) for name, operator in _REDUCTIONS.items()},
-    **dict.fromkeys(_MARKERS, lambda g, out, *inputs, **_: list(inputs)),
+    **dict.fromkeys(_IDENTITIES, lambda g, out, *inputs, **_: list(inputs)),
     "and": lambda g, out, x, y, **_: g.add("And" if x.dtype == bool else "BitwiseAnd", x, y),
     "broadcast_in_dim": _broadcast,
     "concatenate": lambda g, out, *parts, dimension, **_: g.add("Concat", *parts, axis=dimension),

@@ -1,7 +1,7 @@
 """The samples of `uqjax.sample` for one key, as a function of a batch of any size.
 
 The samplers take a fixed batch and draw their noise as they run. Here the noise is drawn first,
-and the members and blocks are written out, so that each weight is a constant of the program.
+and the members and blocks are unrolled, so that each weight is a constant of the program.
 """
 
 import functools
@@ -25,7 +25,7 @@ from uqjax.models.noise import Noise, Variables
 from uqjax.sampling.samplers import PassNoise, draw_passes
 
 Function = Callable[[Array], Array]
-# One input of so many values keeps a processor busy by its prefixes alone.
+# From this many values on, the prefixes of one input are a large enough batch by themselves.
 _LARGE_INPUT = 512
 
 
@@ -59,8 +59,8 @@ def fixed_sampler(
 ) -> Callable[[Array], tuple[Array, Array | None]]:
     """Returns a function from raw inputs like `batch` to the distinct samples `[S, N, outputs]`.
 
-    They are ordered by view and member, which no average over them can tell. Its second result
-    is what `with_features` gives in `sample_checked`, or None.
+    They are ordered by view and then member, which changes no average. With `with_features`, the
+    function also returns the features that `sample_checked` gives, and otherwise None.
     """
     views, draws = sampling.scheme.views, draw_passes(ensemble, sampling)
     draws = draws._replace(gates=jax.device_get(draws.gates))
@@ -89,7 +89,7 @@ def fixed_sampler(
         for view in range(views)
     ]
 
-    # The last block is cut short, and the others share their weights with the first member.
+    # The features come from the first member, whose last block stops before the output.
     bare = ensemble.weights.replace(_gives_features=with_features).head_network.layers[-1]
     first = [*members[0][:-1], members[0][-1]._replace(layer=bare)]
 
@@ -113,7 +113,7 @@ def _head(
     """Returns a function from the trunk's features to the passes `[P, N, outputs]` of one head."""
     if not noise.is_random:
         return lambda x: _run_all(blocks, x)[None]
-    # Each value of a gate is written out, so other gates than 0 and one factor take the loop below.
+    # The tree has a branch for each value of a gate, so gates of over two values take the loop.
     has_masks = all(len({*block.gate_in(draws.gates).tolist()}) <= 2 for block in blocks)
     if noise.touches == {"gate"} and has_masks and not noise.output_only:
         is_large = sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(features)) >= _LARGE_INPUT

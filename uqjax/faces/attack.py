@@ -111,8 +111,8 @@ def decide_attempts(
 ) -> dict[str, np.ndarray]:
     """Returns a row for each attempt, which is a morph with one probe of each of its people.
 
-    `draws` has the morphs on its left side, and the faces at `rows` of its right side. The columns
-    `accuracy` to `impostor_score` are those whose means `curve_of` reports.
+    `draws.left` has the morphs, and `draws.right` has the test faces at `rows`. `curve_of`
+    averages the columns from `accuracy` to `impostor_score`.
     """
     attempts = [
         (template, *probes)

@@ -30,7 +30,7 @@ def set_threshold(
     pairs, num_people = _impostor_pairs(faces), len(faces.people)
     if rows is not None:
         pairs = pairs._replace(left=rows[pairs.left], right=rows[pairs.right])
-    # The images of two people score alike, so many images do not make up for few people.
+    # All pairs of the same two people score alike, so many images do not make up for few people.
     is_supported = (
         far * len(pairs.left) >= _LEAST_FALSE_ACCEPTS and far * math.comb(num_people, 2) >= 1
     )
@@ -100,8 +100,7 @@ def examples(
     for name, accepted in (("rightly accepted", True), ("wrongly rejected", False)):
         rows = np.flatnonzero(pairs.genuine & (columns["accepted"] == accepted))
         if len(rows):
-            row = rows[
-                np.lexsort((columns["score"][rows], columns["entropy"][rows]))[len(rows) // 2]
-            ]
+            by_entropy = np.lexsort((columns["score"][rows], columns["entropy"][rows]))
+            row = rows[by_entropy[len(rows) // 2]]
             examples[name] = draws.all_scores(pairs.left[[row]], pairs.right[[row]])
     return examples

@@ -47,27 +47,27 @@ def embed(
         )
         bare = ensemble.weights.replace(_gives_features=True)
         batches = sample_batches(bare, inputs, "embedding", sampling, batch_size=batch_size)
-        return _gathered(map(_at_unit_length, batches), len(inputs))
+        return _concatenated(map(_l2_normalised, batches), len(inputs))
 
 
 def draw_twice(ensemble: Ensemble, inputs: Any, scheme: Scheme, **options: Any) -> PairEmbeddings:
-    """Embeds each image once, with the samples of `scheme` for each side of a pair."""
+    """Samples two independent sets of embeddings of each image, one for each side of a pair."""
     noise = Noise() if scheme.noise.output_only else scheme.noise
     scheme = Scheme.of(scheme.num_members, noise, num_samples=scheme.num_samples)
-    if is_random := noise.distinct_passes is None:
-        members, count = scheme.num_members, 2 * scheme.num_samples
+    if noise.distinct_passes is None:
+        sides, members, count = 2, scheme.num_members, 2 * scheme.num_samples
     else:  # Like a member, each fixed network has a space of its own.
-        members = count = scheme.num_distinct
+        sides, members, count = 1, scheme.num_distinct, scheme.num_distinct
     both = embed(ensemble, inputs, num_samples=count, **options)
-    both = both.reshape(1 + is_random, -1, members, *both.shape[1:]).swapaxes(1, 2)
+    both = both.reshape(sides, -1, members, *both.shape[1:]).swapaxes(1, 2)
     return PairEmbeddings(both[0], both[-1])
 
 
-def _at_unit_length(x: np.ndarray) -> np.ndarray:
+def _l2_normalised(x: np.ndarray) -> np.ndarray:
     return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-12)
 
 
-def _gathered(batches: Iterator[np.ndarray], total: int) -> np.ndarray:
+def _concatenated(batches: Iterator[np.ndarray], total: int) -> np.ndarray:
     first = next(batches)
     if (size := first[:, 0].nbytes * total) > MAX_BYTES:
         raise InputError(

@@ -34,10 +34,10 @@ def read_landmarks(path: Path, names: Sequence[str], encoding: str | None = None
     rows = collections.defaultdict(list)
     texts, codes = table.texts(key)
     for row, code in enumerate(codes):
-        rows[_plain(texts[code])].append(row)
+        rows[_normalised(texts[code])].append(row)
 
     def find(name: str) -> np.ndarray:
-        found = rows[_plain(name)] or rows[_plain(name).removesuffix(_extension(name))]
+        found = rows[_normalised(name)] or rows[_normalised(name).removesuffix(_extension(name))]
         if not found:
             raise InputError(f"{path} has no landmarks for {name}. Add a row with that name.")
         if (points[found] != points[found[0]]).any():
@@ -48,9 +48,9 @@ def read_landmarks(path: Path, names: Sequence[str], encoding: str | None = None
     return np.array(list(map(find, names))).reshape(len(names), len(axes) // 2, 2)
 
 
-def _plain(name: str) -> str:
+def _normalised(name: str) -> str:
     return folded(name).replace("\\", "/").removeprefix("./")
 
 
 def _extension(name: str) -> str:
-    return PurePosixPath(_plain(name)).suffix
+    return PurePosixPath(_normalised(name)).suffix

@@ -43,17 +43,17 @@ def labelled_pairs(labels: ArrayLike, *, limit: int = MAX_PAIRS, seed: int = 0) 
     labels = np.asarray(labels)
     if limit < 1:
         raise InputError(f"The limit on pairs must be at least 1, not {limit}.")
-    # Sorted by person, an image's later partners are two runs: the rest of that person, and others.
+    # Sorted by person, an image's later partners are two ranges: that person's, and the rest.
     order = np.argsort(labels, kind="stable")
     person_ends = np.searchsorted(labels[order], labels[order], side="right")
     random = np.random.default_rng(seed)
-    genuine = _from_runs(np.arange(len(labels)) + 1, person_ends, limit, random)
-    impostor = _from_runs(person_ends, len(labels), limit, random)
+    genuine = _sample_ranges(np.arange(len(labels)) + 1, person_ends, limit, random)
+    impostor = _sample_ranges(person_ends, len(labels), limit, random)
     left, right = order[np.concatenate([genuine, impostor], axis=1)]
     return Pairs(left, right, np.arange(len(left)) < genuine.shape[1])
 
 
-def _from_runs(
+def _sample_ranges(
     starts: np.ndarray, stops: np.ndarray | int, limit: int, random: np.random.Generator
 ) -> np.ndarray:
     """At most `limit` of the pairs `(i, j)` with `starts[i] <= j < stops[i]`, as `[2, P]`."""
@@ -75,11 +75,12 @@ def read_pairs(path: Path, encoding: str | None = None) -> list[ListedPair]:
     for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         place = f"line {number} of {path}"
         # A name may hold a comma or a space, if another mark divides the cells.
-        marks = next(
+        delimiter = next(
             (m for m in ("\t", ";", ",") if line.count(m) > 1 or re.fullmatch(rf"\d+{m}\d+", line)),
             None,
         )
-        match cells := [word for cell in line.split(marks) if (word := cell.strip().strip('"'))]:
+        cells = [word for cell in line.split(delimiter) if (word := cell.strip().strip('"'))]
+        match cells:
             case []:
                 pass
             case [first, *_] if first.startswith("#"):

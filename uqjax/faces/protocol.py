@@ -35,17 +35,15 @@ class Protocol:
 
     @classmethod
     def of(cls, given: Mapping[str, Any], *, two_images: bool) -> Self:
-        """Refuses an option that would have no effect."""
+        """Builds the protocol from a user's options, and refuses any that would have no effect."""
         self = cls(**given)
-        has_others, makes_morphs = (
-            self.threshold_dataset is not None,
-            self.attack and not self.morphs,
-        )
-        sets_none = not has_others and (two_images or self.threshold is not None)
+        has_others = self.threshold_dataset is not None
+        makes_morphs = self.attack and not self.morphs
+        sets_no_threshold = not has_others and (two_images or self.threshold is not None)
         for name, is_idle, why in (
             ("threshold", has_others, "threshold_dataset sets one"),
             ("threshold_classes", not has_others, "there is no threshold_dataset"),
-            ("far", sets_none, "no threshold is set here without a threshold_dataset"),
+            ("far", sets_no_threshold, "no threshold is set here without a threshold_dataset"),
             ("landmarks", not makes_morphs, "morphs are made only by attack"),
             ("num_morphs", not makes_morphs, "morphs are made only by attack"),
             *(

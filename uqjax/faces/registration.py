@@ -13,7 +13,7 @@ _FLOW_SIZE = (80, 80)
 
 
 class Registration(NamedTuple):
-    """In the accomplice's frame, whose point `p` is the point `p + flow[p]` of `impostor`."""
+    """Two aligned faces: the accomplice's pixel `p` matches `p + flow[p]` of `impostor`."""
 
     impostor: np.ndarray  # [H, W, C], moved as a whole onto the accomplice's face
     flow: np.ndarray  # [H, W, 2], x and y: how the shapes of the faces still differ
@@ -26,7 +26,7 @@ def register(
     """Aligns the faces, then matches them by a thin-plate spline and optical flow."""
     cv2, grid, sparse = opencv(), pixel_grid(accomplice.shape), len(points) < _OUTLINE_POINTS
     # A similarity transform, since an affine one would also remove the impostor's proportions.
-    # Among complex numbers it is a straight line.
+    # With points as complex numbers, it is the linear fit `zoom * p + shift`.
     ours, theirs, pixels = (p @ np.array([1, 1j]) for p in (points, impostor_points, grid))
     zoom, shift = np.polyfit(ours, theirs, 1)
     if abs(zoom) > 1.5:  # Shrinking would alias.
@@ -36,7 +36,7 @@ def register(
     # Smoothed a little, because points may coincide, as those of closed lips do.
     spline = RBFInterpolator(points, _xy((theirs - shift) / zoom - ours), smoothing=1e-3)
     flow = spline(grid.reshape(-1, 2)).reshape(grid.shape).astype(np.float32)
-    face = _around(points, ours.std() * (0.85 if sparse else 0.15), accomplice.shape)
+    face = _near_hull(points, ours.std() * (0.85 if sparse else 0.15), accomplice.shape)
     if sparse:  # The spline knows nothing of what lies between the points.
         rest = _optical_flow(accomplice, sample_at(impostor, grid + flow), face)
         flow = rest + sample_at(flow, grid + rest)
@@ -47,7 +47,7 @@ def _xy(points: np.ndarray) -> np.ndarray:
     return np.stack([points.real, points.imag], axis=-1)
 
 
-def _around(points: np.ndarray, margin: float, shape: tuple[int, ...]) -> np.ndarray:
+def _near_hull(points: np.ndarray, margin: float, shape: tuple[int, ...]) -> np.ndarray:
     """The pixels within `margin` of the points' convex hull."""
     cv2, outside = opencv(), np.ones(shape[:2], np.uint8)
     cv2.fillConvexPoly(outside, cv2.convexHull(points.round().astype(np.int32)), 0)

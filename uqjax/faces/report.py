@@ -26,11 +26,12 @@ def check_folder(folder: Path, inputs: Iterable[Any], overwrite: bool) -> None:
     """Refuses a folder in which a report would replace an input, or a file of the user's."""
     if any(each.is_file() for each in (folder, *folder.parents)):
         raise InputError(f"{folder} cannot be made, because part of its path is a file.")
+    if not folder.exists():
+        return
     has_report = (folder / _RESULTS).exists() and _IS_RESULTS(folder / _RESULTS)
-    tests = {_RESULTS: _IS_RESULTS, _PAIRS: _IS_PAIRS} | dict.fromkeys(
-        _FIGURES, lambda _: has_report
-    )
-    for name, is_ours in tests.items() if folder.exists() else ():
+    tests = {_RESULTS: _IS_RESULTS, _PAIRS: _IS_PAIRS}
+    tests |= dict.fromkeys(_FIGURES, lambda _: has_report)
+    for name, is_ours in tests.items():
         check_output(folder / name, is_ours, inputs, overwrite)
 
 

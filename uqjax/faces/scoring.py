@@ -38,7 +38,8 @@ class PairEmbeddings(NamedTuple):
 
         def median(scores: np.ndarray) -> np.ndarray:
             flat = scores.reshape(len(scores), -1)
-            return np.partition(flat, middle := flat.shape[1] // 2)[:, middle]
+            middle = flat.shape[1] // 2
+            return np.partition(flat, middle)[:, middle]
 
         return self._in_chunks(median, pairs)
 

@@ -42,7 +42,8 @@ def _of_people(results: Results) -> str:
     if people := results.get("threshold_people"):
         threshold += f", for a false accept rate of {100 * results['target_far']:g}% on "
         threshold += f"{len(people):,} other people"
-        threshold += "" if results["threshold_is_supported"] else ", who are too few for that rate"
+        if not results["threshold_is_supported"]:
+            threshold += ", who are too few for that rate"
     parts = [
         f"\n{len(results['test_people']):,} test people: {results['num_genuine']:,} genuine and "
         f"{results['num_impostor']:,} impostor pairs\n{threshold}",

@@ -34,7 +34,7 @@ from uqjax.storage.text import folded
 log = logging.getLogger(__name__)
 
 _TRAINED, _SETS_THRESHOLD = "the model was trained on", "set the threshold"
-# They make far more pairs than are scored.
+# This many images already make far more pairs than are scored.
 _MOST_IMAGES_FOR_THRESHOLD = 5000
 
 
@@ -110,15 +110,15 @@ def run_verification(
         others = others.without(seen, _TRAINED)
         others = others.take(spread_rows(len(others.names), _MOST_IMAGES_FOR_THRESHOLD))
     if data is None:
-        outcome = _of_two_images(ensemble, images or (), others, protocol, draw)
+        outcome = _verify_two_images(ensemble, images or (), others, protocol, draw)
     else:
         faces = open_faces(data, protocol.classes, ensemble.scaling).without(seen, _TRAINED)
-        outcome = _of_people(ensemble, faces, others, protocol, draw)
+        outcome = _verify_people(ensemble, faces, others, protocol, draw)
     outcome.results.update(num_samples=scheme.num_samples, sampling_rate=scheme.rate)
     return outcome
 
 
-def _of_two_images(
+def _verify_two_images(
     ensemble: Ensemble,
     images: Sequence[Any],
     others: Faces | None,
@@ -153,7 +153,7 @@ def _of_two_images(
     return Verification(results, columns, {"this pair": draws.all_scores(pair.left, pair.right)})
 
 
-def _of_people(
+def _verify_people(
     ensemble: Ensemble,
     faces: Faces,
     others: Faces | None,
@@ -163,6 +163,7 @@ def _of_people(
     if others is not None:
         faces = faces.without(others.people, _SETS_THRESHOLD)
     faces, pairs = _pairs(faces, protocol.pairs, protocol.encoding)
+    # With no other source of a threshold, half of the people set it and the rest are tested.
     splits = others is None and protocol.threshold is None
     sets_threshold = faces.shows(faces.people[: len(faces.people) // 2] if splits else ())
     for_threshold = faces.take(sets_threshold) if splits else others

@@ -29,7 +29,7 @@ def sample_at(image: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 def local_contrast(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """A grey picture of that width and height, in which features show whatever skin and light."""
+    """Returns a grey image of `size`, normalised locally so that skin and light do not matter."""
     cv2 = opencv()
     small = np.atleast_3d(cv2.resize(image, size, interpolation=cv2.INTER_AREA))
     grey = small.mean(axis=-1, dtype=np.float32)

@@ -1,4 +1,4 @@
-"""`uqjax.calibrate`, and the rule that a decision is never dropped or misapplied."""
+"""`uqjax.calibrate`, and the rule for when a model's decisions are fitted again."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -81,8 +81,8 @@ def decided(
 ) -> Ensemble:
     """Returns the model with the sampling in `options`, and with decisions that hold for it.
 
-    They are those of `goals`, and all that the model has. The latter are fitted again if the
-    samples or the temperatures that they rest on change.
+    It fits those in `goals`. The model's earlier decisions are never dropped unasked: they are
+    fitted again if the samples or the temperatures that they rest on change.
     """
     ensemble.task.check_settings(goals)
     if goals and options.get("stratified") is not None:
@@ -91,22 +91,20 @@ def decided(
     old, kept = ensemble.calibration.sampling, ensemble.calibration.decisions
     sampling = old.changed(ensemble.spec, **{n: options.get(n) for n in SAMPLING_OPTIONS})
     is_stale = bool(kept) and not sampling.scheme.draws_like(old.scheme)
-    is_unasked = is_stale and not goals.fits_scaling
+    # A refit that only the new sampling causes must use the rows of the earlier decisions.
+    is_implicit_refit = is_stale and not goals.fits_scaling
     asks_for_both, earlier = goals.fits_scaling and goals.coverage is not None, kept
-    if (
-        is_stale
-        or goals.fits_scaling
-        or (goals.scale_samples is False and kept.goals.scale_samples)
-    ):
+    drops_sample_scaling = goals.scale_samples is False and kept.goals.scale_samples
+    if is_stale or goals.fits_scaling or drops_sample_scaling:
         goals, kept = goals.added_to(kept.goals), Decisions()
     if goals.unfamiliar_rate is not None and kept.abstention:  # That rests on what is flagged.
         goals = goals.added_to(Goals(target_risk=kept.goals.target_risk))
     if not goals:
         return ensemble.with_decisions(kept, sampling)
     try:
-        validation = rows.for_decisions(needs_same_rows=is_unasked)
+        validation = rows.for_decisions(needs_same_rows=is_implicit_refit)
     except InputError as error:
-        if not is_unasked:
+        if not is_implicit_refit:
             raise
         raise CannotRefitError(
             f"{_mismatch(old.scheme, sampling.scheme)}, and cannot be fitted again. {error} To go "
@@ -147,6 +145,7 @@ def check_model(ensemble: object, function: str) -> None:
 
 
 def _were_halved(decisions: Decisions, total: int) -> bool:
+    """Whether the scaling and the conformal sets were fitted on separate halves of the rows."""
     scaling, conformal = decisions.scaling, decisions.conformal
     if not (scaling and conformal):
         return False
@@ -156,7 +155,7 @@ def _were_halved(decisions: Decisions, total: int) -> bool:
 def _with_given_decisions(
     ensemble: Ensemble, entries: Mapping[str, Any], options: Mapping[str, Any]
 ) -> Ensemble:
-    """Puts in the `decisions` of some results. Their rows are unknown, so none is fitted again."""
+    """Applies the `decisions` of `evaluate`'s results. Their rows are unknown, so none is refit."""
     spec, decisions = ensemble.spec, ensemble.task.read_decisions(entries)
     if decisions.distance not in (None, *ensemble.calibration.known.scores):
         raise InputError(

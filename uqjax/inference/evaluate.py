@@ -1,4 +1,4 @@
-"""`uqjax.evaluate`, which the commands use too: finds the data, and has the model scored on it."""
+"""`uqjax.evaluate`, which the commands use too: loads the test data, and scores the model on it."""
 
 import dataclasses
 import warnings
@@ -102,11 +102,11 @@ def evaluate_model(
     own: Dataset | None = None,
     samples_validation: bool = False,
 ) -> Evaluation:
-    """Does what `evaluate` does.
+    """Evaluates a model as `evaluate` does, and also returns the model and its predictions.
 
     Args:
         own: The model's own data, if it is in memory already.
-        samples_validation: Whether the predictions must have those of the validation rows.
+        samples_validation: Whether the predictions must include the validation rows' samples.
     """
     options = {name: value for name, value in options.items() if value is not None}
     goals, num_keys = from_settings(Goals, options), options.get("num_keys", 1)
@@ -137,18 +137,18 @@ def evaluate_model(
             raise InputError(
                 "ood, corruptions, num_keys and decisions need one split, like test_split=fog_3."
             )
-        model, is_whole = _as_asked(ensemble, goals, rows, options, batching)
+        model, has_decisions = _model_to_score(ensemble, goals, rows, options, batching)
         sets, decisions = stored_sets(model, source, reading), model.calibration.decisions
         results = about(raw.scheme) | score_corruptions(model, raw, sets, **batching)
         results |= {"decisions": decisions.entries} if decisions else {}
         results["calibrated"] |= about(model.calibration.scheme)
-        return Evaluation(model, None, labelled(_only(results, is_whole), spec, name))
+        return Evaluation(model, None, labelled(_reportable(results, has_decisions), spec, name))
 
     test = labelled_split(ensemble, source, reading, "the test inputs")
     ood_sets = load_ood_sets(options.get("ood"), options.get("ood_split"), spec.scaling, reading)
     # Padding a small validation or OOD set costs less than compiling for its size.
     batching["pad_to"] = len(test.targets)
-    model, is_whole = _as_asked(ensemble, goals, rows, options, batching)
+    model, has_decisions = _model_to_score(ensemble, goals, rows, options, batching)
     has_rows = is_own or rows.given is not None or rows.loaded is not None
     wants_rows = samples_validation or (has_rows and raw.scheme.varies)
     validation = rows.for_baseline() if wants_rows else None
@@ -183,7 +183,7 @@ def evaluate_model(
         groups=groups,
         **batching,
     )
-    results = _only(results, is_whole) | {"overlap": overlap}
+    results = _reportable(results, has_decisions) | {"overlap": overlap}
     if corrupted:
         results["corruptions"] = score_corruptions(model, raw, corrupted, **batching)
     return Evaluation(model, predictions, labelled(results, spec, name))
@@ -207,7 +207,7 @@ def _own_test_split(rows: ValidationRows, data: Any, reading: DataOptions) -> Sp
     return own.require_test() if data is None else own.test
 
 
-def _as_asked(
+def _model_to_score(
     ensemble: Ensemble,
     goals: Goals,
     rows: ValidationRows,
@@ -226,6 +226,6 @@ def _as_asked(
         return decided(bare, goals, rows, options), False
 
 
-def _only(results: Results, is_whole: bool) -> Results:
-    """Leaves out `calibrated` where `predict` would have refused."""
-    return {name: value for name, value in results.items() if is_whole or name != "calibrated"}
+def _reportable(results: Results, has_decisions: bool) -> Results:
+    """Leaves out `calibrated` if the decisions could not be refit, as `predict` would refuse."""
+    return {name: value for name, value in results.items() if has_decisions or name != "calibrated"}

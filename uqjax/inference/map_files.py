@@ -58,15 +58,18 @@ def write_maps(folder: Path, model: Ensemble, part: Part, batch_size: int | None
         done = 0
         for prediction, distances in predictions_of(model, part.inputs, batch_size, True):
             prediction = jax.device_get(prediction)
-            some = slice(done, done := done + len(prediction.total))
+            some = slice(done, done + len(prediction.total))
+            done = some.stop
             for row, log_probs in enumerate(prediction.log_probs, start=some.start):
                 image = lazy.original(source, row)
-                numbers, entropy = _at_size(np.exp(log_probs), image.shape[:2])
+                numbers, entropy = _resized_maps(np.exp(log_probs), image.shape[:2])
                 share = (entropy / math.log(len(classes))).clip(0, 1)
-                map_picture(image, numbers, share, classes).save(picture := io.BytesIO(), "PNG")
+                picture = io.BytesIO()
+                map_picture(image, numbers, share, classes).save(picture, "PNG")
                 maps = masks.as_png(values[numbers], palette), masks.as_png((255 * share).round())
                 for kind, content in zip(_FOLDERS, (*maps, picture.getvalue()), strict=True):
-                    buckets.make_folder((path := folder / kind / files[row]).parent)
+                    path = folder / kind / files[row]
+                    buckets.make_folder(path.parent)
                     with replacing(path) as file:
                         file.write(content)
             columns = model.task.columns(prediction, distances, False)
@@ -75,17 +78,18 @@ def write_maps(folder: Path, model: Ensemble, part: Part, batch_size: int | None
             yield {"name": np.array(names[some]), "maps": np.array(files[some])} | means
 
     buckets.make_folder(folder)
-    # An interrupted command leaves this header, by which the next knows the folder.
+    # The header comes first, so that `check_folder` recognises the folder after an interruption.
     write_csv(folder / _TABLE, [dict.fromkeys(_HEADER.removesuffix(r"\b").split(","), ())])
     return write_csv(folder / _TABLE, rows())
 
 
-def _at_size(probs: np.ndarray, size: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the likeliest class and the entropy at this size. It holds one class at a time."""
+def _resized_maps(probs: np.ndarray, size: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the likeliest class and the entropy at `size`, resizing one class at a time."""
     best, entropy, numbers = np.zeros(size, np.float32), np.zeros(size), np.zeros(size, np.int16)
     for number, plane in enumerate(np.moveaxis(probs, -1, 0)):
         scaled = Image.fromarray(plane).resize((size[1], size[0]), Image.Resampling.BILINEAR)
-        numbers[(plane := np.asarray(scaled)) > best] = number
+        plane = np.asarray(scaled)
+        numbers[plane > best] = number
         best, entropy = np.maximum(best, plane), entropy + special.entr(plane)
     return numbers, entropy
 

@@ -24,7 +24,7 @@ from uqjax.tasks.base import Arrays, Prediction, Samples
 from uqjax.tasks.decisions import Decisions
 from uqjax.tasks.segmentation import Segmentation
 
-# The header of a file of these columns.
+# Matches the CSV header of these columns, to recognise an earlier output.
 HEADER = (
     r"name,(class,confidence,total,aleatoric,epistemic(,set,set_size)?(,abstain)?"
     r'(,max_logit,knn,mahalanobis)?(,unfamiliar)?(,"?p_|\r?\n)'
@@ -72,7 +72,7 @@ def predict(ensemble: Ensemble, inputs: Any, *, key: Array | None = None, **opti
 def predict_in_pieces(
     ensemble: Ensemble, inputs: Any, options: dict[str, Any]
 ) -> tuple[Ensemble, Iterator[Arrays]]:
-    """Returns the model as `options` make it, and its columns for some rows at a time."""
+    """Returns the model with `options` applied, and its columns, a block of rows at a time."""
     model, part = model_and_inputs(ensemble, inputs, options)
     names, batch_size = part.names, options.get("batch_size")
     wants_scores = options.get("feature_scores", True)
@@ -80,7 +80,8 @@ def predict_in_pieces(
     def pieces() -> Iterator[Arrays]:
         done = 0
         for prediction, scores in predictions_of(model, part.inputs, batch_size, wants_scores):
-            rows = slice(done, done := done + length(prediction))
+            rows = slice(done, done + length(prediction))
+            done = rows.stop
             columns = model.task.columns(prediction, scores, options.get("probabilities"))
             yield {"name": np.array(names[rows], str)} | columns
 
@@ -90,7 +91,7 @@ def predict_in_pieces(
 def model_and_inputs(
     ensemble: Ensemble, inputs: Any, options: dict[str, Any]
 ) -> tuple[Ensemble, Part]:
-    """Returns the model as `options` make it, and the loaded inputs with their names."""
+    """Returns the model with `options` applied, and the loaded inputs with their names."""
     options = {"data_dir": ensemble.spec.provenance.reading.data_dir} | options
     given = {name: options.get(name) for name in ("data_dir", "text", *names_of(TextFormat))}
     reading, split = ensemble.spec.reading_of_new_data(given), options.get("split")
@@ -107,7 +108,7 @@ def with_scaling_alone(model: Ensemble) -> Ensemble:
 def predictions_of(
     model: Ensemble, inputs: Any, batch_size: int | None = None, wants_scores: bool = False
 ) -> Iterator[tuple[Prediction, Arrays]]:
-    """Yields what `apply` gives for some loaded inputs at a time, with any scores from features."""
+    """Yields the prediction and any feature scores of loaded inputs, a block of rows at a time."""
     task, decisions, done = model.task, model.calibration.decisions, 0
     views, scores = model.calibration.scheme.views, {}
     if wants_scores:
@@ -120,12 +121,14 @@ def predictions_of(
     if isinstance(task, Segmentation):
         how: Any = {"decisions": decisions, "batch_size": batch_size}
         for kept, means in map_samples(model, inputs, "predicting", sampling, **how):
-            rows = slice(done, done := done + shape_of(finite(kept))[1])
+            rows = slice(done, done + shape_of(finite(kept))[1])
+            done = rows.stop
             yield _of_means(task, means, decisions, take(distance, rows)), take(scores, rows)
         return
     batches = sample_batches(model, inputs, "predicting", sampling, batch_size=batch_size)
-    for samples in _in_pieces(batches):
-        rows = slice(done, done := done + shape_of(samples)[1])
+    for samples in _joined_into_blocks(batches):
+        rows = slice(done, done + shape_of(samples)[1])
+        done = rows.stop
         prediction = task.predict_in_blocks(samples, decisions, take(distance, rows))
         yield task.moved(prediction, model.scaling.target_offset), take(scores, rows)
 
@@ -133,7 +136,7 @@ def predictions_of(
 _of_means = jax.jit(Segmentation.of_means, static_argnums=0)
 
 
-def _in_pieces(batches: Iterator[Samples]) -> Iterator[Samples]:
+def _joined_into_blocks(batches: Iterator[Samples]) -> Iterator[Samples]:
     held, size = [], 0
     for batch in batches:
         held.append(batch)

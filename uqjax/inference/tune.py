@@ -103,7 +103,7 @@ def tune_sampling(rows: ValidationRows, options: Mapping[str, Any]) -> Results:
         return _score(rows, sampling.changed(spec, sampling_rate=rate), options)
 
     search = _Search("sampling_rate", rates, score, noise.rate_below)
-    return _best(search, options, lambda rate: spec.provenance.workdir)
+    return _run_search(search, options, lambda rate: spec.provenance.workdir)
 
 
 def tune_training(
@@ -113,7 +113,7 @@ def tune_training(
     make_workdir: Callable[[str], Path] | None = None,
     announce: Callable[..., Any] = lambda *_: contextlib.nullcontext(),
 ) -> Results:
-    """Trains a job for each value of an option. A command makes the workdir and announces each."""
+    """Trains a job for each value of an option. The last two arguments are for the command."""
     kind = given.get("method", METHOD)
     kind = method_named(kind) if isinstance(kind, str) else kind
     name, values, below = searchable_values(kind, options.get("search"), options.get("rates"))
@@ -134,7 +134,7 @@ def tune_training(
             return _score(ValidationRows(model, loaded=job.data), sampling, options)
 
     # Earlier trials stay in the search. They come first, so other settings are refused at once.
-    results = _best(_Search(name, [*runs, *values], score, below), options, runs.get)
+    results = _run_search(_Search(name, [*runs, *values], score, below), options, runs.get)
     if workdir:
         write_json(workdir / _RESULTS, results)
     return results
@@ -164,7 +164,7 @@ def bracket(
 
 
 class _Search(NamedTuple):
-    """What is searched, from which values on and below which limit, and how a value is scored."""
+    """An option's name, the values to try first, how to score one, and their upper limit."""
 
     name: str
     first_values: Sequence[float]
@@ -172,7 +172,9 @@ class _Search(NamedTuple):
     below: float
 
 
-def _best(search: _Search, options: Mapping[str, Any], run_of: Callable[[float], Any]) -> Results:
+def _run_search(
+    search: _Search, options: Mapping[str, Any], run_of: Callable[[float], Any]
+) -> Results:
     asked = options.get("criterion") or ("nll" if options.get("rates") else "scaled_nll")
     if asked not in CRITERIA:
         raise InputError(f"criterion must be one of {', '.join(CRITERIA)}, not {asked!r}.")
@@ -201,7 +203,7 @@ def _best(search: _Search, options: Mapping[str, Any], run_of: Callable[[float],
 
 
 def _sampling(spec: Spec, options: Mapping[str, Any], usual: Sampling) -> Sampling:
-    """Checks the options. All candidates get one key, and so the same random numbers."""
+    """Returns the sampling for all candidates. They share a key, and so their random numbers."""
     spec.task.check_settings(Goals(scale_samples=options.get("scale_samples")))
     return usual.changed(spec, **{n: options.get(n) for n in ("key", *TRAINING_OPTIONS)})
 
@@ -209,7 +211,7 @@ def _sampling(spec: Spec, options: Mapping[str, Any], usual: Sampling) -> Sampli
 def _score(rows: ValidationRows, sampling: Sampling, options: Mapping[str, Any]) -> Results:
     if not (validation := rows.for_baseline()):
         raise InputError(_NO_ROWS)
-    # A fresh one keeps no samples of the candidates before.
+    # A new `Validation` caches no samples of earlier candidates.
     task, (samples, targets) = rows.model.task, Validation(validation.folds).sampled(sampling)
     decisions = fit_scaling(task, samples, targets, options.get("scale_samples"))
     scaled = summarise_prediction(task, task.predict_in_blocks(samples, decisions), targets)

@@ -22,7 +22,7 @@ from uqjax.runs import unseen_rows
 from uqjax.runs.fit import prepare_again
 from uqjax.training.run_data import dataset_of
 
-# For a model whose validation rows all chose its epoch.
+# The number of folds for a model whose validation rows were all used to choose its epoch.
 _FOLDS = 5
 
 
@@ -31,7 +31,7 @@ class ValidationRows:
     """Where a model's validation rows come from. Nothing is loaded or trained until it is needed.
 
     Attributes:
-        given: The user's own validation data, which comes before all else.
+        given: The user's own validation data, which is preferred to any other.
         folds: The number of folds, or 0 for the validation split. By default it is the model's.
         moved_to: The model's own data, if that is not where its record says.
         loaded: That data, once it has been read.
@@ -60,7 +60,7 @@ class ValidationRows:
         """The hashes of any rows that were given, for counting those that the model has seen."""
         if self.given is None:
             return {}
-        return {"validation": row_hashes(self._of_user.folds[0].unseen.inputs)}
+        return {"validation": row_hashes(self._given_rows.folds[0].unseen.inputs)}
 
     def for_decisions(self, *, needs_same_rows: bool) -> Validation:
         """Returns the rows to fit decisions on, which are by default those of the earlier ones."""
@@ -71,15 +71,16 @@ class ValidationRows:
             if self.given is None and needs_same_rows:
                 raise InputError("They were fitted on rows that were given in Python.")
         if self.given is not None:
-            return self._of_user
+            return self._given_rows
         if self.folds is None and spec.provenance.in_memory.folds:
             self._used = spec.provenance.in_memory.folds
             return self._used
         if (folds := self.folds) is None:
             folds = max((each.folds for each in sources), default=0) or spec.training.folds
-            folds = folds or _FOLDS * (spec.stopping_share == 1)
-            is_gone = spec.provenance.init and spec.provenance.init.source == IN_MEMORY
-            if folds and (is_gone or not unseen_rows.can_cross_validate(spec, self.own_data)):
+            if not folds and spec.stopping_share == 1:
+                folds = _FOLDS
+            init_is_gone = spec.provenance.init and spec.provenance.init.source == IN_MEMORY
+            if folds and (init_is_gone or not unseen_rows.can_cross_validate(spec, self.own_data)):
                 folds = 0
         if folds:
             job = prepare_again(spec, self.moved_to, self.data_dir)
@@ -95,7 +96,7 @@ class ValidationRows:
     def for_baseline(self) -> Validation | None:
         """Returns the rows of the decisions just fitted, or else any that need no training."""
         if self.given is not None:
-            return self._of_user
+            return self._given_rows
         if (found := self._own_rows()) and found.flaw == unseen_rows.SEEN_BY_INIT:
             warnings.warn(
                 f"What is compared or tuned here may be too sure, because {found.flaw}. Give "
@@ -109,7 +110,7 @@ class ValidationRows:
         return self._used
 
     @functools.cached_property
-    def _of_user(self) -> Validation:
+    def _given_rows(self) -> Validation:
         model, reading = self.model, self.model.spec.reading_of_new_data({})
         stored = open_for(model.scaling, model.task.form, self.given, reading)
         only = list(stored.splits) if len(stored.splits) == 1 else []

@@ -1,4 +1,4 @@
-"""Figures of single examples and what one model makes of them."""
+"""Figures of single examples, with one model's predictions for them."""
 
 import math
 from collections.abc import Mapping, Sequence

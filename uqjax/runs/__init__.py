@@ -1,1 +1,1 @@
-"""Run directories: what is stored, and how training is driven, resumed and tuned."""
+"""Run directories: what they store, and how training is started, saved and resumed."""

@@ -1,4 +1,4 @@
-"""Compiles a job's real programs for devices that need not be there."""
+"""Compiles a job's programs from shapes alone, so the target devices need not be attached."""
 
 import functools
 import math
@@ -42,16 +42,17 @@ def _training(job: Job, phase: Phase) -> Compiled:
     ensemble, everywhere = Members.of_shapes(spec), devices.everywhere(trainer.mesh)
     learners = jax.eval_shape(trainer.start, ensemble.trunk, ensemble.heads, np.arange(count))
     keys = jax.eval_shape(lambda: jax.random.split(jax.random.key(0), count))
-    learners, trunk, keys = _on(everywhere, (learners, ensemble.trunk, keys))
+    learners, trunk, keys = _sharded_shapes(everywhere, (learners, ensemble.trunk, keys))
     split = Split(spec.output_shape(spec.trunk) if cached else inputs, targets)
     streams = job.data.streams and not cached
     flat = jax.ShapeDtypeStruct((1, math.prod(split.inputs.shape[1:])), split.inputs.dtype)
-    data = _on(everywhere, _rows(Split(flat, targets), len(inputs)))
+    data = _sharded_shapes(everywhere, _batch_shapes(Split(flat, targets), len(inputs)))
     if streams:
-        data = _on(
-            devices.by_example(trainer.mesh, 1), _rows(split, count, spec.training.batch_size)
+        data = _sharded_shapes(
+            devices.by_example(trainer.mesh, 1),
+            _batch_shapes(split, count, spec.training.batch_size),
         )
-    position = _on(everywhere, np.zeros(() if streams else 2, np.int32))
+    position = _sharded_shapes(everywhere, np.zeros(() if streams else 2, np.int32))
     program = jit_for_platform(Trainer.run_step if streams else Trainer.run_steps, trainer)
     return program.lower(learners, trunk, data, keys, position).compile()
 
@@ -59,18 +60,20 @@ def _training(job: Job, phase: Phase) -> Compiled:
 def _sampling(job: Job, num_samples: int | None) -> Compiled:
     mesh, key, two = devices.data_mesh(), jax.random.key(0), take(job.data.train, np.arange(2))
     ensemble = jax.eval_shape(lambda e: after_training(e, two, key), Members.of_shapes(job.spec))
-    batch, _ = _rows(job.data.train, devices.examples_per_chunk(job.spec.scaling.work_shape))
+    batch, _ = _batch_shapes(
+        job.data.train, devices.examples_per_chunk(job.spec.scaling.work_shape)
+    )
     sampling = Sampling.default(job.spec, key).changed(job.spec, num_samples=num_samples)
     shared, batch = (
-        _on(devices.everywhere(mesh), (ensemble, sampling)),
-        _on(devices.by_example(mesh), batch),
+        _sharded_shapes(devices.everywhere(mesh), (ensemble, sampling)),
+        _sharded_shapes(devices.by_example(mesh), batch),
     )
     return batch_sampler(mesh).lower(*shared, batch).compile()
 
 
-def _rows(split: Split, *counts: int) -> tuple[jax.ShapeDtypeStruct, ...]:
+def _batch_shapes(split: Split, *counts: int) -> tuple[jax.ShapeDtypeStruct, ...]:
     return tuple(jax.ShapeDtypeStruct((*counts, *a.shape[1:]), a.dtype) for a in split)
 
 
-def _on(sharding: Sharding, tree: Any) -> Any:
+def _sharded_shapes(sharding: Sharding, tree: Any) -> Any:
     return jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding), tree)

@@ -21,22 +21,22 @@ from uqjax.runs.config import leave_version_1
 from uqjax.storage.files import replacing, write_json
 
 DECISIONS = "decisions.json"
-_KNOWN = {"features.npz": FeatureScores, "prototypes.npz": Prototypes}
+_KNOWN_FILES = {"features.npz": FeatureScores, "prototypes.npz": Prototypes}
 
 
 def write_known(workdir: Path, ensemble: Ensemble) -> None:
-    for name, part in zip(_KNOWN, ensemble.calibration.known, strict=True):
+    for name, part in zip(_KNOWN_FILES, ensemble.calibration.known, strict=True):
         if part is not None:
             with replacing(workdir / name) as file:
                 np.savez(file, **part._asdict())
 
 
 def write_decisions(workdir: Path, ensemble: Ensemble, scored: Mapping[str, Any] = {}) -> None:
-    """Stores the decisions and their sampling, with any `test` figures that `scored` has."""
+    """Writes the decisions and their sampling, with each one's `test` figures from `scored`."""
     calibration, plain = ensemble.calibration, ensemble.uncalibrated().calibration
     seed = seed_of(calibration.sampling.key)
-    is_plain = (calibration.scheme, seed) == (plain.scheme, seed_of(plain.sampling.key))
-    if is_plain and not calibration.decisions:
+    is_default = (calibration.scheme, seed) == (plain.scheme, seed_of(plain.sampling.key))
+    if is_default and not calibration.decisions:
         (workdir / DECISIONS).unlink(missing_ok=True)
         return
     entries = {
@@ -48,14 +48,14 @@ def write_decisions(workdir: Path, ensemble: Ensemble, scored: Mapping[str, Any]
 
 
 def with_stored_calibration(members: Members, workdir: Path) -> Ensemble:
-    known = Known(*(_read_known(workdir / name, kind) for name, kind in _KNOWN.items()))
+    known = Known(*(_read_known(workdir / name, kind) for name, kind in _KNOWN_FILES.items()))
     ensemble = Ensemble.of(members, known)
     if not (path := workdir / DECISIONS).exists():
         return ensemble
     try:
         stored = {"mirror": False, "views": None} | json.loads(path.read_bytes())
         options = {name: stored.pop(name) for name in ensemble.calibration.scheme.options}
-        with warnings.catch_warnings(action="ignore"):  # They were given when it was fitted.
+        with warnings.catch_warnings(action="ignore"):  # The user saw them when it was fitted.
             sampling = Sampling.default(members.spec, key_of(stored.pop("seed")))
             sampling = sampling.changed(members.spec, **options)
         decisions = members.task.read_decisions(stored)

@@ -31,7 +31,7 @@ def save_model(workdir: Path, ensemble: Members) -> None:
 
 
 def load_model(workdir: Path, spec: Spec) -> Members:
-    return _ensemble_of(load_arrays(workdir / MODEL), spec, workdir / MODEL)
+    return _members_of(load_arrays(workdir / MODEL), spec, workdir / MODEL)
 
 
 def save_state(workdir: Path, state: State) -> None:
@@ -41,8 +41,9 @@ def save_state(workdir: Path, state: State) -> None:
     arrays["history"] = np.frombuffer(json.dumps(state.history).encode(), np.uint8)
     save_arrays(workdir / CHECKPOINTS / str(state.step), arrays)
     steps = saved_steps(workdir)
-    # A later one is there only if it was damaged, and passed over.
-    for step in set(steps) - set([s for s in steps if s <= state.step][:_CHECKPOINTS_KEPT]):
+    # A checkpoint after this step must be a damaged one that resuming skipped, so it goes too.
+    kept = [step for step in steps if step <= state.step][:_CHECKPOINTS_KEPT]
+    for step in set(steps) - set(kept):
         buckets.remove_tree(workdir / CHECKPOINTS / str(step))
 
 
@@ -59,7 +60,7 @@ def load_state(workdir: Path, spec: Spec, steps: list[int]) -> State | None:
         count = sum(name.startswith("learners.") for name in arrays)
         learners = tuple(arrays.pop(f"learners.{i}") for i in range(count))
         history = tuple(json.loads(arrays.pop("history").tobytes()))
-        return State(step, _ensemble_of(arrays, spec, path), learners, history)
+        return State(step, _members_of(arrays, spec, path), learners, history)
     return None
 
 
@@ -70,18 +71,19 @@ def saved_steps(workdir: Path) -> list[int]:
 
 
 def _arrays_of(ensemble: Members) -> dict[str, Any]:
-    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(ensemble.weights)}
+    return {_dotted_name(path): leaf for path, leaf in jax.tree.leaves_with_path(ensemble.weights)}
 
 
-def _name(path: Any) -> str:
-    """Joins a leaf's keys with dots. NNX has whole numbers as keys, which are marked by #."""
-    keys = (getattr(entry, "key", None) for entry in path)
-    texts = (quote(jax.tree_util.keystr((entry,), simple=True), safe="") for entry in path)
-    marked = ("#" * isinstance(key, int) + text for key, text in zip(keys, texts, strict=True))
-    return ".".join(text.replace(".", "%2E") for text in marked)
+def _dotted_name(path: Any) -> str:
+    """Joins a leaf's keys with dots. An integer key, as NNX has them, gets the prefix #."""
+    parts = []
+    for entry in path:
+        text = quote(jax.tree_util.keystr((entry,), simple=True), safe="").replace(".", "%2E")
+        parts.append(f"#{text}" if isinstance(getattr(entry, "key", None), int) else text)
+    return ".".join(parts)
 
 
-def _ensemble_of(arrays: dict[str, Any], spec: Spec, path: Path) -> Members:
+def _members_of(arrays: dict[str, Any], spec: Spec, path: Path) -> Members:
     def mismatch(name: str) -> InputError:
         if spec.architecture.traits.needs_code:
             return InputError(f"{path} does not fit {spec.architecture} at {name}. Give the run's.")
@@ -90,12 +92,12 @@ def _ensemble_of(arrays: dict[str, Any], spec: Spec, path: Path) -> Members:
         )
 
     def stored(keys: Any, leaf: jax.ShapeDtypeStruct) -> Any:
-        if getattr(array := arrays.pop(_name(keys), None), "shape", None) != leaf.shape:
-            raise mismatch(_name(keys))
+        if getattr(array := arrays.pop(_dotted_name(keys), None), "shape", None) != leaf.shape:
+            raise mismatch(_dotted_name(keys))
         return array
 
     ensemble = jax.tree.map_with_path(stored, Members.of_shapes(spec))
-    # What is left was added by the method's last step.
+    # Only the method's `after_training` can have added the arrays that remain.
     heads = flatten_dict(ensemble.heads, keep_empty_nodes=True)
     for name, array in arrays.items():
         part, *keys = (int(k[1:]) if k.startswith("#") else unquote(k) for k in name.split("."))

@@ -60,9 +60,10 @@ def write_config(workdir: Path, spec: Spec) -> None:
 def read_config(workdir: Path) -> Spec:
     path = workdir / CONFIG
     if not is_run(workdir):
-        inside = "".join(f", such as {p.parent}" for p in sorted(workdir.glob(f"*/{CONFIG}"))[:1])
+        nested = sorted(workdir.glob(f"*/{CONFIG}"))
+        example = f", such as {nested[0].parent}" if nested else ""
         raise InputError(
-            f"{workdir} is not a run: it has no {CONFIG}. Give the workdir of one{inside}."
+            f"{workdir} is not a run: it has no {CONFIG}. Give the workdir of one{example}."
         )
     try:
         stored = json.loads(path.read_bytes(), object_hook=_with_tuples)
@@ -82,7 +83,7 @@ def read_config(workdir: Path) -> Spec:
 
 
 def leave_version_1(workdir: Path) -> None:
-    """Migrates a run in place, because the code of version 1 would misapply today's decisions."""
+    """Upgrades a config of format 1 in place. Older code would misapply today's decisions."""
     stored = json.loads((workdir / CONFIG).read_bytes())
     if stored["format_version"] == 1:
         write_json(workdir / CONFIG, migrated(stored))

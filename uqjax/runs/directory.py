@@ -56,7 +56,7 @@ def load_with(workdir: Path, own: OwnArchitecture | None) -> Ensemble:
 
 
 def load_finished(workdir: Path, spec: Spec) -> Ensemble:
-    """Reads the model of a finished run, with what its training left beside it."""
+    """Reads the weights, the history and the calibration of a finished run."""
     spec = spec.with_provenance(history=read_history(workdir))
     return with_stored_calibration(checkpoints.load_model(workdir, spec), workdir)
 
@@ -117,7 +117,10 @@ def save(ensemble: Ensemble, workdir: str | os.PathLike[str]) -> None:
 
 @contextlib.contextmanager
 def claimed(workdir: Path, spec: Spec) -> Iterator[Callable[[], None]]:
-    """Locks a directory that is unused or has the same job, and yields a check of that lock."""
+    """Locks `workdir` for this job, and yields a function that checks the lock is still held.
+
+    The directory must be new, empty, or a run of the same job.
+    """
     package_of(type(spec.method))  # An unregistered method is refused before anything is made.
     if is_run(workdir):  # This comes first, because in a bucket the lock would stop a running job.
         check_same_job(read_config(workdir), spec)
@@ -146,7 +149,7 @@ def fresh_workdir(label: str) -> Path:
 
 
 def runs_in(folder: Path | None, setting: str, *others: str) -> dict[float, Path]:
-    """Finds the runs `SETTING-VALUE` in a folder that may hold nothing else but `others`."""
+    """Returns the runs `SETTING-VALUE` by value. Refuses any other entry but `others`."""
     if folder is None:
         return {}
 

@@ -19,16 +19,15 @@ from uqjax.runs import unseen_rows
 from uqjax.tasks.decisions import Decisions
 from uqjax.training.job import Job
 
-# On fewer rows, a fitted scale does about as much harm as good.
 _MORE_ROWS = "Hold out more with validation_fraction, or use folds."
-# The folds of a model up to this size stay in memory, for further decisions.
+# Up to this many weights, the folds' models stay in memory, so later decisions need no training.
 _MOST_WEIGHTS_TO_HOLD = 2**23
 
 
 def finished(members: Members, job: Job, asked: Mapping[str, Any]) -> Ensemble:
-    """Returns the trained model, calibrated unless it cannot be.
+    """Calibrates the trained members. If that fails, it warns and returns them uncalibrated.
 
-    `asked` has the user's options of sampling. Validation decides what they leave open.
+    `asked` has the user's sampling options. The others are chosen on the validation rows.
     """
     spec, sampling = job.spec, asked_sampling(job, asked)
     known = fit_known(members, job.data.train)
@@ -65,6 +64,7 @@ def _validation(model: Ensemble, job: Job) -> Validation:
     if validation := unseen_rows.held_out(model, data):
         unseen_rows.refuse_flawed(validation)
     count = validation.source.num_examples if validation else 0
+    # On fewer rows, a fitted scale does about as much harm as good.
     if validation is None or count < spec.task.least_rows:
         raise InputError(
             f"That takes {spec.task.least_rows} unseen validation rows, and there are {count}. "

@@ -123,8 +123,9 @@ def fit(
             train(job, run, from_settings(Saving, saving), asked)
             for job, run in jobs_by_seed(first, path, seeds)
         ]
-    for model in models if first.spec.training.calibrate else ():
-        _check_sampling(model, asked)
+    if first.spec.training.calibrate:
+        for model in models:
+            _check_sampling(model, asked)
     return models[0] if seeds is None else models
 
 
@@ -170,7 +171,7 @@ def request(
 
 
 def run_to_resume(workdir: Path | None, seeds: int | None) -> Path | None:
-    """Returns the run that may have the settings already. The first seed's has those of all."""
+    """Returns the run to read stored settings from. With `seeds`, it is the lowest seed's."""
     if seeds is None:
         return workdir
     check_range("seeds", seeds, 1, 1001, whole=True)
@@ -183,8 +184,9 @@ def jobs_by_seed(
     """Yields the job and the run of each seed. Without `seeds`, they are the given ones."""
     if seeds is None:
         yield job, workdir
+        return
     first = job.spec.provenance.seed
-    for seed in range(first, first + (seeds or 0)):
+    for seed in range(first, first + seeds):
         yield job.with_seed(seed), workdir and workdir / f"seed-{seed}"
 
 
@@ -197,7 +199,7 @@ def prepare(given: dict[str, Any], workdir: Path | None = None) -> Job:
     if workdir and hosts.from_leader(lambda: is_run(workdir)):
         resumed = with_stored_rows(with_modules(read_config(workdir), own), workdir)
         given = given | {"model": own} if own else given
-    return _resolved(given, resumed, own)
+    return _resolve_with_init(given, resumed, own)
 
 
 def prepare_again(
@@ -208,10 +210,13 @@ def prepare_again(
     if spec.provenance.init and spec.provenance.init.source == IN_MEMORY:
         raise NoFoldsError("needs the run's init, which was an ensemble that no run stores")
     places = {"dataset": moved_to, "data_dir": data_dir, "stream": stream}
-    return _resolved({name: x for name, x in places.items() if x is not None}, spec, None)
+    return _resolve_with_init({name: x for name, x in places.items() if x is not None}, spec, None)
 
 
-def _resolved(given: dict[str, Any], resumed: Spec | None, own: OwnArchitecture | None) -> Job:
+def _resolve_with_init(
+    given: dict[str, Any], resumed: Spec | None, own: OwnArchitecture | None
+) -> Job:
+    """Opens the starting weights, resolves the job, and records the rows that they have learned."""
     init = given.get("init")
     if init is None and resumed and (origin := resumed.provenance.init):
         init = None if origin.source == OWN_TRUNK else origin.source
@@ -229,7 +234,8 @@ def _resolved(given: dict[str, Any], resumed: Spec | None, own: OwnArchitecture 
         raise InputError(f"init must be an ensemble, a path or a name, not {type(init).__name__}.")
     earlier = None
     if isinstance(init, Ensemble):
-        init = init.replace(spec=(earlier := with_recovered_rows(init.spec))).weights
+        earlier = with_recovered_rows(init.spec)
+        init = init.replace(spec=earlier).weights
     job = resolve(given, resumed, init)
     sources = (each.provenance.in_memory.data for each in (resumed, earlier) if each)
     data = given.get("dataset", next(sources, None)) if job.data.name == GIVEN else None
@@ -246,9 +252,9 @@ def _resolved(given: dict[str, Any], resumed: Spec | None, own: OwnArchitecture 
 def train(
     job: Job, workdir: Path | None, saving: Saving, asked: Mapping[str, Any] = {}
 ) -> Ensemble:
-    """Trains a job, and calibrates it for the options of sampling that were `asked` for.
+    """Trains a job, and calibrates it for the sampling options in `asked`.
 
-    In a `workdir` it goes on from where the same job stopped, or finished. Every process reads
+    In a `workdir` it resumes the same job, or loads it if it has finished. Every process reads
     the directory, and the leader alone writes to it.
     """
     asked = {n: x for n, x in asked.items() if x is not None} or job.spec.provenance.sampling
@@ -257,10 +263,11 @@ def train(
         return finished(loop.train_to_end(job), job, asked)
     job = dataclasses.replace(job, spec=job.spec.with_provenance(workdir=buckets.absolute(workdir)))
     with contextlib.ExitStack() as held:
-        locks = []
+        lock_checks = []  # The leader gets one, and the other processes none.
 
         def claim() -> list[int] | None:
-            locks.append(held.enter_context(claimed(workdir, job.spec)))
+            """Locks the run, and returns its saved steps, or None if it has finished."""
+            lock_checks.append(held.enter_context(claimed(workdir, job.spec)))
             if not checkpoints.is_finished(workdir):
                 return checkpoints.saved_steps(workdir)
             buckets.remove_tree(workdir / checkpoints.CHECKPOINTS)
@@ -284,12 +291,12 @@ def train(
                 f"stores no code. To resume, give uqjax.fit {'=, '.join(missing)}= again."
             )
         state = _first_state(job, workdir, steps)
-        journal = Journal(workdir, state, saving, *locks) if locks else None
+        journal = Journal(workdir, state, saving, lock_checks[0]) if lock_checks else None
         state = _train_until_stopped(job, state, journal)
         ensemble = finished(loop.finish(job, state), job, asked)
 
         def save() -> None:
-            locks[0]()
+            lock_checks[0]()
             store_finished(workdir, ensemble)
 
         hosts.from_leader(save)

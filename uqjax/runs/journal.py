@@ -44,7 +44,7 @@ class Saving:
 
 
 class Journal:
-    """Saves the leader's states. One write is in flight, and its error surfaces at the next."""
+    """Saves checkpoints in a background thread, one at a time. The next save raises any error."""
 
     def __init__(
         self, workdir: Path, first: State, saving: Saving, check_lock: Callable[[], None]
@@ -74,7 +74,7 @@ class Journal:
         interval = self._seconds
         if not self._on_drive:
             interval = min(interval, _SECONDS_AT_EPOCH_END) if ends_epoch else interval
-            must_save = must_save or not state.learners
+            must_save = must_save or not state.learners  # There are none between phases.
         is_due = time.monotonic() - self._saved_at >= interval
         if must_save or (is_due and self._pending.done()):
             self._pending.result()
@@ -103,7 +103,7 @@ class Journal:
 
     def _write_events(self, records: Sequence[dict[str, Any]]) -> None:
         folder = self._workdir / TENSORBOARD
-        suffix = f".{self._logged}"  # File names have only the second.
+        suffix = f".{self._logged}"  # Two writers within a second would share a file name.
         with (
             buckets.staged(folder) as local,
             _tensorboard().SummaryWriter(str(local), filename_suffix=suffix) as writer,

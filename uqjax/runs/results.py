@@ -17,14 +17,14 @@ RESULTS, PREDICTIONS, THRESHOLD = "results.json", "predictions.npz", "threshold.
 
 
 def labelled(results: Results, spec: Spec, dataset: Any, workdir: Path | None = None) -> Results:
-    """Puts the names of what was scored before the figures."""
+    """Returns the results, headed by the names of the method, model, data set and run."""
     name = str(dataset) if isinstance(dataset, str | os.PathLike) or is_remote(dataset) else GIVEN
     names = {"method": spec.method.name, "model": spec.architecture.model, "dataset": name}
     return names | {"workdir": workdir and str(workdir)} | results
 
 
 def files_of(spec: Spec) -> list[Any]:
-    """Lists the files behind a run that an output could be mistaken for: its data, and its own."""
+    """Lists the files that an output must not replace: the run's data and its predictions."""
     provenance = spec.provenance
     own = [as_path(provenance.workdir) / PREDICTIONS] if provenance.workdir else []
     return [provenance.dataset.source, *own]

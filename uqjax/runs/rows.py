@@ -1,4 +1,4 @@
-"""`rows.npz`: the hashes of the rows that a run, and the runs behind it, have learned from."""
+"""`rows.npz`: the hashes of the rows that a run, and the runs it began from, have learned from."""
 
 import contextlib
 import warnings
@@ -39,14 +39,15 @@ def with_stored_rows(spec: Spec, workdir: Path) -> Spec:
 def with_recovered_rows(
     spec: Spec, data: Dataset | None = None, seen: tuple[Path, ...] = ()
 ) -> Spec:
-    """Works out the rows of a run that stored none, if its data is still there and unchanged."""
+    """Recomputes the row hashes of a run that stored none, if its data is there and unchanged."""
     if spec.provenance.rows:
         return spec
     with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
         data = data or dataset_of(spec)
     if data is None or data.sha256 != spec.provenance.dataset.sha256:
         return spec
-    trained = [row_hashes(data.train.inputs)[: None if spec.training.epochs else 0]]
+    hashes = row_hashes(data.train.inputs)
+    trained = [hashes if spec.training.epochs else hashes[:0]]
     if (init := spec.provenance.init) and is_run(path := as_path(init.source)) and path not in seen:
         earlier = with_recovered_rows(
             with_stored_rows(read_config(path), path), None, (*seen, path)

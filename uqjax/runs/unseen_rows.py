@@ -1,4 +1,7 @@
-"""Finds those of a model's own rows that neither it nor its starting weights have learned."""
+"""Finds the rows of a model's data that neither it nor its starting weights have learned.
+
+The runs "behind" a model are its `init`, that run's `init`, and so on.
+"""
 
 import dataclasses
 import itertools
@@ -29,7 +32,7 @@ CHOSE_THE_EPOCH = "all the validation rows chose the epoch"
 def held_out(model: Ensemble, data: Dataset) -> Validation | None:
     """Returns the validation rows that neither the model nor a run behind it has learned from.
 
-    Where there are none such, it returns rows with a `flaw` if it can.
+    If the only rows chose the epoch, or `init` may have seen them, the result has a `flaw`.
     """
     if data.validation is None:
         return None
@@ -58,7 +61,7 @@ def refuse_flawed(validation: Validation) -> None:
 
 
 def for_last_step(job: Job) -> Job:
-    """Tells a job on which validation rows its method's `after_training` may choose."""
+    """Returns the job with the validation rows that its method's `after_training` may use."""
     spec, data = job.spec, job.data
     has_rows = spec.method.overrides("after_training") and not init_may_have_seen(spec, data)
     unseen = _unseen(spec, data.validation) if has_rows and data.validation else None
@@ -84,13 +87,16 @@ def cross_validated(job: Job, count: int) -> Validation:
 
 
 def init_may_have_seen(spec: Spec, data: Dataset) -> bool:
-    """Whether the validation rows were cut from a training split that unknown weights predict."""
+    """Whether the validation rows come from a training split that outside weights may know."""
     return data.held_out and is_from_outside(spec)
 
 
 def is_from_outside(spec: Spec) -> bool:
-    """Works out the provenance's `from_outside`. A run stores it, as those behind it may move."""
-    for first in _chain(spec):
+    """Whether the first run behind `spec` began from a weights file and kept its output layer.
+
+    A run stores the answer, because the runs behind it may move.
+    """
+    for first in _ancestry(spec):
         if first.provenance.from_outside is not None:
             return first.provenance.from_outside
     origin = first.provenance.init
@@ -104,9 +110,9 @@ def learned_before(spec: Spec) -> np.ndarray:
     """
     none = np.zeros(0, np.uint64)
     found = [spec.provenance.rows.get("before", none)]
-    for earlier in itertools.islice(_chain(spec), 1, None):
+    for earlier in itertools.islice(_ancestry(spec), 1, None):
         known = with_recovered_rows(earlier).provenance.rows
-        # Where a run held a row out too, an equal training row is a twin that new data can have.
+        # A row in both splits is a natural duplicate, as new data has too, so it counts as unseen.
         own = np.setdiff1d(known.get("training", none), known.get("validation", none))
         # A run of format 2 records no such rows, and all its validation rows chose the epoch.
         stopping = known.get("stopping", known.get("validation", none))
@@ -121,7 +127,7 @@ def _unseen(spec: Spec, split: Split) -> np.ndarray:
     return np.flatnonzero(~np.isin(row_hashes(split.inputs), learned))
 
 
-def _chain(spec: Spec) -> Iterator[Spec]:
+def _ancestry(spec: Spec) -> Iterator[Spec]:
     """Yields a spec, and then those of the runs behind it, as far as they can be found."""
     seen = set()
     while True:
