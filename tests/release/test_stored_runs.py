@@ -20,7 +20,7 @@ import uqjax
 from tests.tiny import ROOT, command, slow_except
 from uqjax.layers import Residual
 from uqjax.methods import MCSD, SubEnsemble
-from uqjax.runs.config import leave_version_1
+from uqjax.runs.config import upgrade_config
 from uqjax.runs.migrations import FORMAT_VERSION
 from uqjax.runs.results import stored_results
 from uqjax.settings import Training
@@ -117,7 +117,7 @@ def test_an_unfinished_run_ends_as_it_would_have(workdir, new_defaults, tmp_path
 def test_a_run_that_is_migrated_in_place_stays_the_same(name, tmp_path):
     run = shutil.copytree(STORED / "v1" / name, tmp_path / "run")
     before = uqjax.load(run).spec
-    leave_version_1(run)
+    upgrade_config(run)
     assert json.loads((run / "config.json").read_text())["format_version"] == FORMAT_VERSION
     assert (uqjax.load(run).spec, uqjax.load(run).spec.settings) == (before, before.settings)
     assert_samples_as_stored(run)

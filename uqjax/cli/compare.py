@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from uqjax.cli import flags as flag_tools
-from uqjax.cli.evaluate import add_corruptions_flag, add_scoring_flags, add_test_data_flags
+from uqjax.cli.shared_flags import add_corruptions_flag, add_scoring_flags, add_test_data_flags
 from uqjax.comparison import tables
 from uqjax.comparison.compare import run_comparison
 from uqjax.evaluation.csv_predictions import ScoreFormat
@@ -19,7 +19,7 @@ from uqjax.storage.files import to_json
 log = logging.getLogger(__name__)
 
 
-def run(argv: Sequence[str]) -> None:
+def make_parser() -> flag_tools.Parser:
     parser = flag_tools.Parser("compare PATH [PATH ...]", __doc__)
     add = parser.add_argument
     text = "finished runs, or .npz or CSV files as for `uqjax score`"
@@ -34,7 +34,11 @@ def run(argv: Sequence[str]) -> None:
     text = "what ranks the OOD inputs, such as knn or mutual_information; by default entropy"
     add("--ood_score", metavar="NAME", help=text)
     add_corruptions_flag(parser)
-    flags = parser.parse(argv)
+    return parser
+
+
+def run(argv: Sequence[str]) -> None:
+    flags = make_parser().parse(argv)
     warn_of_unused_accelerator()
     as_json = flags.pop("json", False)
     found = run_comparison(**flags)

@@ -12,8 +12,8 @@ import jax
 from jax.stages import Compiled
 
 from uqjax.cli import flags as flag_tools
-from uqjax.cli.evaluate import add_sampling_flags
 from uqjax.cli.job_flags import add_job_flags, job_settings
+from uqjax.cli.shared_flags import add_sampling_flags
 from uqjax.machine import devices
 from uqjax.machine.tpu import describe_tpu
 from uqjax.runs.ahead_of_time import programs
@@ -24,13 +24,17 @@ from uqjax.storage.formatting import table
 log = logging.getLogger(__name__)
 
 
-def run(argv: Sequence[str]) -> None:
+def make_parser(argv: Sequence[str] = ()) -> flag_tools.Parser:
     parser = flag_tools.Parser("compile", __doc__)
     text = "a generation and a grid of chips, such as v5e:2x2, v5e:4x4 or v4:2x2x1"
     parser.add_argument("--tpu", metavar="TOPOLOGY", required=True, help=text)
     add_job_flags(parser, argv)
     add_sampling_flags(parser)
-    flags = parser.parse(argv)
+    return parser
+
+
+def run(argv: Sequence[str]) -> None:
+    flags = make_parser(argv).parse(argv)
     chips, memory = describe_tpu(flags["tpu"])
     with devices.standing_in(chips, memory):
         found = programs(prepare(job_settings(flags)), flags.get("num_samples"))

@@ -7,8 +7,13 @@ from typing import Any, get_args
 
 from uqjax.cli import flags as flag_tools
 from uqjax.cli.cluster import add_cluster_flags, in_cluster
-from uqjax.core.provenance import key_of
-from uqjax.data.options import DataOptions
+from uqjax.cli.shared_flags import (
+    add_all_figures_flag,
+    add_corruptions_flag,
+    add_scoring_flags,
+    add_test_data_flags,
+    with_key,
+)
 from uqjax.errors import InputError
 from uqjax.evaluation.predictions import holds_saved_samples, write_predictions
 from uqjax.evaluation.text import results_as_text, summary_as_text
@@ -23,67 +28,13 @@ from uqjax.sampling.samplers import SamplerName
 from uqjax.settings import Training
 from uqjax.storage.files import to_json
 from uqjax.storage.outputs import check_output
-from uqjax.storage.text import TextFormat
 from uqjax.tasks.decisions import Goals
 
 
-def add_scoring_flags(group: Any, *, of_run: bool = False) -> None:
-    text = "unfamiliar inputs to detect, in any form that --dataset takes; may be repeated"
-    group.add_argument("--ood", action="append", metavar="DATA", help=text)
-    text = "such as test[:2000]; one for all OOD sets, or one for each"
-    group.add_argument("--ood_split", action="append", metavar="NAME", help=text)
-    add_sampling_flags(group, of_run=of_run)
-    add_view_flags(group)
-
-
-def add_view_flags(group: Any) -> None:
-    text = "average over the image, its mirror image and small shifts; by default 2 if that helps"
-    group.add_argument("--views", type=int, metavar="N", help=text)
-    group.add_argument("--mirror", help="the same as --views=2", **flag_tools.parsing(bool))
-
-
-def add_corruptions_flag(group: Any) -> None:
-    text = "also score the test images under five corruptions, each at five severities"
-    group.add_argument("--corruptions", help=text, **flag_tools.parsing(bool))
-
-
-def add_all_figures_flag(group: Any) -> None:
-    group.add_argument("--all_figures", action="store_true", help="print the full report")
-
-
-def add_sampling_flags(group: Any, *, of_run: bool = False) -> None:
-    """Adds the flags of sampling. Those of `of_run` would mean something else in training."""
-    add = group.add_argument
-    text = "a multiple of M; by default the run's, or M without noise and about 50 with"
-    add("--num_samples", type=int, metavar="N", help=text)
-    if of_run:
-        add("--sampling_rate", type=float, metavar="X", help="a drop rate in place of the run's")
-        add("--batch_size", type=int, metavar="N", help="examples at once; changes no result")
-        add("--seed", type=flag_tools.seed, metavar="N", help="of the noise; by default the run's")
-    add("--json", action="store_true", help="print the results as one JSON object")
-
-
-def add_calibrate_flag(group: Any) -> None:
-    text = "false leaves out the run's temperatures and all its other decisions"
-    group.add_argument("--calibrate", help=text, **flag_tools.parsing(bool))
-
-
-def with_key(flags: dict[str, Any]) -> dict[str, Any]:
-    """Replaces the flag `seed` by the keyword `key`."""
-    key = {"key": key_of(flags["seed"])} if "seed" in flags else {}
-    return {name: value for name, value in flags.items() if name != "seed"} | key
-
-
-def add_test_data_flags(parser: flag_tools.Parser) -> None:
-    parser.add_argument("--dataset", metavar="DATA", help="the test data; by default the run's own")
-    flag_tools.add_fields(parser, DataOptions, only=("data_dir", "target", "text", "test_split"))
-    flag_tools.add_fields(parser, TextFormat)
-
-
-def run(argv: Sequence[str]) -> None:
+def make_parser() -> flag_tools.Parser:
     parser = flag_tools.Parser("evaluate", __doc__)
     add = parser.add_argument
-    add("--workdir", type=flag_tools.path, metavar="DIR", required=True, help="the run")
+    flag_tools.add_run(parser)
     add_test_data_flags(parser)
     add_scoring_flags(parser, of_run=True)
     add_corruptions_flag(parser)
@@ -97,7 +48,11 @@ def run(argv: Sequence[str]) -> None:
     flag_tools.add_fields(group := parser.add_argument_group("decisions", description), Goals)
     flag_tools.add_fields(group, Training, only=("folds",))
     add_cluster_flags(parser)
-    flags = parser.parse(argv)
+    return parser
+
+
+def run(argv: Sequence[str]) -> None:
+    flags = make_parser().parse(argv)
     with in_cluster(flags):
         _evaluate(flags)
 

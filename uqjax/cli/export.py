@@ -7,7 +7,7 @@ import logging
 from collections.abc import Sequence
 
 from uqjax.cli import flags as flag_tools
-from uqjax.cli.evaluate import add_calibrate_flag, add_sampling_flags, add_view_flags, with_key
+from uqjax.cli.shared_flags import add_calibrate_flag, add_sampling_flags, add_view_flags, with_key
 from uqjax.core.calibration import KNN
 from uqjax.exporting.export import export
 from uqjax.runs.directory import load
@@ -16,10 +16,10 @@ from uqjax.storage.files import to_json
 log = logging.getLogger(__name__)
 
 
-def run(argv: Sequence[str]) -> None:
+def make_parser() -> flag_tools.Parser:
     parser = flag_tools.Parser("export", __doc__)
     add = parser.add_argument
-    add("--workdir", type=flag_tools.path, metavar="DIR", required=True, help="the run")
+    flag_tools.add_run(parser)
     text = "an .onnx or .stablehlo file"
     add("--output", type=flag_tools.path, metavar="FILE", required=True, help=text)
     flag_tools.add_overwrite(parser)
@@ -28,7 +28,11 @@ def run(argv: Sequence[str]) -> None:
     add("--seed", type=flag_tools.seed, metavar="N", help="of the noise; by default the run's")
     add_view_flags(parser)
     add_calibrate_flag(parser)
-    flags = parser.parse(argv)
+    return parser
+
+
+def run(argv: Sequence[str]) -> None:
+    flags = make_parser().parse(argv)
     workdir, output, as_json = flags.pop("workdir"), flags.pop("output"), flags.pop("json", False)
     written = export(load(workdir), output, **with_key(flags))
     if as_json:

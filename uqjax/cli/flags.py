@@ -5,7 +5,7 @@ import dataclasses
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, get_args, get_origin, get_type_hints
+from typing import Any, NoReturn, Protocol, get_args, get_origin, get_type_hints
 
 from uqjax.errors import InputError
 from uqjax.options import Custom, choices_of, kinds_of
@@ -13,6 +13,12 @@ from uqjax.storage.buckets import as_path
 
 _METAVARS = {int: "N", float: "X", str: "NAME"}
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+class Group(Protocol):
+    """A parser, or one of its groups of flags."""
+
+    def add_argument(self, *names: str, **options: Any) -> argparse.Action: ...
 
 
 class Parser(argparse.ArgumentParser):
@@ -64,14 +70,16 @@ def with_underscores(argv: Sequence[str]) -> list[str]:
     return [re.sub(r"(?<=^--)[^=]+", lambda m: m[0].replace("-", "_"), word) for word in argv]
 
 
-def add_fields(group: Any, owner: type, only: Sequence[str] | None = None, note: str = "") -> None:
+def add_fields(
+    group: Group, owner: type, only: Sequence[str] | None = None, note: str = ""
+) -> None:
     """Adds a flag for each field of a dataclass, apart from those that take only Python code."""
     hints = get_type_hints(owner)
     for field in dataclasses.fields(owner):
         if (only is None or field.name in only) and kinds_of(hints[field.name])[0] is not Custom:
-            text = field.metadata.get("help", f"by default {field.default}") + f" [{note}]" * bool(
-                note
-            )
+            text = field.metadata.get("help", f"by default {field.default}")
+            if note:
+                text += f" [{note}]"
             reading = parsing(hints[field.name])
             if field.metadata.get("may_be_bare"):
                 reading |= {"nargs": "?", "const": True}
@@ -93,6 +101,14 @@ def parsing(hint: Any) -> dict[str, Any]:
         return {"type": lambda text: int(text) if text.isdecimal() else text, "metavar": "K"}
     kind = float if float in kinds else next(kind for kind in kinds if kind in _METAVARS)
     return {"type": kind, "metavar": _METAVARS[kind]}
+
+
+def add_run(parser: Parser) -> None:
+    parser.add_argument("--workdir", type=path, metavar="DIR", required=True, help="the run")
+
+
+def add_json(group: Group) -> None:
+    group.add_argument("--json", action="store_true", help="print the results as one JSON object")
 
 
 def add_overwrite(parser: Parser) -> None:

@@ -24,10 +24,10 @@ _ON_SHEET, _PRINTED = 24, 5
 _TITLE = "uqjax label_issues"
 
 
-def run(argv: Sequence[str]) -> None:
+def make_parser() -> flag_tools.Parser:
     parser = flag_tools.Parser("label_issues", __doc__)
     add = parser.add_argument
-    add("--workdir", type=flag_tools.path, metavar="DIR", required=True, help="the run")
+    flag_tools.add_run(parser)
     add("--dataset", metavar="DATA", help="labelled data; by default the run's own")
     add("--split", metavar="NAME", help="by default all of a folder or table, and otherwise train")
     text = "by default label_issues.csv; a sheet of images goes beside it, as a .png file"
@@ -35,8 +35,12 @@ def run(argv: Sequence[str]) -> None:
     flag_tools.add_fields(parser, DataOptions, only=("target", "text", "data_dir"))
     flag_tools.add_fields(parser, TextFormat)
     flag_tools.add_overwrite(parser)
-    add("--json", action="store_true", help="print the counts as JSON")
-    flags = parser.parse(argv)
+    flag_tools.add_json(parser)
+    return parser
+
+
+def run(argv: Sequence[str]) -> None:
+    flags = make_parser().parse(argv)
     # Not in the run, which may be shared while its images are private.
     output, overwrite = flags.get("output", Path("label_issues.csv")), "overwrite" in flags
     model, data = load(flags["workdir"]), flags.get("dataset")
@@ -62,11 +66,14 @@ def _summary(found: Findings) -> str:
     first = zip(*(column[:_PRINTED] for column in found.columns.values()), strict=True)
     rows = [list(found.columns), *([*texts, f"{score:.2f}"] for *texts, score in first)]
     wrong, slips, total = found.num_wrong, found.num_slips, len(found.columns["name"])
-    text = f"About {wrong:,} of {total:,} labels look wrong ({wrong / total:.1%})."
-    if 2 * slips < wrong:
-        text += (
-            f" Only about {slips:,} of those stand out as slips.\n"
-            "The others may also be right labels, of cases that the model finds hard."
+    if slips == wrong:
+        text = f"About {wrong:,} of {total:,} labels look wrong ({wrong / total:.1%})."
+    else:
+        text = (
+            f"About {slips:,} to {wrong:,} of {total:,} labels look wrong "
+            f"({slips / total:.1%} to {wrong / total:.1%}).\n"
+            "The low end counts clear slips. The high end also counts labels that the model "
+            "contradicts,\nwhich may be right labels of hard cases."
         )
     return f"{table(rows)}\n\n{text}"
 

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Sequence
 
 from uqjax.cli import flags as flag_tools
-from uqjax.cli.evaluate import add_calibrate_flag, add_sampling_flags, add_view_flags, with_key
+from uqjax.cli.shared_flags import add_calibrate_flag, add_sampling_flags, add_view_flags, with_key
 from uqjax.data.options import DataOptions
 from uqjax.inference.map_files import check_folder, write_maps
 from uqjax.inference.predict import HEADER, model_and_inputs, predict_in_pieces
@@ -20,10 +20,10 @@ from uqjax.storage.text import TextFormat
 log = logging.getLogger(__name__)
 
 
-def run(argv: Sequence[str]) -> None:
+def make_parser() -> flag_tools.Parser:
     parser = flag_tools.Parser("predict", __doc__)
     add = parser.add_argument
-    add("--workdir", type=flag_tools.path, metavar="DIR", required=True, help="the run")
+    flag_tools.add_run(parser)
     text = "an image, a folder of them, a table, an .npy, .npz or .txt file, or a data set's name"
     add("--inputs", metavar="DATA", required=True, help=text)
     text = "a .csv file, or for segmentation a folder"
@@ -39,7 +39,11 @@ def run(argv: Sequence[str]) -> None:
     add("--probabilities", help=text, **flag_tools.parsing(bool))
     text = "false leaves out the columns max_logit, knn and mahalanobis"
     add("--feature_scores", help=text, **flag_tools.parsing(bool))
-    flags = parser.parse(argv)
+    return parser
+
+
+def run(argv: Sequence[str]) -> None:
+    flags = make_parser().parse(argv)
     workdir, output, as_json = flags.pop("workdir"), flags.pop("output"), flags.pop("json", False)
     ensemble, overwrite = load(workdir), flags.pop("overwrite", False)
     if ensemble.task.map_size:

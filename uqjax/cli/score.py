@@ -15,7 +15,7 @@ from uqjax.storage.files import to_json
 from uqjax.tasks.decisions import Goals
 
 
-def run(argv: Sequence[str]) -> None:
+def make_parser() -> flag_tools.Parser:
     parser = flag_tools.Parser("score FILE", __doc__)
     add = parser.add_argument
     add("file", type=flag_tools.path, metavar="FILE", help="an .npz or CSV file")
@@ -26,10 +26,14 @@ def run(argv: Sequence[str]) -> None:
     add(
         "--validation", type=flag_tools.path, metavar="FILE", help="predictions to fit decisions on"
     )
-    add("--json", action="store_true", help="print one JSON object in place of the table")
+    flag_tools.add_json(parser)
     description = "Fitted on --validation, or on the file's val_ arrays."
     flag_tools.add_fields(parser.add_argument_group("decisions", description), Goals)
-    flags = parser.parse(argv)
+    return parser
+
+
+def run(argv: Sequence[str]) -> None:
+    flags = make_parser().parse(argv)
     warn_of_unused_accelerator()
     file, as_json = flags.pop("file"), flags.pop("json", False)
     results = {"dataset": str(file)} | score(file, **flags)

@@ -16,10 +16,10 @@ from uqjax.storage.text import TextFormat
 log = logging.getLogger(__name__)
 
 
-def run(argv: Sequence[str]) -> None:
+def make_parser() -> flag_tools.Parser:
     parser = flag_tools.Parser("select", __doc__)
     add = parser.add_argument
-    add("--workdir", type=flag_tools.path, metavar="DIR", required=True, help="the run")
+    flag_tools.add_run(parser)
     add("--inputs", metavar="POOL", required=True, help="in any form that predict takes")
     add("--count", type=int, metavar="N", required=True, help="how many to pick, up to 5,000")
     add("--output", type=flag_tools.path, metavar="FILE", help="by default selected.csv")
@@ -28,8 +28,12 @@ def run(argv: Sequence[str]) -> None:
     flag_tools.add_fields(parser, DataOptions, only=("data_dir", "text"))
     flag_tools.add_fields(parser, TextFormat)
     flag_tools.add_overwrite(parser)
-    add("--json", action="store_true", help="print the picks as JSON too")
-    flags = parser.parse(argv)
+    flag_tools.add_json(parser)
+    return parser
+
+
+def run(argv: Sequence[str]) -> None:
+    flags = make_parser().parse(argv)
     model, output = load(flags.pop("workdir")), flags.pop("output", Path("selected.csv"))
     inputs = [flags["inputs"], *files_of(model.spec)]
     check_csv(output, HEADER, inputs, flags.pop("overwrite", False))

@@ -8,9 +8,9 @@ from typing import Any
 
 from uqjax.cli import flags as flag_tools
 from uqjax.cli.cluster import add_cluster_flags, in_cluster
-from uqjax.cli.evaluate import add_all_figures_flag, add_scoring_flags
 from uqjax.cli.first_picture import write_picture
 from uqjax.cli.job_flags import add_job_flags, announced, job_settings
+from uqjax.cli.shared_flags import add_all_figures_flag, add_scoring_flags
 from uqjax.comparison.seeds import seeds_as_text, summarise_seeds
 from uqjax.core.sampling import TRAINING_OPTIONS
 from uqjax.data.examples import OodSets, load_ood_sets
@@ -31,20 +31,9 @@ from uqjax.training.job import Job
 log = logging.getLogger(__name__)
 
 COMMON_FLAGS = (
-    *(
-        "dataset",
-        "init",
-        "method",
-        "workdir",
-        "target",
-        "task",
-        "ignore",
-        "group",
-        "time",
-        "image_size",
-    ),
-    *("validation_split", "test_split", "model", "epochs", "batch_size", "learning_rate"),
-    *("seed", "seeds", "ood", "views", "all_figures", "json"),
+    *("dataset", "init", "method", "workdir", "target", "task", "ignore", "group", "time"),
+    *("image_size", "validation_split", "test_split", "model", "epochs", "batch_size"),
+    *("learning_rate", "seed", "seeds", "ood", "views", "all_figures", "json"),
 )
 _AFTER_SEEDS = """
 To compare the seeds:
@@ -60,7 +49,7 @@ To train on your own images, with a folder for each class, or on a table:
   uqjax train --dataset=TABLE.csv --target=COLUMN"""
 
 
-def run(argv: Sequence[str]) -> None:
+def make_parser(argv: Sequence[str] = ()) -> flag_tools.Parser:
     parser = flag_tools.Parser("train", __doc__)
     add = parser.add_argument
     add("--workdir", type=flag_tools.path, metavar="DIR", help="by default a new one under runs/")
@@ -72,7 +61,11 @@ def run(argv: Sequence[str]) -> None:
     flag_tools.add_fields(parser.add_argument_group("saving"), Saving)
     add_cluster_flags(parser)
     parser.shorten_help(COMMON_FLAGS)
-    flags = parser.parse(argv)
+    return parser
+
+
+def run(argv: Sequence[str]) -> None:
+    flags = make_parser(argv).parse(argv)
     with in_cluster(flags):
         _train_and_print(flags)
 
@@ -114,7 +107,9 @@ def _train_and_print(flags: dict[str, Any]) -> None:
         print(seeds_as_text(results) if count else as_text(results, off), flush=True)
     if pictures:
         log.info("\nSee sure digits, doubtful ones and unfamiliar inputs in %s", pictures[0])
-    steps = (_AFTER_SEEDS if count else _AFTER_RUN) + _OWN_DATA * (job.data.name == "digits")
+    steps = _AFTER_SEEDS if count else _AFTER_RUN
+    if job.data.name == "digits":
+        steps += _OWN_DATA
     output = "maps" if job.spec.task.map_size else "predictions.csv"
     log.info(steps.format(run=shlex.quote(str(workdir)), output=output))
 

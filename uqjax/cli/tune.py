@@ -10,8 +10,8 @@ import shlex
 from collections.abc import Sequence
 
 from uqjax.cli import flags as flag_tools
-from uqjax.cli.evaluate import add_sampling_flags, add_view_flags
 from uqjax.cli.job_flags import add_job_flags, announced, job_settings
+from uqjax.cli.shared_flags import add_sampling_flags, add_view_flags
 from uqjax.core.sampling import TRAINING_OPTIONS
 from uqjax.errors import InputError
 from uqjax.evaluation.scoring import Results
@@ -25,7 +25,7 @@ from uqjax.storage.formatting import FIGURE_NAMES, figure, table
 log = logging.getLogger(__name__)
 
 
-def run(argv: Sequence[str]) -> None:
+def make_parser(argv: Sequence[str] = ()) -> flag_tools.Parser:
     parser = flag_tools.Parser("tune", __doc__)
     add = parser.add_argument
     add("--workdir", type=flag_tools.path, metavar="DIR", help="by default a new one under runs/")
@@ -40,7 +40,11 @@ def run(argv: Sequence[str]) -> None:
     add_sampling_flags(parser)
     add_view_flags(parser)
     add_job_flags(parser, argv)
-    flags = parser.parse(argv)
+    return parser
+
+
+def run(argv: Sequence[str]) -> None:
+    flags = make_parser(argv).parse(argv)
     workdir, given = flags.get("workdir"), job_settings(flags)
     options = {name: flags[name] for name in OPTIONS if name in flags}
     if on_run := bool(workdir and is_run(workdir)):

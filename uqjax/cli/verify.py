@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from uqjax.cli import flags as flag_tools
-from uqjax.cli.evaluate import add_sampling_flags
+from uqjax.cli.shared_flags import add_sampling_flags
 from uqjax.core.provenance import key_of
 from uqjax.errors import InputError
 from uqjax.faces import report
@@ -29,10 +29,10 @@ log = logging.getLogger(__name__)
 _SAMPLING = ("num_samples", "sampling_rate", "seed")
 
 
-def run(argv: Sequence[str]) -> None:
+def make_parser() -> flag_tools.Parser:
     parser = flag_tools.Parser("verify", __doc__)
     add = parser.add_argument
-    add("--workdir", type=flag_tools.path, metavar="DIR", required=True, help="the run")
+    flag_tools.add_run(parser)
     add("--dataset", metavar="DATA", help="a folder with a folder for each person")
     add("--images", nargs=2, metavar="FILE", help="two images to compare, in place of a dataset")
     text = "a folder for every pair's decision, and figures"
@@ -40,7 +40,11 @@ def run(argv: Sequence[str]) -> None:
     flag_tools.add_overwrite(parser)
     add_sampling_flags(parser, of_run=True)
     flag_tools.add_fields(parser.add_argument_group("protocol"), Protocol)
-    flags = parser.parse(argv)
+    return parser
+
+
+def run(argv: Sequence[str]) -> None:
+    flags = make_parser().parse(argv)
     workdir, output, as_json = flags.pop("workdir"), flags.pop("output", None), flags.pop("json", 0)
     overwrite = flags.pop("overwrite", False)
     if output:

@@ -69,10 +69,10 @@ def calibrate(
         if given := rows.hashes:
             count_overlap(ensemble.spec.provenance.rows | given)
         batch_size = options.get("batch_size")
-        return decided(ensemble, goals, rows, options | {"key": key}, batch_size=batch_size)
+        return fit_goals(ensemble, goals, rows, options | {"key": key}, batch_size=batch_size)
 
 
-def decided(
+def fit_goals(
     ensemble: Ensemble,
     goals: Goals,
     rows: ValidationRows,
@@ -134,7 +134,7 @@ def ready_to_predict(ensemble: Ensemble, options: Mapping[str, Any]) -> Ensemble
     if goals.calibrate and ensemble.calibration.decisions.scaling:
         goals = Goals()
     rows = ValidationRows(ensemble, data_dir=options.get("data_dir"))
-    return decided(ensemble, goals, rows, options, batch_size=options.get("batch_size"))
+    return fit_goals(ensemble, goals, rows, options, batch_size=options.get("batch_size"))
 
 
 def check_model(ensemble: object, function: str) -> None:

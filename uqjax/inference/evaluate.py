@@ -24,7 +24,7 @@ from uqjax.evaluation.corruptions import is_corrupted, made_sets, score_corrupti
 from uqjax.evaluation.predictions import Predictions
 from uqjax.evaluation.report import about, report
 from uqjax.evaluation.scoring import Results
-from uqjax.inference.calibrate import CannotRefitError, check_model, decided
+from uqjax.inference.calibrate import CannotRefitError, check_model, fit_goals
 from uqjax.inference.validation_rows import ValidationRows, labelled_split
 from uqjax.machine.progress import showing_progress
 from uqjax.machine.stacking import take
@@ -216,14 +216,14 @@ def _model_to_score(
 ) -> tuple[Ensemble, bool]:
     """Returns the model to score, and whether it has all its decisions."""
     try:
-        return decided(ensemble, goals, rows, options, **batching), True
+        return fit_goals(ensemble, goals, rows, options, **batching), True
     except CannotRefitError as error:
         if goals:
             raise
         # The raw figures need no decision, so they are still worth having.
         warnings.warn(f"There are only raw figures. {error}", stacklevel=2)
         bare = ensemble.with_decisions(Decisions(), ensemble.calibration.sampling)
-        return decided(bare, goals, rows, options), False
+        return fit_goals(bare, goals, rows, options), False
 
 
 def _reportable(results: Results, has_decisions: bool) -> Results:

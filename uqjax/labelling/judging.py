@@ -22,11 +22,11 @@ from uqjax.runs.fit import prepare_again
 from uqjax.runs.rows import with_recovered_rows
 from uqjax.runs.unseen_rows import is_from_outside, learned_before
 from uqjax.training.checks import NoFoldsError
+from uqjax.training.defaults import FOLDS
 from uqjax.training.folds import train_folds
 from uqjax.training.job import Job
 from uqjax.training.run_data import current_data
 
-_FOLDS = 5
 _HEAD_STEPS, _LEAST_EPOCHS, _HEAD_DROPOUT = 1200, 10, 0.6
 
 
@@ -76,7 +76,7 @@ def _cross_validated(
     job, own_hashes = _job_again(model.spec, place)
     twins = _twins(hashes, given.targets, own_hashes, job.data.train.targets)
     found = np.zeros((len(hashes), model.task.num_outputs), np.float32)
-    for number, (members, _, held) in enumerate(train_folds(_held_back(job), _FOLDS)):
+    for number, (members, _, held) in enumerate(train_folds(_held_back(job), FOLDS)):
         # No fold has learned the rows without a twin, so the first one judges those too.
         rows = np.flatnonzero(np.isin(twins, held) | (twins < 0) & (number == 0))
         if rows.size:

@@ -52,7 +52,8 @@ def label_issues(ensemble: Ensemble, data: Any = None, **options: Any) -> Arrays
 
     Returns:
         The columns `name`, `label`, `suggestion` and `score`, with the highest score first. The
-        scores sum to the estimated number of wrong labels.
+        scores sum to the number of labels that the model clearly contradicts. Where the inputs do
+        not settle the class, many of those are right.
     """
     check_keywords(options, ("split", "progress", *_OF_READING))
     check_model(ensemble, "label_issues")

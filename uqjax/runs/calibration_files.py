@@ -17,7 +17,7 @@ from uqjax.core.sampling import Sampling
 from uqjax.data.npz import read_npz
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
-from uqjax.runs.config import leave_version_1
+from uqjax.runs.config import upgrade_config
 from uqjax.storage.files import replacing, write_json
 
 DECISIONS = "decisions.json"
@@ -43,7 +43,7 @@ def write_decisions(workdir: Path, ensemble: Ensemble, scored: Mapping[str, Any]
         name: entry | ({"test": scored[name]["test"]} if name in scored else {})
         for name, entry in calibration.decisions.entries.items()
     }
-    leave_version_1(workdir)
+    upgrade_config(workdir)
     write_json(workdir / DECISIONS, calibration.scheme.options | {"seed": seed} | entries)
 
 

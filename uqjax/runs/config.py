@@ -82,7 +82,7 @@ def read_config(workdir: Path) -> Spec:
         ) from error
 
 
-def leave_version_1(workdir: Path) -> None:
+def upgrade_config(workdir: Path) -> None:
     """Upgrades a config of format 1 in place. Older code would misapply today's decisions."""
     stored = json.loads((workdir / CONFIG).read_bytes())
     if stored["format_version"] == 1:

@@ -24,7 +24,7 @@ _MORE_ROWS = "Hold out more with validation_fraction, or use folds."
 _MOST_WEIGHTS_TO_HOLD = 2**23
 
 
-def finished(members: Members, job: Job, asked: Mapping[str, Any]) -> Ensemble:
+def calibrate_trained(members: Members, job: Job, asked: Mapping[str, Any]) -> Ensemble:
     """Calibrates the trained members. If that fails, it warns and returns them uncalibrated.
 
     `asked` has the user's sampling options. The others are chosen on the validation rows.

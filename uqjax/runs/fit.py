@@ -38,7 +38,7 @@ from uqjax.runs.directory import (
     store_finished,
     with_modules,
 )
-from uqjax.runs.finishing import asked_sampling, finished
+from uqjax.runs.finishing import asked_sampling, calibrate_trained
 from uqjax.runs.journal import Journal, Saving
 from uqjax.runs.own_weights import from_own_weights
 from uqjax.runs.rows import with_recovered_rows, with_stored_rows
@@ -246,7 +246,7 @@ def _resolve_with_init(
     spec = spec.with_provenance(from_outside=unseen_rows.is_from_outside(spec))
     if resumed:
         spec = spec.with_provenance(sampling=resumed.provenance.sampling)
-    return unseen_rows.for_last_step(dataclasses.replace(job, spec=spec))
+    return unseen_rows.with_unseen_rows(dataclasses.replace(job, spec=spec))
 
 
 def train(
@@ -260,7 +260,7 @@ def train(
     asked = {n: x for n, x in asked.items() if x is not None} or job.spec.provenance.sampling
     job = dataclasses.replace(job, spec=job.spec.with_provenance(sampling=asked))
     if workdir is None:
-        return finished(loop.train_to_end(job), job, asked)
+        return calibrate_trained(loop.train_to_end(job), job, asked)
     job = dataclasses.replace(job, spec=job.spec.with_provenance(workdir=buckets.absolute(workdir)))
     with contextlib.ExitStack() as held:
         lock_checks = []  # The leader gets one, and the other processes none.
@@ -293,7 +293,7 @@ def train(
         state = _first_state(job, workdir, steps)
         journal = Journal(workdir, state, saving, lock_checks[0]) if lock_checks else None
         state = _train_until_stopped(job, state, journal)
-        ensemble = finished(loop.finish(job, state), job, asked)
+        ensemble = calibrate_trained(loop.finish(job, state), job, asked)
 
         def save() -> None:
             lock_checks[0]()

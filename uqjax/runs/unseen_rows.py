@@ -60,7 +60,7 @@ def refuse_flawed(validation: Validation) -> None:
         )
 
 
-def for_last_step(job: Job) -> Job:
+def with_unseen_rows(job: Job) -> Job:
     """Returns the job with the validation rows that its method's `after_training` may use."""
     spec, data = job.spec, job.data
     has_rows = spec.method.overrides("after_training") and not init_may_have_seen(spec, data)

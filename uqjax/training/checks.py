@@ -44,9 +44,8 @@ def check_request(
     for name, others in replaced.items():
         if not isinstance(given.get(name, ""), str) and (extra := given.keys() & others):
             raise InputError(f"{min(extra)} has no effect on your own {name}, so leave it out.")
-    if (
-        resumed and method
-    ):  # The run's other settings would make no sense for another method or model.
+    # The run's other settings would make no sense for another method or model.
+    if resumed and method:
         model = given.get("model", resumed.architecture.model)
         here = {"method": method.name, "model": getattr(model, "model", model)}
         _refuse(resumed, _differences(resumed.settings, here))

@@ -22,6 +22,7 @@ Settings = Mapping[str, Any]
 # The method where the data's own lacks a given option, and the one that `tune` searches.
 METHOD = "mcsd"
 DATASET = "digits"
+FOLDS = 5
 _FACES = {"test_fraction": 0.0, "validation_fraction": 0.0, "batch_size": 32, "flip": True}
 # As in the MCSD paper, all layers are fine-tuned from the first step.
 _FACES_METHOD = {"method": "mcsd", "linear_probe": False}
@@ -53,7 +54,6 @@ _LEAST_HEAD_STEPS = 200
 # From scratch, a small set learns far more from many small batches, for the same work.
 _STEPS_PER_EPOCH, _LEAST_BATCH = 32, 32
 _HEAD_DROPOUT = 0.3
-_FOLDS = 5
 _LEAST_BATCHES = 8
 # A small set that trains for the least steps of its kind overfits on the way.
 # So its best epoch is kept.
@@ -110,14 +110,70 @@ def training_for(
     method gives them another kind of output layer. `is_pretrained` says that they come from a
     weights file.
     """
+    traits, new_output = spec.architecture.traits, bool(chosen.get("new_output"))
     all_trained = num_trained == spec.method.num_members
-    new_output = chosen.get("new_output")
     frozen = spec.architecture.has_trunk or (new_output and bool(spec.trunk.stages))
     fine_tunes = all_trained or (new_output and not frozen)
-    defaults: dict[str, Any] = {"batch_size": Training.batch_size}
+    has_dense_heads = frozen and spec.head.stages[0].name in (HIDDEN, OUTPUT)
+
+    defaults = _for_data_and_model(data, spec, chosen)
+    if frozen:
+        defaults |= _ON_FROZEN_TRUNK
+        if spec.head.stages[0].name == HIDDEN:
+            defaults["head_dropout"] = _HEAD_DROPOUT
+    elif fine_tunes:
+        defaults["epochs"] = traits.fine_tuning_epochs
+        defaults["linear_probe"] = (new_output or changes_output) and len(spec.network.stages) > 1
+        if new_output:
+            defaults["batch_size"] = 32
+    elif traits.optimizer == "sgd" and traits.adds_output_layer:
+        defaults["batch_size"] = _batch_from_scratch(data, defaults["batch_size"])
+    defaults["batch_size"] = _batch_that_fits(data, spec, defaults["batch_size"])
+    if all_trained and not spec.method.fine_tunes:
+        defaults["epochs"] = 0
+    if chosen.get("epochs", defaults.get("epochs")) == 0:
+        defaults["linear_probe"] = False
+
+    # The user's own optimiser and augmentation replace ours, and are not added to them.
+    optimizer = chosen.get("optimizer", defaults.get("optimizer", Training.optimizer))
+    if not isinstance(optimizer, str):
+        defaults["weight_decay"] = 0.0
+    if chosen.get("augment"):
+        defaults |= _NO_AUGMENTATION
+    if defaults.get("flip") and "flip" not in chosen and data.name not in _BY_DATASET:
+        defaults["flip"] = data.kind.suits_flips(*data.train)
+
+    rate = _ADAM_RATE if optimizer == "adam" else _SGD_RATE
+    if fine_tunes:
+        rate *= _fine_tuning_factor(data, spec, is_sgd=optimizer == "sgd", new_output=new_output)
+    elif is_pretrained and num_trained and not frozen:
+        # Further heads must not forget what the first one has learned from far more data.
+        defaults |= {"warm_heads": True, "epochs": 10}
+        rate *= _gentler_on_few(data) ** 2
+    defaults["learning_rate"] = float(f"{rate:.2g}")
+
+    if not (fine_tunes or frozen):
+        defaults |= _from_scratch(data, spec, defaults, chosen, is_adam=optimizer == "adam")
+    elif has_dense_heads:
+        batch_size = chosen.get("batch_size", defaults["batch_size"])
+        least = _epochs_for(_LEAST_HEAD_STEPS, data, batch_size)
+        defaults["epochs"] = max(defaults["epochs"], least)
+
+    is_quick = has_dense_heads or ("keep_best" in defaults and "epochs" not in chosen)
+    may_fold = is_quick and not num_trained and _can_train_again(spec, chosen)
+    defaults |= _for_calibration(data, defaults, chosen, may_fold=may_fold)
+    return defaults
+
+
+def _for_data_and_model(data: Dataset, spec: Spec, chosen: Settings) -> dict[str, Any]:
+    """Returns the defaults that hold whichever weights the job starts from."""
     traits = spec.architecture.traits
-    # A user's own module may hide its features, or have too many of them to store.
-    defaults["feature_scores"] = traits.adds_output_layer
+    defaults: dict[str, Any] = {
+        "batch_size": Training.batch_size,
+        # A user's own module may hide its features, or have too many of them to store.
+        "feature_scores": traits.adds_output_layer,
+        "heads_together": _is_faster_together(spec),
+    }
     if traits.optimizer == "adam":
         defaults |= {"optimizer": "adam", "batch_size": 32}
     defaults |= data.kind.training_defaults(data.train.inputs)
@@ -126,76 +182,66 @@ def training_for(
     if data.classes is None and data.kind.has_prototypes:
         defaults["feature_scores"] = False
         defaults["std_weighting"] = traits.embeds_cells and not chosen.get("loss")
-    if frozen:
-        defaults |= _ON_FROZEN_TRUNK
-        if spec.head.stages[0].name == HIDDEN:
-            defaults["head_dropout"] = _HEAD_DROPOUT
-    elif fine_tunes:
-        defaults |= {"epochs": traits.fine_tuning_epochs} | (
-            {"batch_size": 32} if new_output else {}
-        )
-        defaults["linear_probe"] = (
-            bool(new_output or changes_output) and len(spec.network.stages) > 1
-        )
-    elif traits.optimizer == "sgd" and traits.adds_output_layer:
-        most = max(len(data.train.inputs) // _STEPS_PER_EPOCH // _LEAST_BATCH, 1) * _LEAST_BATCH
-        is_settled = "batch_size" in _BY_DATASET.get(data.name, {})
-        defaults["batch_size"] = min(defaults["batch_size"], math.inf if is_settled else most)
-    defaults["batch_size"] = min(defaults["batch_size"], spec.task.largest_batch)
-    if all_trained and not spec.method.fine_tunes:
-        defaults["epochs"] = 0
-    if chosen.get("epochs", defaults.get("epochs")) == 0:
-        defaults["linear_probe"] = False
-
-    # The user's own optimiser and augmentation replace ours, and are not added to them.
-    optimizer = chosen.get("optimizer", defaults.get("optimizer", Training.optimizer))
-    defaults |= {} if isinstance(optimizer, str) else {"weight_decay": 0.0}
-    defaults |= _NO_AUGMENTATION if chosen.get("augment") else {}
-    if defaults.get("flip") and "flip" not in chosen and data.name not in _BY_DATASET:
-        defaults["flip"] = data.kind.suits_flips(*data.train)
-    rate = _ADAM_RATE if optimizer == "adam" else _SGD_RATE
-    if fine_tunes:
-        rate *= traits.fine_tuning_factor
-        is_deep = optimizer == "sgd" or traits.import_weights
-        # New statistics change the features, and then the network has to learn them again.
-        if is_deep and not (new_output and spec.method.needs_batch_statistics):
-            rate *= _gentler_on_few(data)
-    elif is_pretrained and num_trained and not frozen:
-        # Further heads must not forget what the first one has learned from far more data.
-        defaults |= {"warm_heads": True, "epochs": 10}
-        rate *= _gentler_on_few(data) ** 2
-    count = len(devices.all_devices())
-    defaults |= {
-        "learning_rate": float(f"{rate:.2g}"),
-        "batch_size": max(min(defaults["batch_size"], len(data.train.inputs)) // count, 1) * count,
-        "heads_together": _is_faster_together(spec),
-    }
-    from_scratch = not (fine_tunes or frozen)
-    if from_scratch and spec.trunk.stages and spec.method.num_members > 1:
-        batch_size = chosen.get("batch_size", defaults["batch_size"])
-        defaults.setdefault("warm_heads", _suits_warm_heads(data, batch_size))
-    is_open = optimizer == "adam" and "epochs" not in chosen
-    if traits.embeds_cells and from_scratch:
-        defaults |= _for_embeddings(data, spec.method, chosen, is_adam=optimizer == "adam")
-    elif traits.trains_long_on_little and from_scratch and is_open:
-        defaults |= _for_small_set(data, spec.method, {**defaults, **chosen})
-    has_dense_heads = frozen and spec.head.stages[0].name in (HIDDEN, OUTPUT)
-    if has_dense_heads:
-        batch_size = chosen.get("batch_size", defaults["batch_size"])
-        defaults["epochs"] = max(
-            defaults["epochs"], _epochs_for(_LEAST_HEAD_STEPS, data, batch_size)
-        )
-    is_quick = ("keep_best" in defaults and "epochs" not in chosen) or has_dense_heads
-    is_quick = is_quick and "folds" not in spec.task.refused_settings
-    gave_code = any(callable(value) for name, value in chosen.items() if name in names_of(Training))
-    has_code = traits.needs_code or gave_code or not isinstance(optimizer, str)
-    if is_quick and not (num_trained or has_code) and _needs_folds(data, {**defaults, **chosen}):
-        defaults["folds"] = _FOLDS
-    if chosen.get("folds", defaults.get("folds")):
-        defaults["stopping_share"] = 1.0
-    elif defaults.get("keep_best") and _spoils_calibration(data, {**defaults, **chosen}):
-        defaults["keep_best"] = False
     return defaults
+
+
+def _batch_from_scratch(data: Dataset, usual: int) -> int:
+    if "batch_size" in _BY_DATASET.get(data.name, {}):
+        return usual
+    multiple = max(len(data.train.inputs) // _STEPS_PER_EPOCH // _LEAST_BATCH, 1)
+    return min(usual, multiple * _LEAST_BATCH)
+
+
+def _batch_that_fits(data: Dataset, spec: Spec, size: int) -> int:
+    """Lowers a batch size to what the task and the data allow, and divides it among the devices."""
+    count = len(devices.all_devices())
+    size = int(min(size, spec.task.largest_batch, len(data.train.inputs)))
+    return max(size // count, 1) * count
+
+
+def _fine_tuning_factor(data: Dataset, spec: Spec, *, is_sgd: bool, new_output: bool) -> float:
+    traits = spec.architecture.traits
+    is_deep = is_sgd or traits.import_weights
+    # New statistics change the features, and then the network has to learn them again.
+    if is_deep and not (new_output and spec.method.needs_batch_statistics):
+        return traits.fine_tuning_factor * _gentler_on_few(data)
+    return traits.fine_tuning_factor
+
+
+def _from_scratch(
+    data: Dataset, spec: Spec, defaults: Settings, chosen: Settings, *, is_adam: bool
+) -> Settings:
+    """Returns the further defaults of a job whose first member has no trained layers."""
+    traits, settings = spec.architecture.traits, {**defaults, **chosen}
+    found: dict[str, Any] = {}
+    if spec.trunk.stages and spec.method.num_members > 1 and "warm_heads" not in defaults:
+        found["warm_heads"] = _suits_warm_heads(data, settings["batch_size"])
+    if traits.embeds_cells:
+        found |= _for_embeddings(data, spec.method, chosen, is_adam=is_adam)
+    elif traits.trains_long_on_little and is_adam and "epochs" not in chosen:
+        found |= _for_small_set(data, spec.method, settings)
+    return found
+
+
+def _can_train_again(spec: Spec, chosen: Settings) -> bool:
+    """Whether folds are possible. They need a task that allows them, and none of a user's code."""
+    gave_code = any(callable(chosen.get(name)) for name in names_of(Training))
+    gave_code = gave_code or not isinstance(chosen.get("optimizer", ""), str)
+    has_code = gave_code or spec.architecture.traits.needs_code
+    return not has_code and "folds" not in spec.task.refused_settings
+
+
+def _for_calibration(
+    data: Dataset, defaults: Settings, chosen: Settings, *, may_fold: bool
+) -> Settings:
+    """Returns the defaults that leave enough rows to calibrate on."""
+    settings = {**defaults, **chosen}
+    found: dict[str, Any] = {"folds": FOLDS} if may_fold and _needs_folds(data, settings) else {}
+    if chosen.get("folds", found.get("folds")):
+        found["stopping_share"] = 1.0
+    elif defaults.get("keep_best") and _spoils_calibration(data, settings):
+        found["keep_best"] = False
+    return found
 
 
 def usual_strengths(data: Dataset, chosen: Settings) -> Settings:
@@ -257,7 +303,7 @@ def _needs_folds(data: Dataset, settings: Settings) -> bool:
     share = settings.get("stopping_share", Training.stopping_share) * settings.get("keep_best", 0)
     if not data.held_out or len(data.validation_rows(share)[1]) >= FEW_ROWS:
         return False
-    return bool(len(data.train.inputs) >= 2 * settings["batch_size"] >= 2 * _FOLDS)
+    return bool(len(data.train.inputs) >= 2 * settings["batch_size"] >= 2 * FOLDS)
 
 
 def _spoils_calibration(data: Dataset, settings: Settings) -> bool:

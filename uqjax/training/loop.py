@@ -60,10 +60,7 @@ def initial_state(job: Job) -> State:
 
 def probed(job: Job, start: Variables) -> Variables:
     """Returns the trained layers `start`, with a new output layer that was trained on them."""
-    probe = probe_job(job, start)
-    state = initial_state(probe)
-    for state in train(probe, state, "output layer"):  # noqa: B007, B020
-        pass
+    state = _last_state(probe_job(job, start), "output layer")
     return start | jax.device_get(take(state.ensemble.heads, 0))
 
 
@@ -97,10 +94,14 @@ def train(job: Job, state: State, title: str = "training") -> Iterator[State]:
 
 def train_to_end(job: Job) -> Members:
     """Trains a job in memory."""
-    state = initial_state(job)
-    for state in train(job, state):  # noqa: B007, B020
-        pass
-    return finish(job, state)
+    return finish(job, _last_state(job, "training"))
+
+
+def _last_state(job: Job, title: str) -> State:
+    last = initial_state(job)
+    for state in train(job, last, title):
+        last = state
+    return last
 
 
 def finish(job: Job, state: State) -> Members:
