@@ -57,7 +57,7 @@ def add_navigation(app: Sphinx, name: str, source: list[str]) -> None:
     trees = []
     for group in manual.split("\n### ")[1:]:
         caption = group.partition("\n")[0]
-        pages = re.findall(r"^\| \[.*?\]\(([\w/-]+)\.md\)", group, re.MULTILINE)
+        pages = re.findall(r"^- \[.*?\]\(([\w/-]+)\.md\)", group, re.MULTILINE)
         trees += ["", "```{toctree}", ":hidden:", f":caption: {caption}", *pages, "```"]
     source[0] += "\n".join(trees)
 

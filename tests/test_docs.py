@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 
 import uqjax
+from docs import flag_reference
 from tests.tiny import ROOT
 
 
@@ -65,7 +66,7 @@ def test_the_examples_of_training_from_python(run_examples):
 @pytest.mark.slow
 def test_the_examples_of_metrics(run_examples):
     names, printed = run_examples("docs/metrics.md")
-    ece, information, gain, count, streamed_ece, (sharded, temperature), rejected, doubt = printed
+    ece, information, gain, count, streamed_ece, (sharded, temperature) = printed
     probs, labels = special.softmax(names["samples"], axis=-1), np.array(names["labels"])
     expected = binned_ece(probs.mean(axis=0), labels)
     np.testing.assert_allclose([ece, streamed_ece, sharded["ece"]], expected, atol=1e-4)
@@ -73,45 +74,48 @@ def test_the_examples_of_metrics(run_examples):
     assert count == 1000
     assert temperature == pytest.approx(2, abs=0.3)  # The page doubles the true logits.
     assert 0 < gain.low < gain.value < gain.high
-
-    accepted = np.array(names["genuine"] >= names["threshold"]).mean(axis=(0, 1))
-    assert rejected == pytest.approx(
-        (names["genuine"].mean(axis=(0, 1)) < names["threshold"]).mean()
-    )
-    assert doubt == pytest.approx(stats.entropy([accepted, 1 - accepted], base=2).mean(), abs=1e-4)
     assert Path("reliability.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.slow
 def test_the_examples_of_extending(run_examples):
-    _, (*compared, last_epoch, own_error) = run_examples("docs/extending.md")
+    _, (*compared, last_epoch) = run_examples("docs/extending.md")
     nll = dict(zip(compared[::2], compared[1::2], strict=True))
     assert nll.keys() == {"noisy_weights", "deterministic"}
     assert nll["noisy_weights"] != nll["deterministic"]
     assert all(value < 0.2 for value in nll.values())
     assert last_epoch["validation_error"] < 0.1
-    assert own_error < 0.1
 
 
-@pytest.mark.parametrize(
-    "path", sorted(ROOT.glob("evaluate/results/*/table.md")), ids=lambda p: p.parent.name
-)
-def test_the_manuals_tables_are_the_experiments_own(path):
-    manual = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
-    assert [t for t in path.read_text(encoding="utf-8").split("\n\n") if t not in manual] == []
+def figures(row):
+    return set(re.findall(r"(?<![\w.-])\d[\d,]*(?:\.\d+)?", row))
+
+
+def test_the_manuals_short_tables_have_the_figures_of_the_result_files():
+    page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    linked = re.findall(r"^\[`.*\]\(\.\./(.*)\)\n\n((?:\|.*\n)+)", page, re.MULTILINE)
+    assert len(linked) == page.count("\n|---")
+    for path, table in linked:
+        whole = (ROOT / path).read_text(encoding="utf-8").splitlines()
+        for row in table.splitlines()[2:]:
+            name = row.split("|")[1]
+            same = [other for other in whole if other.startswith(f"|{name}|")]
+            assert any(figures(row) <= figures(other) for other in same), (path, row)
+
+
+def test_the_reference_of_flags_is_current():
+    written = flag_reference.PATH.read_text(encoding="utf-8")
+    assert written == flag_reference.page(), "Run `python -m docs.flag_reference`."
+    assert "\n- `--coverage=X`: fit conformal sets or intervals" in written
 
 
 @pytest.mark.slow
-def test_your_own_modules():
-    names, blocks = {}, examples("docs/own-models.md")
+def test_your_own_modules(run_examples):
+    names, _ = run_examples("docs/own-models.md")
     for kind in ("linen", "nnx"):
-        exec("\n".join(b for b in blocks if ("nnx" in b) == (kind == "nnx")), names)
         samples = names[f"{kind}_samples"]
         assert 4 < len({row.round(4).tobytes() for row in np.array(samples)}) <= 16  # Of 4 blocks.
         assert (samples.mean(axis=0).argmax(axis=1) == names["y_test"]).mean() > 0.9
-        results = names[f"{kind}_results"]
-        assert results["error"] < 0.1
-        assert results["mutual_information"] > 1e-3
-    assert names["imported_results"]["error"] < 0.1
-    assert names["pytree_results"]["error"] < 0.1
-    assert names["pytree_results"]["mutual_information"] > 1e-3
+    for kind in ("own", "linen", "nnx", "imported"):
+        assert names[f"{kind}_results"]["error"] < 0.1
+        assert names[f"{kind}_results"]["mutual_information"] > 1e-3

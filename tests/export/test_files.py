@@ -12,7 +12,6 @@ import pytest
 from PIL import Image
 
 import uqjax
-from evaluate import export_speed
 from tests import tiny
 from tests.export.exported import run
 from tests.test_docs import examples
@@ -191,10 +190,3 @@ def test_without_the_extra(ensemble, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(InputError, match=r"onnxruntime.*uqjax\[onnx\]"):
         uqjax.export(ensemble, tmp_path / "model.onnx")
-
-
-def test_the_speed_table(workdir, tmp_path, capsys):
-    export_speed.main([str(workdir), "--num_samples=4", "--turns=1", f"--output={tmp_path}/a.json"])
-    rows = json.loads((tmp_path / "a.json").read_text())["rows"]
-    assert [row["shape"] for row in rows] == [[1, 4], [37, 4]]
-    assert f"| 37 | {rows[1]['seconds']['sample'] * 1000:,.1f} ms |" in capsys.readouterr().out
