@@ -24,7 +24,7 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 
 # The source is the whole repository, so that a link means what it means on GitHub.
 root_doc = "README"
-include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/*.md"]
+include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/*.md", "evaluate/**/*.md"]
 exclude_patterns = [".*", "build", "runs"]
 myst_heading_anchors = 4
 myst_enable_extensions = ["html_image"]  # Only an <img> can have a width on GitHub.
@@ -60,6 +60,12 @@ def add_navigation(app: Sphinx, name: str, source: list[str]) -> None:
         pages = re.findall(r"^- \[.*?\]\(([\w/-]+)\.md\)", group, re.MULTILINE)
         trees += ["", "```{toctree}", ":hidden:", f":caption: {caption}", *pages, "```"]
     source[0] += "\n".join(trees)
+
+
+def add_title_to_results(app: Sphinx, name: str, source: list[str]) -> None:
+    """An experiment's tables have no title, and no place in the navigation."""
+    if name.startswith("evaluate/"):
+        source[0] = f"---\norphan: true\n---\n# {Path(name).parent.name}\n\n{source[0]}"
 
 
 def add_options(app: Sphinx, what: str, name: str, item: Any, _: Any, lines: list[str]) -> None:
@@ -101,6 +107,7 @@ def add_index_page(app: Sphinx, error: Exception | None) -> None:
 
 def setup(app: Sphinx) -> None:
     app.connect("source-read", add_navigation)
+    app.connect("source-read", add_title_to_results)
     app.connect("autodoc-process-docstring", add_options, priority=600)  # After napoleon.
     app.connect("autodoc-process-signature", hide_constructor)
     app.connect("autodoc-skip-member", skip_tuple_field)
