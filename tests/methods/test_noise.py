@@ -44,10 +44,19 @@ def test_mcsd_masks_and_rates():
 
 
 @pytest.mark.parametrize(
-    ("model", "rate"), [("resnet20", 0.1), ("resnet56", 0.28), ("resnet110", 0.5)]
+    ("model", "epochs", "given", "rate"),
+    [
+        ("resnet20", 200, None, 0.1),
+        ("resnet56", 200, None, 0.28),
+        ("resnet110", 200, None, 0.5),
+        ("resnet110", 90, None, 0.25),
+        ("resnet110", 10, None, 0.1),
+        ("resnet110", 10, 0.5, 0.5),
+    ],
 )
-def test_mcsd_default_rate_suits_the_depth(model, rate):
-    method = tiny.job(methods.MCSD(), model, tiny.images()).spec.method
+def test_mcsd_default_rate_suits_the_depth_and_the_length(model, epochs, given, rate):
+    job = tiny.job(methods.MCSD(drop_rate=given), model, tiny.images(), epochs=epochs)
+    method = job.spec.method
     assert (method.drop_rate, method.sampling_noise().rate) == (rate, rate)
 
 

@@ -147,7 +147,7 @@ class DropMethod(Method):
     drop_rate: float | None = option(
         None,
         "the drop probability, at the last layer under a linear schedule; by default 0.1, "
-        "rising for mcsd with depth to 0.5 at ResNet-110; lower with measured block_rates; "
+        "rising for mcsd with depth and epochs, up to 0.5; lower with measured block_rates; "
         "0.025 for mc_dropconnect",
         low=0,
         below=1,

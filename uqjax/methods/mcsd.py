@@ -12,6 +12,8 @@ from uqjax.methods.start import Start
 from uqjax.models.noise import BranchNoise, Variables
 from uqjax.options import option
 
+_LEAST_RATE = 0.1
+_EPOCHS_FOR_FULL_RATE = 180
 # By default, a pass is expected to lie this many nats from the full-depth prediction.
 _EXPECTED_DAMAGE = 0.035
 # A block that does nothing would otherwise take all of the rate, and leave no noise.
@@ -57,7 +59,7 @@ class MCSD(DropMethod):
         if self.block_rates not in (None, "linear") and not start.has_even_depths:
             raise InputError("block_rates is for the built-in models, so leave it out.")
         if not (self.block_rates == "measured" or self._measures_by_default(start)):
-            return {}
+            return self._rate_for_length(start)
         if isinstance(earlier := getattr(start.resumed_method, "block_rates", None), tuple):
             return {"block_rates": earlier}
         shares, rate = rates_for(start.block_damage())
@@ -66,6 +68,16 @@ class MCSD(DropMethod):
         if start.settings.get("drop_rate") is None:
             measured["drop_rate"] = min(rate, self.default_rate(start.num_blocks))
         return measured
+
+    def _rate_for_length(self, start: Start) -> dict[str, float]:
+        """Lowers the default rate of a short run, which underfits and needs no regulariser."""
+        usual = self.default_rate(start.num_blocks)
+        rate = max(round(usual * start.epochs / _EPOCHS_FOR_FULL_RATE, 2), _LEAST_RATE)
+        is_default = start.settings.get("drop_rate") is None and self.block_rates in (
+            None,
+            "linear",
+        )
+        return {"drop_rate": rate} if is_default and rate < usual else {}
 
     def _measures_by_default(self, start: Start) -> bool:
         # A rate that was given stays a rate of the linear rule, and a subclass may have its own.
@@ -84,7 +96,7 @@ class MCSD(DropMethod):
 
     def default_rate(self, num_blocks: int) -> float:
         # Huang et al.'s 0.5 suits 54 blocks, but makes a shallow network underconfident.
-        return min(max((num_blocks + 1) / 100, 0.1), 0.5)
+        return min(max((num_blocks + 1) / 100, _LEAST_RATE), 0.5)
 
 
 def rates_for(damage: np.ndarray) -> tuple[tuple[float, ...], float]:

@@ -16,6 +16,7 @@ class Start:
         resumed_method: The method of the run that is resumed. For a new run, it is None.
         num_trained: How many members start from a whole trained network of `init`. With
             `linear_probe` all do, because their new output layer is trained first.
+        epochs: How long each member trains.
         num_blocks: The residual blocks of the whole network, L.
         has_even_depths: Whether block l has the depth l / L, as it has in built-in models.
         block_damage: Returns, for each block of the first trained member's head, the mean KL
@@ -29,6 +30,7 @@ class Start:
     settings: Mapping[str, Any]
     resumed_method: Any
     num_trained: int
+    epochs: int
     num_blocks: int
     has_even_depths: bool
     block_damage: Callable[[], np.ndarray]

@@ -58,6 +58,7 @@ def with_measured_options(job: Job, chosen: Mapping[str, Any], resumed: Spec | N
         settings=dict(chosen),
         resumed_method=resumed and resumed.method,
         num_trained=spec.method.num_members if is_probed else len(job.inherited),
+        epochs=spec.training.epochs,
         num_blocks=spec.network.num_blocks,
         has_even_depths=spec.architecture.traits.has_even_depths,
         block_damage=damage,
