@@ -78,7 +78,8 @@ def test_every_form_has_the_paired_differences(rows):
     assert (
         float(line["severity_2_calibrated_ece"]) == rows[1]["by_severity"]["2"]["calibrated"]["ece"]
     )
-    assert f"{gap:.4f} ({low:.4f} to {high:.4f})" in Path("out.tex").read_text()
+    assert low < 0
+    assert f"{gap:.4f} ({low:.4f} to {high:.4f})".replace("-", "$-$") in Path("out.tex").read_text()
     in_python = uqjax.compare(["short", "long"])["rows"][1]["paired"]
     assert in_python["intervals"]["nll"] == pytest.approx([low, high], abs=1e-5)
 

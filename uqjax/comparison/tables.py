@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from uqjax.storage.formatting import FIGURE_NAMES, Bold, figure, printable, spre
 
 # Beside calibrated figures, tables show these raw ones, which papers report.
 RAW_SCORES = ("nll", "ece")
+_MINUS = re.compile(r"(?<![^\s(])-(?=\d)")
 _LATEX = str.maketrans(
     {c: "\\" + c for c in "&%$#_{}"}
     | {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\\": r"\textbackslash{}"}
@@ -167,7 +169,7 @@ def _tabular(cells: Cells, texts: int) -> str:
     """Returns one LaTeX tabular, whose first `texts` columns are flush left."""
 
     def escaped(cell: str) -> str:
-        text = printable(cell).translate(_LATEX)
+        text = _MINUS.sub("$-$", printable(cell).translate(_LATEX))
         return rf"\textbf{{{text}}}" if isinstance(cell, Bold) else text
 
     header, *body = (" & ".join(map(escaped, row)) + r" \\" for row in cells)
