@@ -175,7 +175,7 @@ def test_memory_is_a_small_share_of_the_file(tmp_path, monkeypatch):
 
 def test_ranked_conformal_scores_in_chunks(monkeypatch):
     def found():
-        scores = _conformal._scores(special.log_softmax(LOGITS[0], -1), "aps", KEY, 0, 0)
+        scores = _conformal._checked_scores(special.log_softmax(LOGITS[0], -1), "aps", KEY, 0, 0)
         return np.asarray(scores)
 
     expected = found()
