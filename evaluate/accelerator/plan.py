@@ -13,7 +13,8 @@ _WIDE_RESNET = "--model=wrn28_10 --recipe=strong_cifar --dtype=bfloat16 --only M
 _TINY_EXPERIMENTS = {
     "mcsd_tables": "--model=resmlp --dtype=float32 --batch_size=32 --num_samples=2",
     "sub_ensembles": "--model=mlp --num_members=2",
-    "all_methods": "--model=resmlp --num_members=2 --num_samples=2",
+    # SWAG needs 20 steps after its burn-in.
+    "all_methods": "--model=resmlp --num_members=2 --num_samples=2 --batch_size=8 --epochs=2",
 }
 
 
