@@ -24,7 +24,7 @@ from uqjax.cli.compilation_cache import keeping_programs
 from uqjax.storage.files import write_json, write_text
 
 SIZES: dict[str, dict[str, Any]] = {
-    "reduced": {"model": "resnet38", "lengths": {20: 4.5e-3, 60: 2.5e-3, 180: 1.5e-3}}
+    "reduced": {"model": "resnet38", "lengths": {20: 4.5e-3, 60: 2.5e-3, 180: 5e-4}}
     | {"image_size": 16, "shift": 2, "batch_size": 64, "ood_split": "test[:1000]"}
     | {"train_split": "[:5000]", "validation_split": "train[-2000:]", "test_split": "[:5000]"},
     "full": {"model": "resnet110", "lengths": {50: 1.2e-3, 150: 7e-4, 450: 4e-4}}
