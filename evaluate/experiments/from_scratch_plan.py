@@ -1,6 +1,7 @@
 """Which networks the experiment `from_scratch` trains. Later ones depend on earlier results."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -52,8 +53,12 @@ def trials(kind: str, epochs: int, lengths: Lengths, records: Records) -> list[J
     return [plain.but(kind=kind, drop_rate=rate) for rate in _RATES[kind]] if plain else []
 
 
-def winner(kind: str, epochs: int, lengths: Lengths, records: Records) -> Job | None:
-    return _best(trials(kind, epochs, lengths, records), records)
+def winner(
+    kind: str, epochs: int, lengths: Lengths, records: Records, *, so_far: bool = False
+) -> Job | None:
+    """With `so_far`, waits for no further rate. The baseline always gets its whole search."""
+    jobs = trials(kind, epochs, lengths, records)
+    return _best([j for j in jobs if j in records] if so_far and kind != PLAIN else jobs, records)
 
 
 def validation_nll(record: Record) -> float:
@@ -68,14 +73,15 @@ def _best(jobs: Sequence[Job | None], records: Records) -> Job | None:
     return min(finished, key=lambda job: validation_nll(records[job]))
 
 
-def finalists(lengths: Lengths, records: Records) -> dict[str, list[Job]]:
-    """Returns the seeds of each method at its best length, as far as the search has come."""
+def finalists(lengths: Lengths, records: Records, *, so_far: bool = False) -> dict[str, list[Job]]:
+    """Returns the seeds of each method at its best length, once it has a winner at each."""
+    best_of = functools.partial(winner, lengths=lengths, records=records, so_far=so_far)
     found = {
-        kind: _best([winner(kind, epochs, lengths, records) for epochs in lengths], records)
+        kind: _best([best_of(kind, epochs) for epochs in lengths], records)
         for kind in (PLAIN, MCSD)
     }
     if mcsd := found[MCSD]:
-        found[DROPOUT] = winner(DROPOUT, mcsd.epochs, lengths, records)
+        found[DROPOUT] = best_of(DROPOUT, mcsd.epochs)
     if plain := found[PLAIN]:
         found |= {kind: plain.but(kind=kind) for kind in (SBN, ENSEMBLE, HEADS)}
     return {

@@ -20,11 +20,12 @@ _WAYS = {"default": "", "sampled": ", at its training rate", "noise_free": ", at
 
 
 def report(output: Path, lengths: Lengths, records: Records) -> None:
-    # Until the search is complete, the finalists are those of the lengths that it has finished.
-    searched = {n: x for n, x in lengths.items() if plan.winner(MCSD, n, lengths, records)}
+    searched = {
+        n: x for n, x in lengths.items() if plan.winner(MCSD, n, lengths, records, so_far=True)
+    }
     if not searched:
         return
-    finalists = plan.finalists(searched, records)
+    finalists = plan.finalists(searched, records, so_far=True)
     seeds = dict(_rows(finalists, records))
     tables = [_by_length(searched, records), _by_method(seeds), _under_shift(seeds)]
     tables += [x for x in [_of_variants(plan.variants(lengths, records), records)] if len(x) > 3]
@@ -62,14 +63,14 @@ def _by_length(lengths: Lengths, records: Records) -> Rows:
     """Shows every rate, and makes bold the one that validation chose."""
     rows = [["Epochs", "Weight decay", "Plain NLL"]]
     for epochs in lengths:
-        plain, mcsd = (plan.winner(kind, epochs, lengths, records) for kind in (PLAIN, MCSD))
+        plain, mcsd = (plan.winner(x, epochs, lengths, records, so_far=True) for x in (PLAIN, MCSD))
         assert plain is not None
         theirs = records[plain]["default"]
         jobs = sorted(plan.trials(MCSD, epochs, lengths, records), key=lambda x: x.drop_rate or 0)
         rows[0][3:] = [f"MCSD at {job.drop_rate:g}, over plain" for job in jobs]
         rows.append([str(epochs), f"{plain.weight_decay:g}", f"{theirs['nll']:.3f}"])
         for job in jobs:
-            text = _ratio([records[job]["default"]], [theirs])
+            text = _ratio([records[job]["default"]], [theirs]) if job in records else "not run"
             rows[-1].append(f"**{text}**" if job == mcsd else text)
     return rows
 

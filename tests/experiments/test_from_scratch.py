@@ -36,6 +36,16 @@ def test_validation_gives_each_method_its_own_best_settings_from_as_many_trials(
     assert len({job.name for job in records}) == len(records)
 
 
+def test_a_report_need_not_wait_for_every_rate_but_waits_for_the_baseline():
+    plain = plan.trials(PLAIN, 10, LENGTHS, {})
+    mcsd = Job(MCSD, 10, 0.001, 0.25)
+    records = {job: made_up(job) for job in [*plain, mcsd]}
+    assert plan.winner(MCSD, 10, LENGTHS, records) is None
+    assert plan.winner(MCSD, 10, LENGTHS, records, so_far=True) == mcsd
+    del records[plain[1]]
+    assert plan.finalists({10: 0.003}, records, so_far=True) == {}
+
+
 def test_a_rising_rate_drops_nothing_in_the_first_step():
     data, method = tiny.blobs(), uqjax.methods.register(from_scratch_models.RisingMCSD)
     options = {"key": tiny.KEY, "epochs": 3, "batch_size": 160, "validation_fraction": 0}
