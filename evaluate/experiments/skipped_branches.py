@@ -60,18 +60,19 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--output", type=Path, help="for the table and the JSON; by default the workdir")
     flags = parser.parse_args(argv)
     sides = ("mcsd", methods.register(MaskingMCSD).name)
-    rows, results = [["Case", "Skipping", "Masking", "Skipping over masking"]], {}
+    rows, results = [["Case", "Masking: raw NLL", "Skipping over it", "Calibrated", "Over it"]], {}
     with keeping_programs():
         for model, data in flags.case:
-            ours, theirs = (
-                np.array([_losses(side, model, data, seed, flags) for seed in range(flags.seeds)])
-                for side in sides
-            )
-            ratio = 1 + np.array(paired_difference(ours, theirs)) / theirs.mean()
-            name = f"{model} on {Path(data).stem}"
-            results[name] = {"skipping": ours.mean(1).tolist(), "masking": theirs.mean(1).tolist()}
-            rows.append([name, f"{ours.mean():.3f}", f"{theirs.mean():.3f}"])
-            rows[-1].append("{:.3f} ({:.3f} to {:.3f})".format(*ratio))
+            # The axes are the kind of NLL, the side, the seed and the row.
+            losses = np.array(
+                [[_losses(x, model, data, n, flags) for n in range(flags.seeds)] for x in sides]
+            ).transpose(2, 0, 1, 3)
+            rows.append([name := f"{model} on {Path(data).stem}"])
+            for kind, (ours, theirs) in zip(("raw", "calibrated"), losses, strict=True):
+                ratio = 1 + np.array(paired_difference(ours, theirs)) / theirs.mean()
+                rows[-1] += [f"{theirs.mean():.3f}", "{:.3f} ({:.3f} to {:.3f})".format(*ratio)]
+                means = {"skipping": ours.mean(1).tolist(), "masking": theirs.mean(1).tolist()}
+                results[f"{name}, {kind}"] = means
     contents = {"hardware": hardware.describe(), "options": _OPTIONS | {"epochs": flags.epochs}}
     write_report(flags.output or flags.workdir, contents | {"validation_nll": results}, [rows], {})
 
@@ -79,14 +80,23 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _losses(
     method: str, network: str, data: str, seed: int, flags: argparse.Namespace
 ) -> np.ndarray:
-    """Trains or loads a model, and returns the calibrated NLL of each validation row."""
+    """Trains or loads a model, and returns each validation row's raw and calibrated NLL."""
     workdir = flags.workdir / f"{network}-{Path(data).stem}-{method}-seed{seed}"
     options = _OPTIONS | {"epochs": flags.epochs, "workdir": workdir}
     model = uqjax.fit(method, network, data, key=jax.random.key(seed), **options)
-    validation, calibration = dataset_of(model.spec).validation, model.calibration
+    validation = dataset_of(model.spec).validation
     assert validation is not None
-    samples = sample_in_batches(model, validation.inputs, "scoring", calibration.sampling)
-    return scaled_losses(model.task, samples, validation.targets, calibration.decisions)["nll"]
+    losses = []
+    # Calibration may lower the sampling rate, which could hide a harm. The raw model cannot.
+    for each in (model.uncalibrated(), model):
+        sampling = each.calibration.sampling.changed(
+            model.spec, num_samples=_OPTIONS["num_samples"]
+        )
+        samples = sample_in_batches(each, validation.inputs, "scoring", sampling)
+        losses.append(
+            scaled_losses(each.task, samples, validation.targets, each.calibration.decisions)
+        )
+    return np.array([each["nll"] for each in losses])
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ import uqjax
 from tests.tiny import ROOT, command, slow_except
 from uqjax.layers import Residual
 from uqjax.methods import MCSD, SubEnsemble
+from uqjax.runs.calibration_files import write_decisions
 from uqjax.runs.config import upgrade_config
 from uqjax.runs.migrations import FORMAT_VERSION
 from uqjax.runs.results import stored_results
@@ -144,6 +145,16 @@ def test_a_stored_run_predicts_as_it_did(workdir, tmp_path):
         else:
             found, expected = np.array([now[name], cells], float)
             np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4, err_msg=name)
+
+
+def test_mirrored_decisions_keep_their_masks_until_their_sampling_changes(tmp_path):
+    run = shutil.copytree(STORED / "v2/mcsd", tmp_path / "run")
+    model = uqjax.load(run)
+    write_decisions(run, model)
+    sampling = uqjax.load(run).calibration.sampling
+    assert sampling.identity == model.calibration.sampling.identity
+    assert sampling.changed(model.spec, num_samples=8, mirror=True).scheme.views_share_masks
+    assert not sampling.changed(model.spec, num_samples=16).scheme.views_share_masks
 
 
 def test_the_command_of_a_run_with_independent_masks_still_opens_it(tmp_path):

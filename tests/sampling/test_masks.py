@@ -22,13 +22,15 @@ def model(**options):
     return tiny.random_ensemble(uqjax.methods.MCSD(drop_rate=0.5, **options), "resmlp", DATA)
 
 
-def gates(ensemble, num_samples, num_keys=4000):
+def gates(ensemble, num_samples, num_keys=4000, **options):
     """`[keys, passes, members, blocks]`."""
     keys = jax.random.split(KEY, num_keys)
     drawn = jax.jit(
         jax.vmap(
             lambda key: (
-                draw_passes(ensemble, tiny.sampling(ensemble, key, num_samples=num_samples)).gates
+                draw_passes(
+                    ensemble, tiny.sampling(ensemble, key, num_samples=num_samples, **options)
+                ).gates
             )
         )
     )(keys)
@@ -54,6 +56,17 @@ def test_stratified_passes_keep_each_block_equally_often_and_members_apart():
     for passes in (8, 16):
         assert (kept[:, :passes].mean(axis=1) == KEEP).all()
     assert abs(np.corrcoef(kept[:, 0, :, -1].T)[0, 1]) < 0.05
+
+
+@pytest.mark.parametrize("views", [2, 3, 4])
+@pytest.mark.filterwarnings("ignore:This model was trained without flips")
+def test_each_view_of_each_member_keeps_each_block_equally_often(views):
+    method = uqjax.methods.MCSD(drop_rate=0.75, num_members=2)
+    ensemble = tiny.random_ensemble(method, "resnet8", tiny.images())
+    drawn = gates(ensemble, 2 * 8 * views, 20, views=views)
+    for view in range(views):
+        assert ((drawn[:, view::views] != 0).mean(axis=1) == [0.75, 0.5, 0.25]).all()
+    np.testing.assert_array_equal(drawn[:, :views], gates(ensemble, 2 * views, 20, views=views))
 
 
 def test_every_prefix_is_the_shorter_draw_and_beats_independent_passes():

@@ -27,12 +27,15 @@ class Scheme:
     Attributes:
         noise: The method's noise, at the rate of this scheme.
         views: How many views of an input the samples of each member take in turn.
+        views_share_masks: Whether the views take turns in one sequence of stratified masks. Only
+            decisions stored in format 2 have that, because they were fitted to those masks.
     """
 
     num_members: int
     noise: Noise
     views: int
     num_samples: int
+    views_share_masks: bool = False
 
     @classmethod
     def of(
@@ -94,7 +97,7 @@ class Scheme:
 
     def draws_like(self, other: Self) -> bool:
         """Whether both give the same samples, but for repeats."""
-        ours, theirs = ((each.noise, each.views, each.num_distinct) for each in (self, other))
+        ours, theirs = (dataclasses.replace(x, num_samples=x.num_distinct) for x in (self, other))
         return ours == theirs
 
     @property
@@ -139,6 +142,8 @@ class Sampling(struct.PyTreeNode):
             least = old.num_members * views
             num_samples = -(-old.num_samples // least) * least
         scheme = Scheme.of(old.num_members, noise, views, num_samples)
+        if scheme == dataclasses.replace(old, views_share_masks=False):
+            scheme = old
         return type(self)(self.key if key is None else as_key(key), scheme)
 
     @property
@@ -146,7 +151,7 @@ class Sampling(struct.PyTreeNode):
         """A value that is equal for samplings which give the very same samples."""
         scheme = self.scheme
         noise = (scheme.noise, seed_of(self.key)) if scheme.noise.is_random else None
-        return noise, scheme.views, scheme.num_samples
+        return noise, scheme.views, scheme.num_samples, scheme.views_share_masks
 
     def without_noise(self) -> Self:
         """Returns one plain pass for each member and view."""

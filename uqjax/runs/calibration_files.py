@@ -1,5 +1,6 @@
 """A model's `Calibration` in its run: `decisions.json`, `features.npz` and `prototypes.npz`."""
 
+import dataclasses
 import json
 import warnings
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ from uqjax.runs.config import upgrade_config
 from uqjax.storage.files import replacing, write_json
 
 DECISIONS = "decisions.json"
+_SHARED = "views_share_masks"
 _KNOWN_FILES = {"features.npz": FeatureScores, "prototypes.npz": Prototypes}
 
 
@@ -44,7 +46,8 @@ def write_decisions(workdir: Path, ensemble: Ensemble, scored: Mapping[str, Any]
         for name, entry in calibration.decisions.entries.items()
     }
     upgrade_config(workdir)
-    write_json(workdir / DECISIONS, calibration.scheme.options | {"seed": seed} | entries)
+    shared = {_SHARED: True} if calibration.scheme.views_share_masks else {}
+    write_json(workdir / DECISIONS, calibration.scheme.options | shared | {"seed": seed} | entries)
 
 
 def with_stored_calibration(members: Members, workdir: Path) -> Ensemble:
@@ -58,6 +61,11 @@ def with_stored_calibration(members: Members, workdir: Path) -> Ensemble:
         with warnings.catch_warnings(action="ignore"):  # The user saw them when it was fitted.
             sampling = Sampling.default(members.spec, key_of(stored.pop("seed")))
             sampling = sampling.changed(members.spec, **options)
+        # Format 2 had `mirror`, and no `views`.
+        is_shared = stored.pop(_SHARED, options["mirror"] and options["views"] is None)
+        if is_shared and getattr(sampling.scheme.noise, "stratified", False):
+            scheme = dataclasses.replace(sampling.scheme, views_share_masks=True)
+            sampling = sampling.replace(scheme=scheme)
         decisions = members.task.read_decisions(stored)
     except (ValueError, KeyError, AttributeError, TypeError) as error:
         raise InputError(f"{path} is damaged. Remove it, and fit it again.") from error

@@ -25,11 +25,14 @@ from uqjax.sampling.sobol import BITS, sobol_points
 Gates = dict[str, Array]
 
 
-def draw_gates(network: Network, noise: Noise, keys: Array) -> Gates:
+def draw_gates(network: Network, noise: Noise, keys: Array, views: int) -> Gates:
     """Draws each layer's gates `[P, M, count]`, from the keys `[P, M]` of P passes of M members."""
     if is_stratified(noise) and "gate" in noise.touches:
-        stratified = functools.partial(_stratified, network, noise, passes=len(keys))
-        return jax.vmap(stratified, out_axes=1)(keys[0])
+        # Each view has its own sequence. Every second point of one would leave a block never
+        # dropped in one of two views.
+        stratified = functools.partial(_stratified, network, noise, passes=len(keys) // views)
+        by_view = jax.vmap(jax.vmap(stratified, out_axes=1), out_axes=1)(keys[:views])
+        return jax.tree.map(lambda gates: gates.reshape(*keys.shape, -1), by_view)
 
     def independent(key: Array) -> Gates:
         return jax.tree.map(jnp.ravel, network.gates(Mode(noise=noise, key=key), batch_size=1))

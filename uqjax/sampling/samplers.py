@@ -49,7 +49,8 @@ def draw_passes(ensemble: Members, sampling: Sampling) -> PassNoise:
     networks = passes // views % getattr(noise, "num_networks", 1)
     if getattr(noise, "antithetic", False):
         keys = keys[passes - networks * views]
-    gates = draw_gates(ensemble.head_network, noise, keys)
+    sequences = 1 if sampling.scheme.views_share_masks else views
+    gates = draw_gates(ensemble.head_network, noise, keys, sequences)
     return PassNoise(keys, gates, jnp.broadcast_to(networks[:, None], keys.shape))
 
 
