@@ -1,6 +1,7 @@
 import csv
 import json
 
+import jax
 import numpy as np
 import pytest
 from scipy import special
@@ -11,6 +12,7 @@ from tests import tiny
 from tests.inference import noisy
 from tests.tiny import KEY
 from uqjax import methods
+from uqjax.sampling.samplers import draw_passes
 
 DATA = tiny.images(side=12, channels=3)
 X = DATA["x_test"]
@@ -30,7 +32,7 @@ def by_hand(model, count):
     ("method", "sampler"),
     [
         (methods.Deterministic(), "loop"),
-        (methods.MCSD(drop_rate=0.5), "tree"),
+        (methods.MCSD(drop_rate=0.5, stratified=False), "tree"),
         (methods.MCDropout(num_members=2, head_depth=1), "vmap"),
     ],
 )
@@ -38,6 +40,16 @@ def test_every_second_pass_of_each_member_sees_the_mirror_image(method, sampler)
     model = tiny.random_ensemble(method, "resnet8", DATA)
     samples = uqjax.sample(model, X, key=KEY, num_samples=8, mirror=True, sampler=sampler)
     np.testing.assert_allclose(samples, by_hand(model, 8), atol=1e-5)
+
+
+def test_stratified_passes_alternate_between_the_views_too():
+    model = tiny.random_ensemble(methods.MCSD(drop_rate=0.5), "resnet8", DATA)
+    gates = draw_passes(model, tiny.sampling(model, num_samples=8, mirror=True)).gates
+    seen = np.array([model.scaling(x) for x in (X, X[:, :, ::-1])] * 4)
+    one_pass = jax.vmap(lambda x, own: model.network.apply(model.member(0), x, gates=own)[0])
+    expected = jax.jit(one_pass)(seen, {name: each[:, 0] for name, each in gates.items()})
+    samples = uqjax.sample(model, X, key=KEY, num_samples=8, mirror=True)
+    np.testing.assert_allclose(samples, expected, atol=1e-5)
 
 
 def test_further_views_are_small_shifts_that_repeat_the_edge():
