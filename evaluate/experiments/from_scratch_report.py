@@ -9,8 +9,7 @@ import numpy as np
 
 from evaluate.experiments import from_scratch_plan as plan
 from evaluate.experiments.from_scratch_plan import MCSD, PLAIN, Job, Lengths, Records
-from evaluate.experiments.report import Rows, write_report
-from uqjax.evaluation.intervals import paired_difference
+from evaluate.experiments.report import Rows, ratio_cell, write_report
 from uqjax.plots._axes import axes, legend
 from uqjax.storage.formatting import figure
 
@@ -47,10 +46,7 @@ def _rows(finalists: dict[str, list[Job]], records: Records) -> Iterator[tuple[s
 
 
 def _ratio(ours: list[dict[str, Any]], theirs: list[dict[str, Any]]) -> str:
-    """Our calibrated NLL over theirs, with a paired 95% interval over test rows and any seeds."""
-    mine, base = (np.array([x["nll_by_part"] for x in each]) for each in (ours, theirs))
-    ratios = 1 + np.array(paired_difference(mine, base)) / base.mean()
-    return "{:.3f} ({:.3f} to {:.3f})".format(*ratios)
+    return ratio_cell(*(np.array([x["nll_by_part"] for x in each]) for each in (ours, theirs)))
 
 
 def _mean(name: str, values: list[float]) -> str:

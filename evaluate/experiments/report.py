@@ -5,6 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from uqjax.evaluation.intervals import paired_difference
 from uqjax.plots._axes import axes, legend, to_png
 from uqjax.storage.files import write_json, write_text
 
@@ -35,6 +38,12 @@ def cell(name: str, seeds: Sequence[Mapping[str, Any]], digits: int = 4) -> str:
         return f"{statistics.mean(values):.{digits}f} ± {statistics.stdev(values):.{digits}f}"
     interval = seeds[0].get("intervals", {}).get(name)
     return f"{values[0]:.{digits}f}" + (" ({:.3f} to {:.3f})".format(*interval) if interval else "")
+
+
+def ratio_cell(ours: np.ndarray, theirs: np.ndarray) -> str:
+    """Our losses `[seeds, N]` over theirs, with a paired 95% interval over rows and any seeds."""
+    ratios = 1 + np.array(paired_difference(ours, theirs)) / theirs.mean()
+    return "{:.3f} ({:.3f} to {:.3f})".format(*ratios)
 
 
 def titled(title: str, draw: Draw) -> Draw:

@@ -16,11 +16,10 @@ import numpy as np
 import uqjax
 from evaluate import hardware
 from evaluate.experiments.flags import count
-from evaluate.experiments.report import write_report
+from evaluate.experiments.report import ratio_cell, write_report
 from uqjax import methods
 from uqjax.cli.compilation_cache import keeping_programs
 from uqjax.evaluation.batches import sample_in_batches
-from uqjax.evaluation.intervals import paired_difference
 from uqjax.evaluation.scoring import scaled_losses
 from uqjax.models.noise import BranchNoise, Noise
 from uqjax.training.run_data import dataset_of
@@ -69,8 +68,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             ).transpose(2, 0, 1, 3)
             rows.append([name := f"{model} on {Path(data).stem}"])
             for kind, (ours, theirs) in zip(("raw", "calibrated"), losses, strict=True):
-                ratio = 1 + np.array(paired_difference(ours, theirs)) / theirs.mean()
-                rows[-1] += [f"{theirs.mean():.3f}", "{:.3f} ({:.3f} to {:.3f})".format(*ratio)]
+                rows[-1] += [f"{theirs.mean():.3f}", ratio_cell(ours, theirs)]
                 means = {"skipping": ours.mean(1).tolist(), "masking": theirs.mean(1).tolist()}
                 results[f"{name}, {kind}"] = means
     contents = {"hardware": hardware.describe(), "options": _OPTIONS | {"epochs": flags.epochs}}
