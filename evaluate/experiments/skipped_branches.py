@@ -17,17 +17,15 @@ import uqjax
 from evaluate import hardware
 from evaluate.experiments.flags import count
 from evaluate.experiments.report import ratio_cell, write_report
+from evaluate.experiments.small_runs import ROWS, validation_losses
 from uqjax import methods
 from uqjax.cli.compilation_cache import keeping_programs
-from uqjax.evaluation.batches import sample_in_batches
-from uqjax.evaluation.scoring import scaled_losses
 from uqjax.models.noise import BranchNoise, Noise
-from uqjax.training.run_data import dataset_of
 
 # Small batches of small images leave BatchNorm the fewest values, so any harm should show.
 _OPTIONS: dict[str, Any] = (
     {"image_size": 8, "batch_size": 64, "shift": 1, "flip": True, "weight_decay": 2.5e-3}
-    | {"train_split": "[:3000]", "validation_split": "train[-2000:]", "test_split": "[:50]"}
+    | ROWS
     | {"drop_rate": 0.4, "num_samples": 8, "views": 1, "feature_scores": False}
 )
 
@@ -82,19 +80,7 @@ def _losses(
     workdir = flags.workdir / f"{network}-{Path(data).stem}-{method}-seed{seed}"
     options = _OPTIONS | {"epochs": flags.epochs, "workdir": workdir}
     model = uqjax.fit(method, network, data, key=jax.random.key(seed), **options)
-    validation = dataset_of(model.spec).validation
-    assert validation is not None
-    losses = []
-    # Calibration may lower the sampling rate, which could hide a harm. The raw model cannot.
-    for each in (model.uncalibrated(), model):
-        sampling = each.calibration.sampling.changed(
-            model.spec, num_samples=_OPTIONS["num_samples"]
-        )
-        samples = sample_in_batches(each, validation.inputs, "scoring", sampling)
-        losses.append(
-            scaled_losses(each.task, samples, validation.targets, each.calibration.decisions)
-        )
-    return np.array([each["nll"] for each in losses])
+    return validation_losses(model, _OPTIONS["num_samples"])
 
 
 if __name__ == "__main__":

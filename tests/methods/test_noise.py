@@ -50,7 +50,10 @@ def test_mcsd_masks_and_rates():
         ("resnet56", 200, None, 0.28),
         ("resnet110", 200, None, 0.5),
         ("resnet110", 90, None, 0.25),
-        ("resnet110", 10, None, 0.1),
+        ("resnet110", 10, None, 0.03),
+        ("resnet56", 10, None, 0.02),
+        ("resnet38", 20, None, 0.03),
+        ("resnet20", 10, None, 0.1),
         ("resnet110", 10, 0.5, 0.5),
     ],
 )
@@ -58,6 +61,12 @@ def test_mcsd_default_rate_suits_the_depth_and_the_length(model, epochs, given, 
     job = tiny.job(methods.MCSD(drop_rate=given), model, tiny.images(), epochs=epochs)
     method = job.spec.method
     assert (method.drop_rate, method.sampling_noise().rate) == (rate, rate)
+
+
+def test_a_short_run_on_trained_weights_keeps_a_rate_of_a_tenth():
+    data, method = tiny.images(), methods.MCSD(block_rates="linear")
+    init = tiny.random_ensemble(methods.Deterministic(), "resnet56", data)
+    assert tiny.job(method, "resnet56", data, init, epochs=1).spec.method.drop_rate == 0.1
 
 
 @pytest.mark.parametrize(

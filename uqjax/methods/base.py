@@ -146,9 +146,9 @@ class DropMethod(Method):
 
     drop_rate: float | None = option(
         None,
-        "the drop probability, at the last layer under a linear schedule; by default 0.1, "
-        "rising for mcsd with depth and epochs, up to 0.5; lower with measured block_rates; "
-        "0.025 for mc_dropconnect",
+        "the drop probability, at the last layer under a linear schedule; by default 0.1 for "
+        "mc_dropout and 0.025 for mc_dropconnect; for mcsd from 0.02 to 0.5, rising with depth "
+        "and epochs, or measured with block_rates",
         low=0,
         below=1,
     )

@@ -12,7 +12,7 @@ from uqjax.methods.start import Start
 from uqjax.models.noise import BranchNoise, Variables
 from uqjax.options import option
 
-_LEAST_RATE = 0.1
+_SHALLOW_RATE, _LEAST_RATE = 0.1, 0.02
 _EPOCHS_FOR_FULL_RATE = 180
 # By default, a pass is expected to lie this many nats from the full-depth prediction.
 _EXPECTED_DAMAGE = 0.035
@@ -72,7 +72,11 @@ class MCSD(DropMethod):
     def _rate_for_length(self, start: Start) -> dict[str, float]:
         """Lowers the default rate of a short run, which underfits and needs no regulariser."""
         usual = self.default_rate(start.num_blocks)
-        rate = max(round(usual * start.epochs / _EPOCHS_FOR_FULL_RATE, 2), _LEAST_RATE)
+        # A low rate blunts `epistemic`, so it is only for deep networks from scratch.
+        least = _SHALLOW_RATE
+        if not start.num_trained:
+            least = max(least * (_SHALLOW_RATE / usual) ** 2, _LEAST_RATE)
+        rate = round(max(usual * start.epochs / _EPOCHS_FOR_FULL_RATE, least), 2)
         is_default = start.settings.get("drop_rate") is None and self.block_rates in (
             None,
             "linear",
@@ -96,7 +100,7 @@ class MCSD(DropMethod):
 
     def default_rate(self, num_blocks: int) -> float:
         # Huang et al.'s 0.5 suits 54 blocks, but makes a shallow network underconfident.
-        return min(max((num_blocks + 1) / 100, _LEAST_RATE), 0.5)
+        return min(max((num_blocks + 1) / 100, _SHALLOW_RATE), 0.5)
 
 
 def rates_for(damage: np.ndarray) -> tuple[tuple[float, ...], float]:

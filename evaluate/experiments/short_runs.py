@@ -1,0 +1,85 @@
+"""Which drop rate a short run of MCSD can afford, on validation data and over several seeds.
+
+Every network trains from scratch with its default recipe. The same command again reuses the runs
+that have finished.
+"""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import uqjax
+from evaluate import hardware
+from evaluate.experiments.flags import count
+from evaluate.experiments.report import ratio_cell, write_report
+from evaluate.experiments.small_runs import ROWS, validation_losses
+from uqjax import metrics
+from uqjax.cli.compilation_cache import keeping_programs
+from uqjax.evaluation.batches import sample_in_batches
+from uqjax.training.run_data import dataset_of
+
+RATES, _SAMPLES = (0.02, 0.05, 0.1), 16
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    prog = "python -m evaluate.experiments.short_runs"
+    parser = argparse.ArgumentParser(prog, description=__doc__)
+    add = parser.add_argument
+    fields = ("MODEL", "DATA", "SIDE", "EPOCHS")
+    text = "a ResNet, images, their side in pixels, and the epochs; may be repeated"
+    add("--case", action="append", nargs=4, required=True, metavar=fields, help=text)
+    add("--seeds", type=count, default=4, help="by default 4")
+    add("--workdir", type=Path, default=Path("runs/short_runs"))
+    add("--output", type=Path, help="for the table and the JSON; by default the workdir")
+    flags = parser.parse_args(argv)
+    nlls = [["Case", "Plain NLL", *(f"MCSD at {rate:g}, over plain" for rate in RATES)]]
+    aurocs = [["AUROC of `epistemic` for errors", *(f"MCSD at {rate:g}" for rate in RATES)]]
+    results = {}
+    with keeping_programs():
+        for model, data, side, epochs in flags.case:
+            options = {
+                "network": model,
+                "data": data,
+                "image_size": int(side),
+                "epochs": int(epochs),
+            }
+            folder = flags.workdir / f"{model}-{Path(data).stem}-{side}-{epochs}"
+            name, losses = f"{model}, {Path(data).stem} at {side} pixels, {epochs} epochs", {}
+            aurocs.append([name])
+            for rate in (0, *RATES):
+                models = [_trained(options, rate, seed, folder) for seed in range(flags.seeds)]
+                losses[rate] = np.array([validation_losses(x, _SAMPLES)[1] for x in models])
+                if rate:
+                    aurocs[-1].append(f"{np.mean([_auroc_for_errors(x) for x in models]):.3f}")
+            nlls.append([name, f"{losses[0].mean():.3f}"])
+            nlls[-1] += [ratio_cell(losses[rate], losses[0]) for rate in RATES]
+            results[name] = {f"{rate:g}": x.mean(1).tolist() for rate, x in losses.items()}
+    contents = {"hardware": hardware.describe(), "calibrated_validation_nll": results}
+    write_report(flags.output or flags.workdir, contents, [nlls, aurocs], {})
+
+
+def _trained(options: dict[str, Any], rate: float, seed: int, folder: Path) -> uqjax.Ensemble:
+    """Trains or loads a model. The rate 0 stands for the plain network."""
+    workdir = folder / f"rate{rate:g}-seed{seed}"
+    options = options | ROWS | {"workdir": workdir, "views": 1, "feature_scores": False}
+    options |= {"drop_rate": rate, "num_samples": _SAMPLES} if rate else {}
+    return uqjax.fit("mcsd" if rate else "deterministic", key=jax.random.key(seed), **options)
+
+
+def _auroc_for_errors(model: uqjax.Ensemble) -> float:
+    """How well the disagreement of passes at the training rate finds validation errors."""
+    validation = dataset_of(model.spec).validation
+    assert validation is not None
+    sampling = model.uncalibrated().calibration.sampling.changed(model.spec, num_samples=_SAMPLES)
+    samples = sample_in_batches(model, validation.inputs, "scoring", sampling)
+    prediction = model.task.predict_in_blocks(samples, model.uncalibrated().calibration.decisions)
+    is_wrong = prediction.probs.argmax(-1) != validation.targets
+    return float(metrics.auroc(prediction.epistemic, is_wrong))
+
+
+if __name__ == "__main__":
+    main()
