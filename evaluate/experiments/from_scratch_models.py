@@ -66,7 +66,7 @@ class Setup(NamedTuple):
 
 def trained(job: Job, setup: Setup) -> uqjax.Ensemble:
     """Trains the job's model, or loads it, with any that it starts from."""
-    base = job.but(kind=plan.MCSD if job.drop_rate else plan.PLAIN)
+    base = job.base
     if job.kind == plan.ENSEMBLE:
         return _joined([trained(base.but(seed=seed), setup) for seed in plan.SEEDS])
     method = {plan.DROPOUT: "mc_dropout", plan.SBN: "sbn", plan.HEADS: "sub_ensemble"}.get(

@@ -14,6 +14,8 @@ SEEDS = (0, 1, 2)
 # others search their rate at that decay.
 _DECAY_FACTORS = (1, 3, 1 / 3)
 _RATES = {MCSD: (0.25, 0.1, 0.5), DROPOUT: (0.05, 0.02, 0.15)}
+# The shortest training underfits, and higher rates only do harm.
+_SHORTEST_MCSD_RATES = (0.05, 0.02, 0.1)
 # For each number of epochs, the weight decay in the middle of the search.
 Lengths = Mapping[int, float]
 Record = dict[str, Any]
@@ -37,6 +39,11 @@ class Job:
         parts += [f"rate{self.drop_rate:g}"] if self.drop_rate else []
         return "-".join([*["second"] * self.on_second_data, *parts, f"seed{self.seed}"])
 
+    @property
+    def base(self) -> Self:
+        """The plain or MCSD network of the same fields."""
+        return self.but(kind=MCSD if self.drop_rate else PLAIN)
+
     def but(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
@@ -50,7 +57,8 @@ def trials(kind: str, epochs: int, lengths: Lengths, records: Records) -> list[J
         decays = (float(f"{factor * lengths[epochs]:.2g}") for factor in _DECAY_FACTORS)
         return [Job(kind, epochs, decay) for decay in decays]
     plain = winner(PLAIN, epochs, lengths, records)
-    return [plain.but(kind=kind, drop_rate=rate) for rate in _RATES[kind]] if plain else []
+    rates = _SHORTEST_MCSD_RATES if (kind, epochs) == (MCSD, min(lengths)) else _RATES[kind]
+    return [plain.but(kind=kind, drop_rate=rate) for rate in rates] if plain else []
 
 
 def winner(
@@ -100,6 +108,14 @@ def variants(lengths: Lengths, records: Records) -> list[Job]:
     return [plain, plain.but(kind=AVERAGED[PLAIN]), plain.but(kind=HEADS), mcsd, *changed]
 
 
+def _promising(jobs: Sequence[Job], records: Records) -> list[Job]:
+    """Returns the variants that beat their unchanged network, and the unchanged networks."""
+    if any(job not in records for job in jobs):
+        return []
+    nll = {job: validation_nll(records[job]) for job in jobs}
+    return [job for job in jobs if nll[job] <= nll[job.base]]
+
+
 def plan(lengths: Lengths, records: Records, *, has_second_data: bool) -> Iterator[Job]:
     """Yields every job that is known so far, in the order of training. Some come twice."""
     for epochs in lengths:
@@ -110,4 +126,6 @@ def plan(lengths: Lengths, records: Records, *, has_second_data: bool) -> Iterat
     if MCSD in chosen:
         yield from trials(DROPOUT, chosen[MCSD][0].epochs, lengths, records)
     yield from (changed := variants(lengths, records))
-    yield from (job.but(on_second_data=True) for job in changed if has_second_data)
+    # A variant must win on both data sets, so one that lost on the first needs no second try.
+    if has_second_data:
+        yield from (job.but(on_second_data=True) for job in _promising(changed, records))

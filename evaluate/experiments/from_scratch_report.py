@@ -57,17 +57,16 @@ def _mean(name: str, values: list[float]) -> str:
 
 def _by_length(lengths: Lengths, records: Records) -> Rows:
     """Shows every rate, and makes bold the one that validation chose."""
-    rows = [["Epochs", "Weight decay", "Plain NLL"]]
+    rows = [["Epochs", "Weight decay", "Plain NLL", "MCSD's rate", "Over plain"]]
     for epochs in lengths:
         plain, mcsd = (plan.winner(x, epochs, lengths, records, so_far=True) for x in (PLAIN, MCSD))
         assert plain is not None
         theirs = records[plain]["default"]
-        jobs = sorted(plan.trials(MCSD, epochs, lengths, records), key=lambda x: x.drop_rate or 0)
-        rows[0][3:] = [f"MCSD at {job.drop_rate:g}, over plain" for job in jobs]
-        rows.append([str(epochs), f"{plain.weight_decay:g}", f"{theirs['nll']:.3f}"])
-        for job in jobs:
+        shared = [str(epochs), f"{plain.weight_decay:g}", f"{theirs['nll']:.3f}"]
+        jobs = plan.trials(MCSD, epochs, lengths, records)
+        for job in sorted(jobs, key=lambda x: x.drop_rate or 0):
             text = _ratio([records[job]["default"]], [theirs]) if job in records else "not run"
-            rows[-1].append(f"**{text}**" if job == mcsd else text)
+            rows.append([*shared, f"{job.drop_rate:g}", f"**{text}**" if job == mcsd else text])
     return rows
 
 

@@ -21,12 +21,17 @@ def made_up(job):
     return {"default": {"validation_nll": nll + job.seed / 1000, "nll": -nll}}
 
 
-def test_validation_gives_each_method_its_own_best_settings_from_as_many_trials():
+def whole_plan(record):
     records = {}
     while left := [
         j for j in plan.plan(LENGTHS, records, has_second_data=True) if j not in records
     ]:
-        records[left[0]] = made_up(left[0])
+        records[left[0]] = record(left[0])
+    return records
+
+
+def test_validation_gives_each_method_its_own_best_settings_from_as_many_trials():
+    records = whole_plan(made_up)
     chosen = plan.finalists(LENGTHS, records)
     assert chosen[PLAIN] == [Job(PLAIN, 30, 0.001, None, seed) for seed in (0, 1, 2)]
     assert chosen[MCSD] == [Job(MCSD, 90, 0.001, 0.5, seed) for seed in (0, 1, 2)]
@@ -36,9 +41,18 @@ def test_validation_gives_each_method_its_own_best_settings_from_as_many_trials(
     assert len({job.name for job in records}) == len(records)
 
 
+def test_only_a_variant_that_wins_on_the_first_data_is_tried_on_the_second():
+    def record(job):
+        change = {PLAIN: 0, MCSD: 0, plan.RISING: -0.01}.get(job.kind, 0.01)
+        return {"default": {"validation_nll": plan.validation_nll(made_up(job)) + change}}
+
+    records = whole_plan(record)
+    assert [job.kind for job in records if job.on_second_data] == [PLAIN, MCSD, plan.RISING]
+
+
 def test_a_report_need_not_wait_for_every_rate_but_waits_for_the_baseline():
     plain = plan.trials(PLAIN, 10, LENGTHS, {})
-    mcsd = Job(MCSD, 10, 0.001, 0.25)
+    mcsd = Job(MCSD, 10, 0.001, 0.05)
     records = {job: made_up(job) for job in [*plain, mcsd]}
     assert plan.winner(MCSD, 10, LENGTHS, records) is None
     assert plan.winner(MCSD, 10, LENGTHS, records, so_far=True) == mcsd
@@ -74,7 +88,7 @@ def test_a_record_has_what_evaluate_gives_and_is_not_made_again(tmp_path):
 
     # Six records complete the first length.
     others = [job.but(weight_decay=decay) for decay in (0.003, 0.00033)]
-    for other in [*others, *(job.but(kind=MCSD, drop_rate=rate) for rate in (0.1, 0.25, 0.5))]:
+    for other in [*others, *(job.but(kind=MCSD, drop_rate=rate) for rate in (0.02, 0.05, 0.1))]:
         halved = found | {"nll_by_part": list(np.divide(found["nll_by_part"], 2))}
         copy = record | {"job": dataclasses.asdict(other), "default": halved}
         (tmp_path / f"records/{other.name}.json").write_text(json.dumps(copy))
