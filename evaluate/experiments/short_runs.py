@@ -16,11 +16,9 @@ import uqjax
 from evaluate import hardware
 from evaluate.experiments.flags import count
 from evaluate.experiments.report import ratio_cell, write_report
-from evaluate.experiments.small_runs import ROWS, validation_losses
+from evaluate.experiments.small_runs import ROWS, on_validation, validation_losses
 from uqjax import metrics
 from uqjax.cli.compilation_cache import keeping_programs
-from uqjax.evaluation.batches import sample_in_batches
-from uqjax.training.run_data import dataset_of
 
 RATES, _SAMPLES = (0.02, 0.05, 0.1), 16
 
@@ -52,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             aurocs.append([name])
             for rate in (0, *RATES):
                 models = [_trained(options, rate, seed, folder) for seed in range(flags.seeds)]
-                losses[rate] = np.array([validation_losses(x, _SAMPLES)[1] for x in models])
+                losses[rate] = np.array([validation_losses(x, _SAMPLES) for x in models])
                 if rate:
                     aurocs[-1].append(f"{np.mean([_auroc_for_errors(x) for x in models]):.3f}")
             nlls.append([name, f"{losses[0].mean():.3f}"])
@@ -72,12 +70,10 @@ def _trained(options: dict[str, Any], rate: float, seed: int, folder: Path) -> u
 
 def _auroc_for_errors(model: uqjax.Ensemble) -> float:
     """How well the disagreement of passes at the training rate finds validation errors."""
-    validation = dataset_of(model.spec).validation
-    assert validation is not None
-    sampling = model.uncalibrated().calibration.sampling.changed(model.spec, num_samples=_SAMPLES)
-    samples = sample_in_batches(model, validation.inputs, "scoring", sampling)
-    prediction = model.task.predict_in_blocks(samples, model.uncalibrated().calibration.decisions)
-    is_wrong = prediction.probs.argmax(-1) != validation.targets
+    raw = model.uncalibrated()
+    samples, targets = on_validation(raw, _SAMPLES)
+    prediction = raw.task.predict_in_blocks(samples, raw.calibration.decisions)
+    is_wrong = prediction.probs.argmax(-1) != targets
     return float(metrics.auroc(prediction.epistemic, is_wrong))
 
 

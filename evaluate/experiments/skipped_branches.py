@@ -80,7 +80,9 @@ def _losses(
     workdir = flags.workdir / f"{network}-{Path(data).stem}-{method}-seed{seed}"
     options = _OPTIONS | {"epochs": flags.epochs, "workdir": workdir}
     model = uqjax.fit(method, network, data, key=jax.random.key(seed), **options)
-    return validation_losses(model, _OPTIONS["num_samples"])
+    # Calibration may lower the sampling rate, which could hide a harm. The raw model cannot.
+    both = model.uncalibrated(), model
+    return np.array([validation_losses(each, _OPTIONS["num_samples"]) for each in both])
 
 
 if __name__ == "__main__":

@@ -16,17 +16,16 @@ ROWS: dict[str, Any] = {
 }
 
 
-def validation_losses(model: uqjax.Ensemble, num_samples: int) -> np.ndarray:
-    """Returns each validation row's raw and calibrated NLL, as `[2, N]`."""
+def on_validation(model: uqjax.Ensemble, num_samples: int) -> tuple[Any, Any]:
+    """Returns the model's samples for its validation rows, and their targets."""
     validation = dataset_of(model.spec).validation
     assert validation is not None
-    losses = []
-    # Calibration may lower the sampling rate, which could hide a harm. The raw model cannot.
-    for each in (model.uncalibrated(), model):
-        count = num_samples if each.noise.is_random else None
-        sampling = each.calibration.sampling.changed(model.spec, num_samples=count)
-        samples = sample_in_batches(each, validation.inputs, "scoring", sampling)
-        losses.append(
-            scaled_losses(each.task, samples, validation.targets, each.calibration.decisions)
-        )
-    return np.array([each["nll"] for each in losses])
+    count = num_samples if model.noise.is_random else None
+    sampling = model.calibration.sampling.changed(model.spec, num_samples=count)
+    return sample_in_batches(model, validation.inputs, "scoring", sampling), validation.targets
+
+
+def validation_losses(model: uqjax.Ensemble, num_samples: int) -> np.ndarray:
+    """Returns each validation row's NLL, with the model's calibration if it has one."""
+    samples, targets = on_validation(model, num_samples)
+    return scaled_losses(model.task, samples, targets, model.calibration.decisions)["nll"]

@@ -73,9 +73,8 @@ class MCSD(DropMethod):
         """Lowers the default rate of a short run, which underfits and needs no regulariser."""
         usual = self.default_rate(start.num_blocks)
         # A low rate blunts `epistemic`, so it is only for deep networks from scratch.
-        least = _SHALLOW_RATE
-        if not start.num_trained:
-            least = max(least * (_SHALLOW_RATE / usual) ** 2, _LEAST_RATE)
+        from_scratch = max(10 / (start.num_blocks + 1) ** 2, _LEAST_RATE)
+        least = _SHALLOW_RATE if start.num_trained else from_scratch
         rate = round(max(usual * start.epochs / _EPOCHS_FOR_FULL_RATE, least), 2)
         is_default = start.settings.get("drop_rate") is None and self.block_rates in (
             None,
