@@ -10,7 +10,7 @@ from uqjax import metrics
 from uqjax.evaluation.csv_predictions import TopLabels
 from uqjax.metrics._calibration import TopLabel
 from uqjax.metrics._checks import checked
-from uqjax.tasks.classification import NUM_BINS
+from uqjax.tasks.calibration_errors import NUM_BINS
 
 NEEDS_PROBABILITIES = (
     "The NLL, the Brier score, entropies, decisions and compare need every class's probability."

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 import re
 import warnings
 from collections.abc import Mapping
@@ -16,14 +15,10 @@ from jax import Array
 
 from uqjax import calibration, metrics
 from uqjax.calibration._conformal import conformal_scores, with_top_class
-from uqjax.machine.blocks import over_blocks, shape_of
-from uqjax.metrics._bins import bin_of, sum_by_bin
-from uqjax.metrics._calibration import TopLabel, errors_if_calibrated
-from uqjax.metrics._checks import checked
+from uqjax.machine.blocks import shape_of
 from uqjax.tasks import mixtures
 from uqjax.tasks.abstention import abstains, fit_abstention, score_abstention
 from uqjax.tasks.base import (
-    REPORT_SEED,
     Arrays,
     BlockFigures,
     Fitted,
@@ -33,21 +28,19 @@ from uqjax.tasks.base import (
     for_each_row,
     present_fields,
 )
+from uqjax.tasks.calibration_errors import NUM_BINS, gaps_by_class, top_label_scores
+from uqjax.tasks.correlation import centred_squares, mean_correlation
 from uqjax.tasks.decisions import Decision, Decisions, Goals, Source
 from uqjax.tasks.running import running_means, running_mixture_nll, running_mutual_information
+from uqjax.tasks.temperature import best_temperature
 
-NUM_BINS = 15
 SET_SEPARATOR = "|"
 # With more classes, `predict` gives each one's probability only on request.
 _MOST_COLUMNS = 100
 # At 1 the samples' probabilities are averaged. The last is close to averaging their logits.
 _SAMPLE_TEMPERATURES = (1.0, 2.0, 4.0, 8.0, 16.0)
-# The prior on the log of the two temperatures' product. Without it, a fit on one or two mistakes
-# often makes a calibrated model worse.
-_PRIOR_STD = 0.5
 # With fewer validation mistakes than these, a fitted temperature is mostly noise.
 FEW_MISTAKES = 10
-_NUM_DRAWS = 200
 
 
 class ClassPrediction(NamedTuple):
@@ -188,7 +181,7 @@ class Classification(TaskWithClasses):
             unscaled = Decisions(Decision.of(first | {"temperature": 1}, Source(0)))
             log_probs = self.predict_in_blocks(samples, unscaled).log_probs
             softening = first.get("sample_temperature", 1)
-            product, nll = _fit_temperature(log_probs * softening, targets)
+            product, nll = best_temperature(log_probs * softening, targets)
             return nll, first | {"temperature": product / softening}
 
         if goals.scale_samples is False:
@@ -279,14 +272,14 @@ class Classification(TaskWithClasses):
         empty = metrics.ClassificationTotals.empty(num_bins=NUM_BINS)
         sums = {
             "totals": jax.vmap(lambda mean: empty.update(mean, targets, where=where))(means),
-            "class_gaps": _gaps_by_class(means[-1], targets, where),
+            "class_gaps": gaps_by_class(means[-1], targets, where),
         }
         if len(samples) > 1:
             sums |= {
                 "expected_entropy": expected[-1].sum(where=where),
                 "probability_variance": metrics.probability_variance(probs).sum(where=where),
                 "disagreement": metrics.disagreement(probs).sum(where=where),
-                "squares": jnp.square(_centred(probs, where)).sum(axis=(1, 2)),
+                "squares": centred_squares(probs, where),
             }
         return BlockFigures(by_count, of_all, sums)
 
@@ -303,7 +296,7 @@ class Classification(TaskWithClasses):
         rows, sums = tally.by_example, tally.sums
         confidence, correct = rows["top_probability"], 1 - rows["error"]
         ranks = -rows["confidence"] if self.from_logits else confidence
-        ranked = _top_label_scores(confidence, correct, ranks)
+        ranked = top_label_scores(confidence, correct, ranks)
         figures = {
             "ece_if_calibrated": ranked["ece_if_calibrated"],
             "ece_equal_mass": ranked["ece_equal_mass"],
@@ -316,24 +309,13 @@ class Classification(TaskWithClasses):
             return figures
         names = ("expected_entropy", "probability_variance", "disagreement")
         figures |= {name: sums[name] / len(correct) for name in names}
-        return figures | {"correlation": self._mean_correlation(samples, sums["squares"])}
+        correlation = mean_correlation(samples, sums["squares"], from_logits=self.from_logits)
+        return figures | {"correlation": correlation}
 
     def intervals(self, tally: Tally, of_means: dict[str, list[float]]) -> dict[str, list[float]]:
         errors = tally.by_example["error"]  # With few mistakes, a bootstrap is far too sure.
         _, low, high = metrics.binomial_interval(errors.sum(), len(errors))
         return of_means | {"error": [float(low), float(high)]}
-
-    def _mean_correlation(self, samples: Array, squares: np.ndarray) -> float:
-        """Returns the mean of `member_correlation` over the pairs of samples.
-
-        All correlations add up to the square of the sum of the standardised samples, so no pair is
-        ever formed. That takes a second pass, since each sample's scale must be known first.
-        """
-        if not squares.all():
-            return math.nan
-        count, weights = len(squares), np.float32(1 / np.sqrt(squares))
-        add_up = functools.partial(_square_of_sum, self.from_logits, weights)
-        return float((over_blocks(add_up, samples)[1] - count) / (count * (count - 1)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -354,60 +336,3 @@ def probability_columns(classes: tuple[str, ...], probs: np.ndarray, asked: bool
     """Returns a column `p_NAME` for each class, if `asked`, or by default if they are few."""
     is_wanted = len(classes) <= _MOST_COLUMNS if asked is None else asked
     return {f"p_{name}": p for name, p in zip(classes, probs.T, strict=True)} if is_wanted else {}
-
-
-def _fit_temperature(log_probs: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """Returns the best temperature and its NLL."""
-    possible = log_probs[np.arange(len(labels)), labels] > -np.inf
-    if not possible.all():
-        warnings.warn(
-            f"{(~possible).sum()} validation labels have probability 0, which no temperature "
-            f"mends. It is fitted on the other {possible.sum()} rows.",
-            stacklevel=2,
-        )
-    temperature, nll = _temperature_and_nll(log_probs, labels, possible)
-    return float(temperature), float(nll)
-
-
-@checked
-def _temperature_and_nll(log_probs: Any, labels: Any, where: Any) -> tuple[Array, Array]:
-    temperature = calibration.fit_temperature(
-        log_probs, labels, from_logits=True, where=where, prior_std=_PRIOR_STD
-    )
-    return temperature, metrics.nll(log_probs / temperature, labels, from_logits=True, where=where)
-
-
-def calibration_gaps(probs: Array, outcomes: Array, where: Array) -> Array:
-    """Sums probability minus outcome in each bin of `probs` `[N]`. An ECE is made of these."""
-    bins = bin_of(probs, where, NUM_BINS, "width")
-    return sum_by_bin(probs - outcomes, bins, where, NUM_BINS)
-
-
-def _gaps_by_class(probs: Array, labels: Array, where: Array) -> Array:
-    of_class = jax.vmap(lambda column, label: calibration_gaps(column, labels == label, where))
-    return of_class(probs.T, jnp.arange(probs.shape[1]))
-
-
-def _centred(probs: Array, where: Array) -> Array:
-    return jnp.where(where[None, :, None], probs - 1 / probs.shape[2], 0)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _square_of_sum(
-    from_logits: bool, weights: Array, samples: Array, _: None, where: Array
-) -> tuple[None, Array]:
-    centred = _centred(jax.nn.softmax(samples) if from_logits else samples, where)
-    return None, jnp.square(jnp.tensordot(weights, centred, 1, precision="highest")).sum()
-
-
-@checked
-def _top_label_scores(confidence: Any, correct: Any, ranks: Any) -> dict[str, Any]:
-    rows = TopLabel(confidence, correct, jnp.ones(confidence.shape, bool))
-    key = jax.random.key(REPORT_SEED)
-    drawn = errors_if_calibrated(confidence, rows.weights, key, NUM_BINS, "width", _NUM_DRAWS)
-    return {
-        "ece_if_calibrated": drawn.mean(),
-        "ece_equal_mass": rows.expected_error(NUM_BINS, "mass"),
-        "max_calibration_error": rows.maximum_error(NUM_BINS, "width"),
-        "aurc": metrics.aurc(correct, jnp.ones_like(correct), confidence=ranks),
-    }

@@ -16,7 +16,8 @@ from uqjax.machine.blocks import shape_of
 from uqjax.tasks import mixtures
 from uqjax.tasks.abstention import abstains, fit_abstention, score_abstention
 from uqjax.tasks.base import Arrays, BlockFigures, Fitted, Tally, TaskWithClasses, present_fields
-from uqjax.tasks.classification import FEW_MISTAKES, calibration_gaps, probability_columns
+from uqjax.tasks.calibration_errors import calibration_gaps
+from uqjax.tasks.classification import FEW_MISTAKES, probability_columns
 from uqjax.tasks.decisions import Decisions, Goals
 from uqjax.tasks.running import running_means, running_mixture_nll, running_mutual_information
 

@@ -29,7 +29,8 @@ from uqjax.tasks.base import (
     TaskWithClasses,
     present_fields,
 )
-from uqjax.tasks.classification import Classification, calibration_gaps
+from uqjax.tasks.calibration_errors import calibration_gaps
+from uqjax.tasks.classification import Classification
 from uqjax.tasks.decisions import Decisions, Goals
 from uqjax.tasks.running import running_means, running_mixture_nll, running_mutual_information
 
