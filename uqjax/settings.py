@@ -94,6 +94,12 @@ class Training:
     warm_heads: bool = option(
         False, "start new heads from the first member's trained head, and not from random weights"
     )
+    head_epochs: int | None = option(
+        None,
+        "the epochs of each head that trains after the first member; by default epochs, but "
+        "fewer for warm heads after more than 30",
+        low=1,
+    )
     head_dropout: float = option(
         0.0, "in training, drop this share of the features that a trunk gives", low=0, below=1
     )

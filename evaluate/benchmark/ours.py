@@ -86,7 +86,7 @@ def sampling_program(ensemble: uqjax.Ensemble, images: Any, **options: Any) -> j
 def training(job: Job, ensemble: uqjax.Ensemble, groups: list[list[int]]) -> Runner:
     """Trains each group of members at once, on a frozen trunk. Gives each one's last loss."""
     mesh = devices.data_mesh()
-    trainer = Trainer.of(job, trains_trunk=False, cached=False)
+    trainer = Trainer.of(job, job.phases[-1], cached=False)
     trunk, data = devices.replicate((ensemble.trunk, tuple(job.data.train)), mesh)
     start = functools.partial(trainer.start, trunk, ensemble.heads)
     keys = jax.random.split(jax.random.key(0), len(groups[0]))

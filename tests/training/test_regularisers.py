@@ -158,7 +158,7 @@ def test_the_recipe_for_tables_changes_smoothly_with_the_rows():
     for rows in np.geomspace(400, 40_000, 12).astype(int):
         job = resolve({"dataset": (x[:rows], x[:rows, 0])})
         assert job.spec.training.keep_best
-        found.append((job.steps_per_phase, 1 / job.spec.training.weight_decay))
+        found.append((job.num_steps, 1 / job.spec.training.weight_decay))
     growth = np.divide(found[1:], found[:-1])
     assert ((growth > 1) & (growth < 1.55)).all()
 

@@ -215,7 +215,7 @@ def test_sngps_length_scale_follows_trained_features(tmp_path):
 
 def test_heads_on_few_rows_get_enough_steps(tmp_path):
     job = prepare({"init": save_as_timm(tmp_path, BODY), "dataset": IMAGES})
-    assert (job.spec.method.name, job.steps_per_phase) == ("sub_ensemble", 200)
+    assert (job.spec.method.name, job.num_steps) == ("sub_ensemble", 5 * 200)
 
 
 def test_a_bare_imagenet_resnet_gets_imagenets_normalisation(tmp_path):

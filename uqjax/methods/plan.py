@@ -20,7 +20,7 @@ class Plan:
 
     Args:
         settings: Every setting under the name of its flag, such as `batch_size`.
-        num_steps: The training steps of each member.
+        num_steps: The training steps of the member that has the fewest.
         init_method: The method of the run that the job starts from. Without a run, it is None.
         shapes: Those of the head's variables, with the method's own layers.
         num_outputs: The number of classes, or in regression twice the number of targets.

@@ -38,7 +38,7 @@ def _title(job: Job, phase: Phase) -> str:
 def _training(job: Job, phase: Phase) -> Compiled:
     spec, (inputs, targets), count = job.spec, job.data.train, len(phase.members)
     cached = not phase.trains_trunk and can_cache(job)
-    trainer = Trainer.of(job, trains_trunk=phase.trains_trunk, cached=cached)
+    trainer = Trainer.of(job, phase, cached=cached)
     ensemble, everywhere = Members.of_shapes(spec), devices.everywhere(trainer.mesh)
     learners = jax.eval_shape(trainer.start, ensemble.trunk, ensemble.heads, np.arange(count))
     keys = jax.eval_shape(lambda: jax.random.split(jax.random.key(0), count))

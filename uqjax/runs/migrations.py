@@ -41,7 +41,7 @@ def _from_version_2(stored: Config) -> Config:
         _fill(stored, "method", stratified=False)
     _fill(stored, "training", cutout=0, mixup=0.0, ema=0.0, head_dropout=0.0, folds=0)
     _fill(stored, "training", keep_best=False, warm_heads=False, feature_scores=False)
-    _fill(stored, "training", calibrate=False, linear_probe=False)
+    _fill(stored, "training", "head_epochs", calibrate=False, linear_probe=False)
     _fill(stored, "training", stopping_share=1.0, stopping_margin=0.0)
     _fill(stored, "training", std_weighting=False, unfamiliar_rate=0.0)
     _fill(stored, "reading", "keep", "time", "text", "ignore_label", group="", stratify=False)

@@ -169,7 +169,8 @@ def check_plan(spec: Spec, data: Dataset, init_method: Method | None) -> None:
         return spec.head.to_flax(variables), features, outputs
 
     if method.overrides("check_plan"):
-        steps = len(data.train.inputs) // spec.training.batch_size * epochs
+        shortest = min(epochs, spec.training.head_epochs or epochs)
+        steps = len(data.train.inputs) // spec.training.batch_size * shortest
         shapes = jax.eval_shape(spec.head.to_flax, spec.variable_shapes())
         outputs = spec.task.num_outputs
         method.check_plan(Plan(spec.settings, steps, init_method, shapes, outputs, try_network))
@@ -193,17 +194,20 @@ def check_folds(spec: Spec, *, has_trained_members: bool) -> None:
 
 def _check_heads(spec: Spec, *, all_trained: bool) -> None:
     training = spec.training
-    for name in ("warm_heads", "head_dropout"):
+    for name in ("warm_heads", "head_epochs", "head_dropout"):
         if getattr(training, name) and not spec.trunk.stages:
             raise InputError(
                 f"{name} is for heads on a trunk. Use sub_ensemble, or set head_depth."
             )
     is_first_new = (training.new_output or spec.architecture.has_trunk) and not spec.kept_members
-    if training.warm_heads and (all_trained or is_first_new or spec.method.num_members == 1):
-        raise InputError(
-            "warm_heads starts further heads from a first one that is trained before them. Here "
-            "all heads start alike, so leave it out."
-        )
+    for name in ("warm_heads", "head_epochs"):
+        if getattr(training, name) and (
+            all_trained or is_first_new or spec.method.num_members == 1
+        ):
+            raise InputError(
+                f"{name} is for further heads, after a first one that is trained before them. Here "
+                "all heads start alike, so leave it out."
+            )
 
 
 def check_same_data(stored: Spec, data: Dataset) -> None:

@@ -55,6 +55,7 @@ _LEAST_HEAD_STEPS = 200
 _STEPS_PER_EPOCH, _LEAST_BATCH = 32, 32
 _HEAD_DROPOUT = 0.3
 _LEAST_BATCHES = 8
+_EPOCHS_WITH_WARM_HEAD, _LEAST_WARM_EPOCHS = 60, 5
 # A small set that trains for the least steps of its kind overfits on the way.
 # So its best epoch is kept.
 _MOST_EPOCHS = 500
@@ -103,12 +104,13 @@ def training_for(
     num_trained: int,
     changes_output: bool = False,
     is_pretrained: bool = False,
+    init_epochs: int | None = None,
 ) -> Settings:
     """Returns the training defaults that go with the settings `chosen` so far.
 
     `num_trained` counts the members that start from a trained one. With `changes_output`, the
     method gives them another kind of output layer. `is_pretrained` says that they come from a
-    weights file.
+    weights file. `init_epochs` is how long they trained, if they come from a run.
     """
     traits, new_output = spec.architecture.traits, bool(chosen.get("new_output"))
     all_trained = num_trained == spec.method.num_members
@@ -154,6 +156,7 @@ def training_for(
 
     if not (fine_tunes or frozen):
         defaults |= _from_scratch(data, spec, defaults, chosen, is_adam=optimizer == "adam")
+        defaults |= _for_warm_heads(spec.method, {**defaults, **chosen}, init_epochs)
     elif has_dense_heads:
         batch_size = chosen.get("batch_size", defaults["batch_size"])
         least = _epochs_for(_LEAST_HEAD_STEPS, data, batch_size)
@@ -221,6 +224,18 @@ def _from_scratch(
     elif traits.trains_long_on_little and is_adam and "epochs" not in chosen:
         found |= _for_small_set(data, spec.method, settings)
     return found
+
+
+def _for_warm_heads(method: Method, settings: Settings, init_epochs: int | None) -> Settings:
+    """Returns a short training for warm heads, if the first member has had a long one.
+
+    After a short one, a head gains by going on. After a long one, it overfits the frozen features.
+    """
+    first = settings.get("epochs", Training.epochs) if init_epochs is None else init_epochs
+    check_range("epochs", first, 0, whole=True)
+    epochs = max(_EPOCHS_WITH_WARM_HEAD - first, _LEAST_WARM_EPOCHS)
+    is_brief = settings.get("warm_heads") and _may_stop_early(method) and epochs < first
+    return {"head_epochs": epochs} if is_brief else {}
 
 
 def _can_train_again(spec: Spec, chosen: Settings) -> bool:

@@ -74,13 +74,14 @@ def method_settings_from(source: Spec, method: type, chosen: Settings) -> Settin
                 *training.custom,
             )
             if source.method.num_members == 1:  # It had no further heads to decide about.
-                not_repeated += ("warm_heads",)
+                not_repeated += ("warm_heads", "head_epochs")
             found |= {n: v for n, v in values_of(training).items() if n not in not_repeated}
             for name in training.custom.keys() - chosen.keys() - {"callback"}:
                 warnings.warn(
                     f"init had a {name} of your own, unlike the new members.", stacklevel=2
                 )
-    return found
+    # The first member is trained already, so epochs that the user gives are meant for the heads.
+    return found | ({"head_epochs": None} if "epochs" in chosen else {})
 
 
 def scaling_from(init: Init | None, data: Dataset, chosen: Settings) -> Scaling:

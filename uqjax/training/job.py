@@ -15,9 +15,10 @@ from uqjax.models.noise import Variables
 
 
 class Phase(NamedTuple):
-    """Members that train at the same time, for all the epochs."""
+    """Members that train at the same time, for so many epochs."""
 
     members: range
+    epochs: int
     trains_trunk: bool = False
 
 
@@ -53,10 +54,11 @@ class Job:
         if spec.trunk.stages and not (
             spec.kept_members or training.new_output or spec.architecture.has_trunk
         ):
-            phases, members = [Phase(range(1), trains_trunk=True)], members[1:]
+            phases, members = [Phase(range(1), training.epochs, trains_trunk=True)], members[1:]
+        epochs = training.head_epochs or training.epochs
         if (training.heads_together or training.spread_members) and members:
-            return [*phases, Phase(members)]
-        return phases + [Phase(range(member, member + 1)) for member in members]
+            return [*phases, Phase(members, epochs)]
+        return phases + [Phase(range(member, member + 1), epochs) for member in members]
 
     @property
     def steps_per_epoch(self) -> int:
@@ -64,12 +66,8 @@ class Job:
         return len(self.data.train.inputs) // self.spec.training.batch_size
 
     @property
-    def steps_per_phase(self) -> int:
-        return self.steps_per_epoch * self.spec.training.epochs
-
-    @property
     def num_steps(self) -> int:
-        return self.steps_per_phase * len(self.phases)
+        return self.steps_per_epoch * sum(phase.epochs for phase in self.phases)
 
     def with_seed(self, seed: int) -> Self:
         return dataclasses.replace(

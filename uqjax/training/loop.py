@@ -82,12 +82,12 @@ def train(job: Job, state: State, title: str = "training") -> Iterator[State]:
         Progress(title, job.num_steps, done=state.step) as bar,
         devices.if_out_of_memory(remedy),
     ):
-        for phase in job.phases[state.step // job.steps_per_phase :]:
+        for phase, steps in _phases_left(job, state.step):
             caches = cached or (not phase.trains_trunk and can_cache(job))
-            trainer = Trainer.of(job, trains_trunk=phase.trains_trunk, cached=caches)
+            trainer = Trainer.of(job, phase, cached=caches)
             if not feeds or caches != cached:
                 feeds, cached = make_feeds(job, trainer, state.ensemble.trunk), caches
-            for state, epoch, loss in _train_phase(job, phase, trainer, feeds, state):  # noqa: B020
+            for state, epoch, loss in _train_phase(job, phase, steps, trainer, feeds, state):  # noqa: B020
                 bar.update(state.step, *_status(job, phase, state, epoch, loss))
                 yield state
 
@@ -141,8 +141,17 @@ def after_training(
     return Members.of_members(ensemble.spec, members)
 
 
+def _phases_left(job: Job, done: int) -> Iterator[tuple[Phase, range]]:
+    """Yields each phase that goes past `done` steps, and which of the job's steps are its own."""
+    steps = range(0)
+    for phase in job.phases:
+        steps = range(steps.stop, steps.stop + phase.epochs * job.steps_per_epoch)
+        if steps.stop > done:
+            yield phase, steps
+
+
 def _train_phase(
-    job: Job, phase: Phase, trainer: Trainer, feeds: list[Feed], state: State
+    job: Job, phase: Phase, steps: range, trainer: Trainer, feeds: list[Feed], state: State
 ) -> Iterator[tuple[State, int, float]]:
     """Yields each state with its epoch, and with the mean loss of that epoch so far."""
     ensemble, members = state.ensemble, np.array(phase.members)
@@ -154,9 +163,8 @@ def _train_phase(
         trunk, heads = trainer.finish(ensemble.trunk, ensemble.heads, members, learned)
         return ensemble.replace(trunk=trunk, heads=heads)
 
-    step, stride = state.step % job.steps_per_phase, 1
-    first_step = state.step - step
-    while step < job.steps_per_phase:
+    step, stride = state.step - steps.start, 1
+    while step < len(steps):
         epoch, offset = divmod(step, job.steps_per_epoch)
         count, began = min(stride, job.steps_per_epoch - offset), time.monotonic()
         learners = feeds[0].advance(
@@ -175,18 +183,18 @@ def _train_phase(
             for feed in feeds[1:]:
                 scores = jax.device_get(feed.validate(trainer, learners.current, ensemble.trunk))
                 if job.spec.training.keep_best:
-                    loss = _stopping_loss(job, scores, is_last=step == job.steps_per_phase)
+                    loss = _stopping_loss(job, scores, is_last=step == len(steps))
                     learners = trainer.keep_if_best(learners, loss)
                 figures |= {f"validation_{name}": values for name, values in scores.items()}
             history += (rows := _history_rows(trainer, phase, epoch, figures))
             if job.spec.training.callback and _callback_stops(
                 job, rows, State(step, ensemble_of(learners.current), (), history)
             ):
-                step = job.steps_per_phase
-        if step == job.steps_per_phase:
-            state = State(first_step + step, ensemble_of(learners.result), (), history)
+                step = len(steps)
+        if step == len(steps):
+            state = State(steps.stop, ensemble_of(learners.result), (), history)
         else:
-            state = State(first_step + step, ensemble, _storable(learners), history)
+            state = State(steps.start + step, ensemble, _storable(learners), history)
         yield state, epoch, float(figures["loss"].mean())
 
 
@@ -263,7 +271,7 @@ def _status(job: Job, phase: Phase, state: State, epoch: int, loss: float) -> It
     if (count := job.spec.method.num_members) > 1:
         numbers = dict.fromkeys((phase.members[0] + 1, phase.members[-1] + 1))
         yield f"member {'-'.join(map(str, numbers))}/{count}"
-    yield from (f"epoch {epoch + 1}/{job.spec.training.epochs}", f"loss {loss:.4f}")
+    yield from (f"epoch {epoch + 1}/{phase.epochs}", f"loss {loss:.4f}")
     score, last = job.spec.task.error_score, state.history[-1] if state.history else {}
     if last.get("member") in phase.members and last.get(f"validation_{score}") is not None:
         yield f"val {score} {last[f'validation_{score}']:.4f}"

@@ -54,7 +54,7 @@ class Objective:
     """What a member learns in one phase, and how.
 
     Attributes:
-        training: That of `spec`. It is repeated here, because specs compare equal without it.
+        training: That of `spec`, with the phase's epochs. Specs compare equal without it.
         cached: Whether the inputs are the frozen trunk's features.
     """
 

@@ -93,6 +93,7 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
         num_trained=len(inherited),
         changes_output=changes_output,
         is_pretrained=isinstance(init, Weights),
+        init_epochs=init.spec.training.epochs if isinstance(init, Members) else None,
     )
     settings.maps.append(usual)
     settings.maps.insert(-1, inheritance.augmentation_from(init, spec, settings))

@@ -17,7 +17,7 @@ from uqjax.machine.stacking import length, map_chunks, stack, take
 from uqjax.models.activations import Activations
 from uqjax.models.modules import Mode
 from uqjax.models.noise import Variables
-from uqjax.training.job import Job
+from uqjax.training.job import Job, Phase
 from uqjax.training.objective import Learners, Objective, params_of
 
 # Inputs and targets on the device. The inputs are trunk features if those are cached.
@@ -34,10 +34,10 @@ class Trainer(Objective):
     mesh: Mesh
 
     @classmethod
-    def of(cls, job: Job, *, trains_trunk: bool, cached: bool) -> Self:
-        training = dataclasses.replace(job.spec.training, callback=None)
+    def of(cls, job: Job, phase: Phase, *, cached: bool) -> Self:
+        training = dataclasses.replace(job.spec.training, epochs=phase.epochs, callback=None)
         return cls(
-            job.spec, training, job.steps_per_epoch, trains_trunk, cached, devices.data_mesh()
+            job.spec, training, job.steps_per_epoch, phase.trains_trunk, cached, devices.data_mesh()
         )
 
     @_jit_method

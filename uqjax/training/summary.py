@@ -32,7 +32,8 @@ def describe_job(job: Job) -> str:
     )
     optimizer = f"{training.optimizer} at {training.learning_rate:g} ({training.schedule})"
     how = [
-        f"{training.epochs} epoch{'s' * (training.epochs > 1)}, batch {training.batch_size}",
+        _lengths(job),
+        f"batch {training.batch_size}",
         "" if training.custom.keys() & {"optimizer", "schedule"} else optimizer,
         f"weight decay {training.weight_decay:g}",
         f"shift {training.shift}" * bool(training.shift),
@@ -77,6 +78,12 @@ def describe_job(job: Job) -> str:
         * training.feature_scores,
     }
     return "\n".join(printable(f"{name:10}{text}") for name, text in lines.items() if text)
+
+
+def _lengths(job: Job) -> str:
+    first, *others = dict.fromkeys(phase.epochs for phase in job.phases) or [0]
+    heads = "".join(f" and {epochs} for each further head" for epochs in others)
+    return f"{first} epoch{'s' * (first > 1)}{heads}"
 
 
 def _unlabelled_pixels(job: Job) -> str:
