@@ -4,7 +4,6 @@ Every network trains from scratch with its default recipe. The same command agai
 that have finished.
 """
 
-import argparse
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,8 @@ import numpy as np
 
 import uqjax
 from evaluate import hardware
-from evaluate.experiments.flags import count
 from evaluate.experiments.report import ratio_cell, write_report
-from evaluate.experiments.small_runs import ROWS, on_validation, validation_losses
+from evaluate.experiments.small_runs import cases, on_validation, parser_of_cases, validation_losses
 from uqjax import metrics
 from uqjax.cli.compilation_cache import keeping_programs
 
@@ -24,29 +22,13 @@ RATES, _SAMPLES = (0.02, 0.05, 0.1), 16
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    prog = "python -m evaluate.experiments.short_runs"
-    parser = argparse.ArgumentParser(prog, description=__doc__)
-    add = parser.add_argument
-    fields = ("MODEL", "DATA", "SIDE", "EPOCHS")
-    text = "a ResNet, images, their side in pixels, and the epochs; may be repeated"
-    add("--case", action="append", nargs=4, required=True, metavar=fields, help=text)
-    add("--seeds", type=count, default=4, help="by default 4")
-    add("--workdir", type=Path, default=Path("runs/short_runs"))
-    add("--output", type=Path, help="for the table and the JSON; by default the workdir")
-    flags = parser.parse_args(argv)
+    flags = parser_of_cases("short_runs", __doc__).parse_args(argv)
     nlls = [["Case", "Plain NLL", *(f"MCSD at {rate:g}, over plain" for rate in RATES)]]
     aurocs = [["AUROC of `epistemic` for errors", *(f"MCSD at {rate:g}" for rate in RATES)]]
     results = {}
     with keeping_programs():
-        for model, data, side, epochs in flags.case:
-            options = {
-                "network": model,
-                "data": data,
-                "image_size": int(side),
-                "epochs": int(epochs),
-            }
-            folder = flags.workdir / f"{model}-{Path(data).stem}-{side}-{epochs}"
-            name, losses = f"{model}, {Path(data).stem} at {side} pixels, {epochs} epochs", {}
+        for name, folder, options in cases(flags):
+            losses = {}
             aurocs.append([name])
             for rate in (0, *RATES):
                 models = [_trained(options, rate, seed, folder) for seed in range(flags.seeds)]
@@ -62,8 +44,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _trained(options: dict[str, Any], rate: float, seed: int, folder: Path) -> uqjax.Ensemble:
     """Trains or loads a model. The rate 0 stands for the plain network."""
-    workdir = folder / f"rate{rate:g}-seed{seed}"
-    options = options | ROWS | {"workdir": workdir, "views": 1, "feature_scores": False}
+    options = options | {"workdir": folder / f"rate{rate:g}-seed{seed}"}
     options |= {"drop_rate": rate, "num_samples": _SAMPLES} if rate else {}
     return uqjax.fit("mcsd" if rate else "deterministic", key=jax.random.key(seed), **options)
 

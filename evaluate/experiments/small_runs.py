@@ -1,10 +1,14 @@
 """Runs that are small enough to repeat over many seeds, and their validation losses."""
 
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import uqjax
+from evaluate.experiments.flags import count
 from uqjax.evaluation.batches import sample_in_batches
 from uqjax.evaluation.scoring import scaled_losses
 from uqjax.training.run_data import dataset_of
@@ -16,12 +20,35 @@ ROWS: dict[str, Any] = {
 }
 
 
+def parser_of_cases(name: str, description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(f"python -m evaluate.experiments.{name}", None, description)
+    add = parser.add_argument
+    fields = ("MODEL", "DATA", "SIDE", "EPOCHS")
+    text = "a ResNet, images, their side in pixels, and the epochs; may be repeated"
+    add("--case", action="append", nargs=4, required=True, metavar=fields, help=text)
+    add("--seeds", type=count, default=4, help="by default 4")
+    add("--workdir", type=Path, default=Path("runs", name))
+    add("--output", type=Path, help="for the table and the JSON; by default the workdir")
+    return parser
+
+
+def cases(flags: argparse.Namespace) -> Iterator[tuple[str, Path, dict[str, Any]]]:
+    """Yields each case's name, the folder for its runs, and its arguments of `fit`."""
+    for model, data, side, epochs in flags.case:
+        options = {"network": model, "data": data, "image_size": int(side), "epochs": int(epochs)}
+        yield (
+            f"{model}, {Path(data).stem} at {side} pixels, {epochs} epochs",
+            flags.workdir / f"{model}-{Path(data).stem}-{side}-{epochs}",
+            options | ROWS | {"views": 1, "feature_scores": False},
+        )
+
+
 def on_validation(model: uqjax.Ensemble, num_samples: int) -> tuple[Any, Any]:
     """Returns the model's samples for its validation rows, and their targets."""
     validation = dataset_of(model.spec).validation
     assert validation is not None
-    count = num_samples if model.noise.is_random else None
-    sampling = model.calibration.sampling.changed(model.spec, num_samples=count)
+    passes = num_samples if model.noise.is_random else None
+    sampling = model.calibration.sampling.changed(model.spec, num_samples=passes)
     return sample_in_batches(model, validation.inputs, "scoring", sampling), validation.targets
 
 
