@@ -24,7 +24,7 @@ def _strength(off: T, help: str, below: float = math.inf) -> T:
 class Training:
     """The training settings. These defaults suit ResNets; `training.defaults` has others."""
 
-    epochs: int = option(30, "passes over the training data, for each member", low=0)
+    epochs: int = option(30, "passes over the training data; see also head_epochs", low=0)
     batch_size: int = option(128, "examples per step, over all devices", low=1)
     optimizer: Literal["sgd", "adam"] | Custom = option(
         "sgd", "sgd has Nesterov momentum; from Python, also an optax optimiser"
@@ -96,8 +96,8 @@ class Training:
     )
     head_epochs: int | None = option(
         None,
-        "the epochs of each head that trains after the first member; by default epochs, but "
-        "fewer for warm heads after more than 30",
+        "how long each head trains after the first member; by default as long as that member, "
+        "but shorter for warm heads if it trains for over 30 epochs",
         low=1,
     )
     head_dropout: float = option(

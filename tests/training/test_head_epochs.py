@@ -46,7 +46,32 @@ def test_heads_that_gather_weights_train_as_long_as_the_first():
 def test_heads_on_a_long_run_train_briefly_unless_epochs_are_given(first):
     init = uqjax.fit(first, "mlp", IMAGES, key=KEY, epochs=50, batch_size=8, calibrate=False)
     assert lengths(init=init) == [10, 10]
-    assert lengths(init=init, epochs=20) == [20, 20]
+    assert lengths(init=init, epochs=40) == [40, 40]
+    assert lengths(init=init, head_epochs=3) == [3, 3]
+
+
+@pytest.mark.slow
+def test_a_chain_of_runs_remembers_how_long_its_first_member_trained(tmp_path):
+    def stored(name, method, **options):
+        options |= {"key": KEY, "batch_size": 8, "calibrate": False, "workdir": tmp_path / name}
+        uqjax.fit(method, "mlp", IMAGES, **options)
+        return uqjax.load(tmp_path / name)
+
+    two, five = (methods.SubEnsemble(num_members=count) for count in (2, 5))
+    plain = stored("plain", "deterministic", epochs=48)
+    tuned = stored("tuned", "deterministic", init=plain, epochs=2)
+    heads = stored("heads", two, init=tuned)
+    assert (heads.spec.training.epochs, heads.spec.training.head_epochs) == (10, None)
+    stored("heads", two, init=tuned, epochs=10)  # The length that it reports names the same run.
+    assert lengths(five, init=stored("copy", two, init=heads, epochs=0)) == [10, 10, 10]
+
+
+@pytest.mark.slow
+def test_fresh_heads_do_not_inherit_the_length_of_warm_ones():
+    init = uqjax.fit(THREE, "mlp", IMAGES, key=KEY, epochs=50, batch_size=8, calibrate=False)
+    four = methods.SubEnsemble(num_members=4)
+    assert lengths(four, init=init) == [10]
+    assert lengths(four, init=init, warm_heads=False) == [50]
 
 
 @pytest.mark.slow

@@ -218,6 +218,13 @@ def test_heads_on_few_rows_get_enough_steps(tmp_path):
     assert (job.spec.method.name, job.num_steps) == ("sub_ensemble", 5 * 200)
 
 
+def test_further_heads_on_a_weights_file_train_for_the_given_epochs(tmp_path):
+    init = save_as_timm(tmp_path, with_head())
+    job = prepare({"init": init, "dataset": IMAGES, "method": "sub_ensemble", "epochs": 100})
+    assert job.spec.training.warm_heads
+    assert {phase.epochs for phase in job.phases} == {100}
+
+
 def test_a_bare_imagenet_resnet_gets_imagenets_normalisation(tmp_path):
     tensors = {"fc.weight": np.zeros((1000, 512)), "fc.bias": np.zeros(1000)}
     layers = [("conv1", "bn1", 64, 3, 7)]

@@ -49,6 +49,7 @@ class Provenance:
     Attributes:
         reading: How the data set was read and split.
         earlier_classes: The classes that the runs behind `init` were trained on, besides its own.
+        earlier_epochs: How long its first member trained in those runs, as far as they record it.
         preset: The value of `--recipe`, or "none". It is None for a run that did not record it.
         history: One row for each member's finished epoch. It is stored in a file of its own.
         rows: The hashes of its `validation` rows, and of the `training` rows of it and of the
@@ -70,6 +71,7 @@ class Provenance:
     reading: DataOptions
     earlier_classes: tuple[str, ...]
     preset: str | None
+    earlier_epochs: int = 0
     history: tuple[dict[str, Any], ...] = ()
     rows: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     workdir: str | None = None

@@ -52,7 +52,8 @@ def _from_version_2(stored: Config) -> Config:
     _fill(stored, "inputs", "knots" if kind == "table" else "enlarged")
     if stored["task"]["name"] == "regression":
         _fill(stored, "task", nonnegative=())
-    return {"measured": (), "init_outputs": None, "from_outside": None, "sampling": {}} | stored
+    of_init = {"measured": (), "init_outputs": None, "from_outside": None, "earlier_epochs": 0}
+    return of_init | {"sampling": {}} | stored
 
 
 def _fill(stored: Config, part: str, *nones: str, **values: Any) -> None:

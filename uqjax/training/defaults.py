@@ -104,13 +104,13 @@ def training_for(
     num_trained: int,
     changes_output: bool = False,
     is_pretrained: bool = False,
-    init_epochs: int | None = None,
+    earlier_epochs: int = 0,
 ) -> Settings:
     """Returns the training defaults that go with the settings `chosen` so far.
 
     `num_trained` counts the members that start from a trained one. With `changes_output`, the
     method gives them another kind of output layer. `is_pretrained` says that they come from a
-    weights file. `init_epochs` is how long they trained, if they come from a run.
+    weights file. `earlier_epochs` is how long the first of them has trained in runs.
     """
     traits, new_output = spec.architecture.traits, bool(chosen.get("new_output"))
     all_trained = num_trained == spec.method.num_members
@@ -156,7 +156,7 @@ def training_for(
 
     if not (fine_tunes or frozen):
         defaults |= _from_scratch(data, spec, defaults, chosen, is_adam=optimizer == "adam")
-        defaults |= _for_warm_heads(spec.method, {**defaults, **chosen}, init_epochs)
+        defaults |= _for_warm_heads(spec.method, {**defaults, **chosen}, earlier_epochs)
     elif has_dense_heads:
         batch_size = chosen.get("batch_size", defaults["batch_size"])
         least = _epochs_for(_LEAST_HEAD_STEPS, data, batch_size)
@@ -226,15 +226,14 @@ def _from_scratch(
     return found
 
 
-def _for_warm_heads(method: Method, settings: Settings, init_epochs: int | None) -> Settings:
+def _for_warm_heads(method: Method, settings: Settings, earlier_epochs: int) -> Settings:
     """Returns a short training for warm heads, if the first member has had a long one.
 
-    After a short one, a head gains by going on. After a long one, it overfits the frozen features.
+    They keep improving if it trained briefly, and overfit the frozen features if it trained long.
     """
-    first = settings.get("epochs", Training.epochs) if init_epochs is None else init_epochs
-    check_range("epochs", first, 0, whole=True)
-    epochs = max(_EPOCHS_WITH_WARM_HEAD - first, _LEAST_WARM_EPOCHS)
-    is_brief = settings.get("warm_heads") and _may_stop_early(method) and epochs < first
+    check_range("epochs", usual := settings.get("epochs", Training.epochs), 0, whole=True)
+    epochs = max(_EPOCHS_WITH_WARM_HEAD - (earlier_epochs or usual), _LEAST_WARM_EPOCHS)
+    is_brief = settings.get("warm_heads") and _may_stop_early(method) and epochs < usual
     return {"head_epochs": epochs} if is_brief else {}
 
 

@@ -75,13 +75,14 @@ def method_settings_from(source: Spec, method: type, chosen: Settings) -> Settin
             )
             if source.method.num_members == 1:  # It had no further heads to decide about.
                 not_repeated += ("warm_heads", "head_epochs")
+            elif chosen.get("warm_heads", training.warm_heads) != training.warm_heads:
+                not_repeated += ("head_epochs",)
             found |= {n: v for n, v in values_of(training).items() if n not in not_repeated}
             for name in training.custom.keys() - chosen.keys() - {"callback"}:
                 warnings.warn(
                     f"init had a {name} of your own, unlike the new members.", stacklevel=2
                 )
-    # The first member is trained already, so epochs that the user gives are meant for the heads.
-    return found | ({"head_epochs": None} if "epochs" in chosen else {})
+    return found
 
 
 def scaling_from(init: Init | None, data: Dataset, chosen: Settings) -> Scaling:
@@ -218,6 +219,14 @@ def earlier_classes(init: Init | None, data: Dataset) -> tuple[str, ...]:
         return ()
     seen = {*init.spec.provenance.earlier_classes, *(init.classes or ())}
     return tuple(sorted(seen - set(data.classes or ())))
+
+
+def earlier_epochs(init: Init | None, *, new_output: bool) -> int:
+    """Returns how long the first member of `init` has trained, in it and in the runs behind it."""
+    if new_output or not isinstance(init, Members):
+        return 0
+    run = init.spec
+    return run.provenance.earlier_epochs + (0 if run.kept_members else run.training.epochs)
 
 
 def _check_compatible(source: Spec, spec: Spec, data: Dataset, *, new_output: bool) -> None:

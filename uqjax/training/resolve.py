@@ -52,6 +52,8 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
         given = {n: v for n, v in given.items() if v is not None or n not in filled_in}
     stored = _stored_settings(resumed, given) if resumed else {}
     settings: Any = ChainMap(dict(given), stored, preset)
+    if init and "epochs" in given:  # The first member is trained, so they are meant for the heads.
+        settings.maps.append({"head_epochs": None})
     if isinstance(init, Members):
         settings.maps.append(inheritance.data_settings_from(init.spec, settings))
     data = _load_data(settings, resumed, init)
@@ -86,6 +88,7 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
     # Members that are there are fine-tuned, unless the point is to add more.
     all_trained = len(inherited) == method.num_members
     changes_output = inheritance.changes_output_layer(init, spec)
+    earlier_epochs = inheritance.earlier_epochs(init, new_output=settings["new_output"])
     usual = defaults.training_for(
         data,
         spec,
@@ -93,7 +96,7 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
         num_trained=len(inherited),
         changes_output=changes_output,
         is_pretrained=isinstance(init, Weights),
-        init_epochs=init.spec.training.epochs if isinstance(init, Members) else None,
+        earlier_epochs=earlier_epochs,
     )
     settings.maps.append(usual)
     settings.maps.insert(-1, inheritance.augmentation_from(init, spec, settings))
@@ -107,9 +110,12 @@ def resolve(given: Settings, resumed: Spec | None = None, init: Init | None = No
         init_outputs=match.order,
         reading=data.reading,
         earlier_classes=inheritance.earlier_classes(init, data),
+        earlier_epochs=earlier_epochs,
         preset=settings.get("recipe", "none"),
     )
     training, kept = from_settings(Training, settings), 0 if all_trained else len(inherited)
+    if kept and spec.trunk.stages and training.head_epochs:  # Only heads train.
+        training = dataclasses.replace(training, epochs=training.head_epochs, head_epochs=None)
     spec = dataclasses.replace(spec, training=training, kept_members=kept, provenance=provenance)
     can_probe = usual.get("linear_probe", False)
     checks.check_training(spec, data, all_trained=all_trained, can_probe=can_probe)
