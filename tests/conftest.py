@@ -11,6 +11,7 @@ from tests import OPTIMISED
 from uqjax.data.published import catalogue, download
 from uqjax.evaluation.batches import batch_sampler
 from uqjax.machine import devices
+from uqjax.machine.program_room import make_room
 from uqjax.machine.small_programs import quick_options
 from uqjax.methods import registry
 from uqjax.training.steps import jit_for_platform
@@ -99,12 +100,9 @@ _MAPS_COUNTED = pytest.StashKey[float]()
 
 @pytest.fixture(autouse=True)
 def _room_for_more_programs(pytestconfig):
-    """Each compiled program maps some memory, and XLA crashes at Linux's limit of 65,530 maps."""
+    """Many tests compile programs without `fit` or `evaluate`, which would make room."""
     # Counting takes longer than most tests do, and two seconds of compiling add few maps.
     if time.monotonic() < pytestconfig.stash.get(_MAPS_COUNTED, 0) + 2:
         return
     pytestconfig.stash[_MAPS_COUNTED] = time.monotonic()
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
-        jax.clear_caches()
-        gc.collect()
+    make_room()

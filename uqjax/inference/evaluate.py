@@ -26,6 +26,7 @@ from uqjax.evaluation.report import about, report
 from uqjax.evaluation.scoring import Results
 from uqjax.inference.calibrate import CannotRefitError, check_model, fit_goals
 from uqjax.inference.validation_rows import ValidationRows, labelled_split
+from uqjax.machine.program_room import make_room
 from uqjax.machine.progress import showing_progress
 from uqjax.machine.stacking import take
 from uqjax.options import check_keywords, check_range, from_settings, names_of
@@ -108,6 +109,7 @@ def evaluate_model(
         own: The model's own data, if it is in memory already.
         samples_validation: Whether the predictions must include the validation rows' samples.
     """
+    make_room()
     options = {name: value for name, value in options.items() if value is not None}
     goals, num_keys = from_settings(Goals, options), options.get("num_keys", 1)
     check_range("num_keys", num_keys, 1, whole=True)

@@ -20,6 +20,7 @@ from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
 from uqjax.machine import hosts
 from uqjax.machine.console import tell
+from uqjax.machine.program_room import make_room
 from uqjax.machine.progress import is_shown, showing_progress
 from uqjax.machine.signals import Stopped, deferred_signals
 from uqjax.methods.base import Method
@@ -257,6 +258,7 @@ def train(
     In a `workdir` it resumes the same job, or loads it if it has finished. Every process reads
     the directory, and the leader alone writes to it.
     """
+    make_room()
     asked = {n: x for n, x in asked.items() if x is not None} or job.spec.provenance.sampling
     job = dataclasses.replace(job, spec=job.spec.with_provenance(sampling=asked))
     if workdir is None:
