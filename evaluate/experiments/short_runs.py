@@ -14,8 +14,12 @@ import numpy as np
 import uqjax
 from evaluate import hardware
 from evaluate.experiments.report import ratio_cell, write_report
-from evaluate.experiments.small_runs import cases, on_validation, parser_of_cases, validation_losses
-from uqjax import metrics
+from evaluate.experiments.small_runs import (
+    auroc_for_errors,
+    cases,
+    parser_of_cases,
+    validation_losses,
+)
 from uqjax.cli.compilation_cache import keeping_programs
 
 RATES, _SAMPLES = (0.02, 0.05, 0.1), 16
@@ -34,7 +38,8 @@ def main(argv: Sequence[str] | None = None) -> None:
                 models = [_trained(options, rate, seed, folder) for seed in range(flags.seeds)]
                 losses[rate] = np.array([validation_losses(x, _SAMPLES) for x in models])
                 if rate:
-                    aurocs[-1].append(f"{np.mean([_auroc_for_errors(x) for x in models]):.3f}")
+                    auroc = np.mean([auroc_for_errors(x, _SAMPLES) for x in models])
+                    aurocs[-1].append(f"{auroc:.3f}")
             nlls.append([name, f"{losses[0].mean():.3f}"])
             nlls[-1] += [ratio_cell(losses[rate], losses[0]) for rate in RATES]
             results[name] = {f"{rate:g}": x.mean(1).tolist() for rate, x in losses.items()}
@@ -47,15 +52,6 @@ def _trained(options: dict[str, Any], rate: float, seed: int, folder: Path) -> u
     options = options | {"workdir": folder / f"rate{rate:g}-seed{seed}"}
     options |= {"drop_rate": rate, "num_samples": _SAMPLES} if rate else {}
     return uqjax.fit("mcsd" if rate else "deterministic", key=jax.random.key(seed), **options)
-
-
-def _auroc_for_errors(model: uqjax.Ensemble) -> float:
-    """How well the disagreement of passes at the training rate finds validation errors."""
-    raw = model.uncalibrated()
-    samples, targets = on_validation(raw, _SAMPLES)
-    prediction = raw.task.predict_in_blocks(samples, raw.calibration.decisions)
-    is_wrong = prediction.probs.argmax(-1) != targets
-    return float(metrics.auroc(prediction.epistemic, is_wrong))
 
 
 if __name__ == "__main__":

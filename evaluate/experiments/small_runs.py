@@ -9,6 +9,7 @@ import numpy as np
 
 import uqjax
 from evaluate.experiments.flags import count
+from uqjax import metrics
 from uqjax.evaluation.batches import sample_in_batches
 from uqjax.evaluation.scoring import scaled_losses
 from uqjax.training.run_data import dataset_of
@@ -43,7 +44,7 @@ def cases(flags: argparse.Namespace) -> Iterator[tuple[str, Path, dict[str, Any]
         )
 
 
-def on_validation(model: uqjax.Ensemble, num_samples: int) -> tuple[Any, Any]:
+def _on_validation(model: uqjax.Ensemble, num_samples: int) -> tuple[Any, Any]:
     """Returns the model's samples for its validation rows, and their targets."""
     validation = dataset_of(model.spec).validation
     assert validation is not None
@@ -54,5 +55,14 @@ def on_validation(model: uqjax.Ensemble, num_samples: int) -> tuple[Any, Any]:
 
 def validation_losses(model: uqjax.Ensemble, num_samples: int) -> np.ndarray:
     """Returns each validation row's NLL, with the model's calibration if it has one."""
-    samples, targets = on_validation(model, num_samples)
+    samples, targets = _on_validation(model, num_samples)
     return scaled_losses(model.task, samples, targets, model.calibration.decisions)["nll"]
+
+
+def auroc_for_errors(model: uqjax.Ensemble, num_samples: int) -> float:
+    """How well the disagreement of the uncalibrated samples finds validation errors."""
+    raw = model.uncalibrated()
+    samples, targets = _on_validation(raw, num_samples)
+    prediction = raw.task.predict_in_blocks(samples, raw.calibration.decisions)
+    is_wrong = prediction.probs.argmax(-1) != targets
+    return float(metrics.auroc(prediction.epistemic, is_wrong))

@@ -24,7 +24,7 @@ def lengths(method=THREE, **options):
     ("options", "expected"),
     [
         ({"epochs": 50}, [50, 10, 10]),
-        ({"epochs": 180}, [180, 5, 5]),
+        ({"epochs": 180}, [180, 2, 2]),
         ({"epochs": 31}, [31, 29, 29]),
         ({"epochs": 30}, [30, 30, 30]),
         ({"epochs": 4}, [4, 4, 4]),

@@ -55,7 +55,7 @@ _LEAST_HEAD_STEPS = 200
 _STEPS_PER_EPOCH, _LEAST_BATCH = 32, 32
 _HEAD_DROPOUT = 0.3
 _LEAST_BATCHES = 8
-_EPOCHS_WITH_WARM_HEAD, _LEAST_WARM_EPOCHS = 60, 5
+_EPOCHS_WITH_WARM_HEAD, _LEAST_WARM_EPOCHS = 60, 2
 # A small set that trains for the least steps of its kind overfits on the way.
 # So its best epoch is kept.
 _MOST_EPOCHS = 500
