@@ -19,12 +19,11 @@ from evaluate.experiments.report import write_report
 from uqjax import metrics
 from uqjax.cli.flags import Parser as FlagParser
 from uqjax.cli.job_flags import add_job_flags, job_settings
-from uqjax.evaluation.decisions import fit_scaling
 from uqjax.evaluation.predictions import Predictions, read_predictions
-from uqjax.evaluation.scoring import by_example
 from uqjax.runs.fit import prepare, train
 from uqjax.runs.journal import Saving
 from uqjax.storage.files import write_json
+from uqjax.tasks.losses import by_example, fit_scaling
 
 _HEADS = "--method=sub_ensemble --new_output"
 # The flags of each model. The baseline is the best of the plain ones on validation data.

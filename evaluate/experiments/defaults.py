@@ -20,9 +20,10 @@ from evaluate import hardware
 from evaluate.experiments.report import write_report
 from uqjax.cli.compilation_cache import keeping_programs
 from uqjax.evaluation.batches import sample_in_batches
-from uqjax.evaluation.scoring import is_scaled, scaled_losses
+from uqjax.evaluation.scoring import is_scaled
 from uqjax.methods.registry import all_methods
 from uqjax.storage.files import write_json
+from uqjax.tasks.losses import scaled_losses
 from uqjax.training.run_data import dataset_of
 
 PLAIN, MARGIN = "deterministic", 1.05

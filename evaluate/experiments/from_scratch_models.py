@@ -20,9 +20,9 @@ from uqjax.evaluation import scoring
 from uqjax.evaluation.batches import sample_in_batches
 from uqjax.evaluation.corruptions import made_sets, score_corruptions
 from uqjax.evaluation.cost import cost
-from uqjax.evaluation.decisions import fit_scaling
 from uqjax.machine.stacking import take
 from uqjax.models.noise import BranchNoise, Noise
+from uqjax.tasks.losses import fit_scaling, scaled_losses
 from uqjax.training.run_data import dataset_of
 
 VIEWS, SAMPLES, MEMBERS = 2, 32, 4
@@ -139,7 +139,7 @@ def _figures(
     curve, least = [], VIEWS * scheme.num_members
     for count in (least * 2**n for n in range(8) if least * 2**n <= scheme.num_samples):
         scaling = fit_scaling(task, take(held, slice(count)), validation.targets)
-        losses = scoring.scaled_losses(task, take(samples, slice(count)), test.targets, scaling)
+        losses = scaled_losses(task, take(samples, slice(count)), test.targets, scaling)
         passes = cost(model, sampling.changed(model.spec, num_samples=count))["plain_passes"]
         curve.append({"samples": count, "plain_passes": passes, "nll": losses["nll"].mean()})
     prediction = task.predict_in_blocks(samples, scaling)
@@ -152,7 +152,7 @@ def _figures(
         Path(name).stem: scoring.score_ood(task, samples, sampled(inputs))
         for name, inputs in oods.items()
     }
-    fitted = scoring.scaled_losses(task, held, validation.targets, scaling)
+    fitted = scaled_losses(task, held, validation.targets, scaling)
     parts = min(_PARTS, len(test.targets))
     found = {
         "sampling_rate": scheme.rate,

@@ -11,7 +11,7 @@ import uqjax
 from evaluate.experiments.flags import count
 from uqjax import metrics
 from uqjax.evaluation.batches import sample_in_batches
-from uqjax.evaluation.scoring import scaled_losses
+from uqjax.tasks.losses import scaled_losses
 from uqjax.training.run_data import dataset_of
 
 ROWS: dict[str, Any] = {

@@ -21,12 +21,12 @@ from evaluate.experiments.uci_tables import PUBLISHED, Table, read_table
 from uqjax import metrics
 from uqjax.data.dataset import Dataset, fingerprint, load_dataset
 from uqjax.evaluation.cost import cost
-from uqjax.evaluation.decisions import fit_scaling
 from uqjax.evaluation.scoring import summarise_prediction
 from uqjax.methods.registry import all_methods
 from uqjax.runs.fit import prepare, train
 from uqjax.runs.journal import Saving
 from uqjax.storage.files import write_json
+from uqjax.tasks.losses import fit_scaling
 
 Splits = list[dict[str, float]]
 

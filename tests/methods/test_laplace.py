@@ -206,10 +206,10 @@ def test_the_mutual_information_of_a_large_table_is_that_of_the_joint_posterior(
 def test_the_chosen_prior_ties_with_the_best_on_the_validation_rows(make_data, monkeypatch):
     scored, choose = {}, laplace._prior_by_validation
 
-    def spy(start, nll_of, **options):
+    def spy(start, nll_of, powers, **options):
         priors = jnp.array([1.0, 30.0, 1e6])
         scored.update(zip(priors.tolist(), nll_of(priors).tolist(), strict=True))
-        return choose(start, nll_of, **options)
+        return choose(start, nll_of, powers, **options)
 
     monkeypatch.setattr(laplace, "_prior_by_validation", spy)
     monkeypatch.setattr(laplace, "_NUM_PAIRS", 2000)
@@ -230,6 +230,27 @@ def test_the_chosen_prior_ties_with_the_best_on_the_validation_rows(make_data, m
     }
     assert scored == pytest.approx(true, rel=0.05, abs=0.01)
     assert nll(model) < min(true.values()) + 0.01
+
+
+@pytest.mark.slow
+def test_the_spread_does_the_job_of_a_temperature_only_if_none_is_fitted():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(2600, 10)).astype(np.float32)
+    y = (3 * x[:, :5] + random.gumbel(size=(len(x), 5))).argmax(axis=1)
+    data = tiny.with_test_split(x, y, 2300)
+    options = {"key": KEY, "validation_split": "test[:300]", "feature_scores": False}
+    options |= {"test_split": "test[300:]"}
+    network = nn.Sequential([nn.Dense(64), nn.relu, nn.Dense(5)])
+    overfit = {"epochs": 200, "optimizer": "adam", "learning_rate": 0.01, "weight_decay": 0}
+    model = uqjax.fit("deterministic", network, data, **overfit, **options)
+    after = [
+        uqjax.fit("laplace", None, data, init=model, calibrate=x, **options) for x in (True, False)
+    ]
+    test = data["x_test"][300:], data["y_test"][300:]
+    plain, scaled, raw = (uqjax.evaluate(each, test) for each in (model, *after))
+    assert scaled["calibrated"]["nll"] < 1.005 * plain["calibrated"]["nll"]
+    assert 0.001 < scaled["mutual_information"] < raw["mutual_information"] / 2
+    assert raw["nll"] < 0.6 * plain["nll"]
 
 
 def test_the_scored_rows_are_evenly_spaced_over_all_batches(monkeypatch):

@@ -6,12 +6,15 @@ import jax
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
+from scipy import optimize, special
 
 import uqjax
 from tests import tiny
 from tests.models.test_pretrained import state_dict
 from tests.tiny import KEY
 from uqjax.methods import Method
+from uqjax.methods.forward import Forward, SplitModel
+from uqjax.tasks.classification import Classification
 from uqjax.training.run_data import dataset_of
 
 DATA = tiny.blobs()
@@ -51,3 +54,19 @@ def test_outside_weights_may_have_learned_the_whole_training_split(tmp_path):
     assert handed_over(None, data, **options)[1] is None
     _, (inputs, _) = handed_over(None, data, validation_split="test[10:]", **options)
     np.testing.assert_array_equal(inputs, data["x_test"][10:])
+
+
+def test_a_calibrated_nll_is_that_of_the_average_at_its_best_temperature():
+    random = np.random.default_rng(0)
+    truth = random.normal(size=(2000, 3))
+    labels = (truth + random.gumbel(size=truth.shape)).argmax(axis=1)
+    logits = (3 * truth + random.normal(size=(4, *truth.shape))).astype(np.float32)
+    average = np.log(special.softmax(logits, axis=-1).mean(axis=0))
+
+    def nll(temperature):
+        return -special.log_softmax(average / temperature, axis=-1)[np.arange(2000), labels].mean()
+
+    forward = Forward(SplitModel(None, None, None, Classification(tuple("abc")), None))
+    best = optimize.minimize_scalar(nll, bounds=(0.1, 10)).fun
+    assert forward.calibrated_nll(logits, labels) == pytest.approx(best, rel=1e-3)
+    assert best < 0.9 * nll(1)

@@ -9,7 +9,8 @@ from uqjax.comparison.entries import Entry
 from uqjax.comparison.groups import Groups
 from uqjax.errors import InputError
 from uqjax.evaluation.intervals import paired_difference
-from uqjax.evaluation.scoring import UNDER_CORRUPTION, Results, by_example
+from uqjax.evaluation.scoring import UNDER_CORRUPTION, Results
+from uqjax.tasks.losses import by_example
 
 SCORES = ("error", "rmse", "nll", "crps", "brier", "ece")
 OOD, CORRUPTED = "ood_auroc", "corrupted_"

@@ -12,11 +12,11 @@ import numpy as np
 from uqjax.core.sampling import Scheme
 from uqjax.data.dataset import FEW_ROWS
 from uqjax.evaluation import intervals
-from uqjax.evaluation.decisions import fit_scaling
 from uqjax.evaluation.predictions import Predictions
-from uqjax.evaluation.scoring import Results, scaled_losses
+from uqjax.evaluation.scoring import Results
 from uqjax.machine.stacking import take
 from uqjax.tasks.base import Arrays
+from uqjax.tasks.losses import fit_scaling, scaled_losses
 
 # The jackknife cuts the validation rows and the passes into this many parts.
 _PARTS = 5

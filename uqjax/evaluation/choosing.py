@@ -10,10 +10,9 @@ import numpy as np
 
 from uqjax.core.sampling import Sampling, Scheme
 from uqjax.core.spec import Spec
-from uqjax.evaluation.decisions import fit_scaling
-from uqjax.evaluation.scoring import scaled_losses
 from uqjax.evaluation.validation import Validation
 from uqjax.tasks import Task
+from uqjax.tasks.losses import fit_scaling, scaled_losses
 
 # Enough rows to show a 1% difference in the NLL. More would be slow, as each rate is sampled anew.
 _MOST_ROWS = 2000

@@ -129,15 +129,6 @@ def default_goals(task: Task, unfamiliar_rate: float, count: int) -> Goals:
     )
 
 
-def fit_scaling(
-    task: Task, samples: Samples, targets: np.ndarray, scale_samples: bool | None = None
-) -> Decisions:
-    """Fits the scaling alone, for a comparison. It gives no warning, as nothing will keep it."""
-    with warnings.catch_warnings(action="ignore"):
-        fitted = task.fit_scaling(samples, targets, Goals(scale_samples=scale_samples))
-    return Decisions(Decision.of(fitted, Source(len(targets))))
-
-
 def _warn_if_few(goals: Goals, for_scaling: int, count: int) -> None:
     """Warns if a decision has few rows, and gives a 95% interval for how far off it may be."""
     if min(for_scaling, count) >= FEW_ROWS:

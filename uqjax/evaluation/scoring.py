@@ -166,18 +166,6 @@ def ood_aurocs(familiar: Results, unfamiliar: Results) -> Results:
     return {f"auroc_{name}": _auroc(ours, unfamiliar[name]) for name, ours in familiar.items()}
 
 
-def by_example(task: Task, samples: Samples, targets: np.ndarray) -> Arrays:
-    """Returns the figures `[N]` whose means get error bars."""
-    found = task.tally(samples, targets).by_example
-    return {name: found[name] for name in task.losses}
-
-
-def scaled_losses(task: Task, samples: Samples, targets: np.ndarray, scaling: Decisions) -> Arrays:
-    """Does what `by_example` does, for the prediction that a scaling makes of the samples."""
-    prediction = task.predict_in_blocks(samples, Decisions(scaling.scaling))
-    return by_example(task.of_predictions, task.as_samples(prediction), targets)
-
-
 def mean_intervals(values: Arrays) -> dict[str, list[float]]:
     """Returns the 95% bootstrap interval of the mean of each figure `[N]`."""
     bounds = np.array(_bootstrap(np.stack(list(values.values()), axis=1)))

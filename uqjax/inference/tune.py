@@ -14,7 +14,6 @@ from uqjax.core.sampling import TRAINING_OPTIONS, Sampling
 from uqjax.core.spec import Spec
 from uqjax.ensemble import Ensemble
 from uqjax.errors import InputError
-from uqjax.evaluation.decisions import fit_scaling
 from uqjax.evaluation.scoring import Results, summarise, summarise_prediction
 from uqjax.evaluation.validation import Validation
 from uqjax.inference.validation_rows import ValidationRows
@@ -29,6 +28,7 @@ from uqjax.runs.rows import with_recovered_rows
 from uqjax.storage.buckets import as_path
 from uqjax.storage.files import write_json
 from uqjax.tasks.decisions import Goals
+from uqjax.tasks.losses import fit_scaling
 from uqjax.training.defaults import METHOD
 
 CRITERIA = ("scaled_nll", "nll", "error")

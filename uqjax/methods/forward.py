@@ -20,6 +20,7 @@ from uqjax.models.modules import Mode
 from uqjax.models.network import Network
 from uqjax.models.noise import Variables
 from uqjax.tasks import Task
+from uqjax.tasks.losses import fit_scaling, scaled_losses
 
 # A streamed set does not fit in memory, so only so many batches are read at a time.
 _BATCHES_AT_ONCE = 10
@@ -40,7 +41,7 @@ class SplitModel:
 @functools.partial(
     jax.tree_util.register_dataclass,
     data_fields=["_trunk_variables"],
-    meta_fields=["model"],
+    meta_fields=["model", "calibrates"],
     drop_fields=["validation"],  # It may be streamed, or not fit on a device.
 )
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +58,8 @@ class Forward:
 
     It is None if there are none, and inside `jit`.
     """
+    calibrates: bool = False
+    """Whether the run goes on to fit a temperature, or in regression a variance scale."""
 
     def __call__(self, variables: Variables, inputs: Array, train: bool = False) -> Any:
         """Returns the outputs, and the variables with any statistics that `train=True` updated."""
@@ -68,6 +71,16 @@ class Forward:
         """Returns the NLL of raw targets: `[N]`, or in regression `[N, D]` up to a constant."""
         task = self.model.task
         return task.loss(*task.for_loss(outputs, targets))
+
+    def calibrated_nll(self, outputs: Array, targets: Any) -> float:
+        """Returns the mean NLL of the average of `outputs` `[S, N, ...]`, after such a fit to it.
+
+        It does not work inside `jit`.
+        """
+        task = self.model.task
+        samples = task.decode(outputs)
+        scaling = fit_scaling(task, samples, targets, scale_samples=False)
+        return float(scaled_losses(task, samples, targets, scaling)["nll"].mean())
 
     def last_layer(self, variables: Variables, inputs: Any) -> Iterator[tuple[Array, Any]]:
         """Yields, for each batch of `inputs`, what the output layer sees and what it predicts.

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator, Sized
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -24,9 +24,12 @@ from uqjax.options import option
 _MOST_FOR_FULL = 2048
 # A prior is scored on so many rows, with so many antithetic pairs of draws.
 _LEAST_ROWS, _MOST_ROWS, _NUM_PAIRS = 30, 5000, 16
+# A calibration needs all draws at once, so rows are left out beyond so many outputs.
+_MOST_OUTPUTS = 2**26
 _LEAST_PRIOR, _GREATEST_PRIOR = 1e-4, 1e8
 # The candidates, as powers of 10 times the prior with the greatest marginal likelihood.
 _POWERS = np.arange(-2, 6.1, 0.5)
+_STRONGER = _POWERS[_POWERS >= 0]
 # NLLs tie within this share of the lowest. Without ties, a network that needs no spread would get
 # the strongest prior, and hardly any epistemic uncertainty.
 _TIE = 0.005
@@ -148,10 +151,10 @@ class Laplace(Method):
             seen.append(some)
         values, bases = _decomposed(sums, covered, len(data[0]))
 
-        def nll_on(features: list[Array], targets: Array) -> _NLLOfPriors:
+        def nll_on(features: list[Array], targets: Array, nlls: Any = _nlls) -> _NLLOfPriors:
             rows = jnp.concatenate(features), targets[:: _step_through(targets)]
-            independent = self.independent_classes
-            return functools.partial(_nlls, forward, rows, weights, values, bases, key, independent)
+            draws = _Draws(weights, values, bases, key)
+            return functools.partial(nlls, forward, rows, draws, self.independent_classes)
 
         # The marginal likelihood assumes weights at the posterior's peak. Training seldom ends
         # there, and then this prior spreads the predictions far too much. So it is only the start.
@@ -161,7 +164,12 @@ class Laplace(Method):
         elif forward.validation and len(forward.validation[1]) >= _LEAST_ROWS:
             inputs, targets = forward.validation
             unseen = [some for *_, some in _with_scored_rows(forward, variables, inputs)]
-            prior = _prior_by_validation(prior, nll_on(unseen, targets), is_density=is_density)
+            # A classifier's raw NLL favours a spread that only does a temperature's job, and badly.
+            # In regression a wide spread also guards far rows, which a variance scale cannot.
+            is_scaled = forward.calibrates and not is_density
+            nll_of = nll_on(unseen, targets, _calibrated_nlls if is_scaled else _nlls)
+            powers = _STRONGER if is_scaled else _POWERS
+            prior = _prior_by_validation(prior, nll_of, powers, is_density=is_density)
         elif not is_density:  # Training residuals are too small to judge the spread of a mean.
             prior = _prior_by_training(prior, nll_on(seen, data[1]))
         posterior = bases | {"std": lax.rsqrt(values + prior), "prior_precision": prior}
@@ -254,34 +262,57 @@ def _with_scored_rows(
         start += len(features)
 
 
-@functools.partial(jax.jit, static_argnums=6)
-@jax.default_matmul_precision("highest")
-def _nlls(
-    forward: Forward,
-    rows: tuple[Array, Array],
-    weights: Array,
-    values: Array,
-    bases: dict[str, Array],
-    key: Array,
-    independent: bool,
-    priors: Array,
-) -> Array:
-    """Estimates the prediction's NLL under each prior. All priors get the same random numbers."""
-    features, targets = rows
-    x = jnp.pad(features, ((0, 0), (0, len(weights) - features.shape[1])), constant_values=1)
-    outputs = x @ weights
+class _Draws(NamedTuple):
+    """The posterior apart from its prior. All priors get the same random numbers, from `key`."""
 
-    def of_pair(std: Array, key: Array) -> Array:
-        change = x @ _draw(key, independent, std, **bases)
-        change = jnp.zeros_like(outputs).at[:, : change.shape[1]].set(change)
-        return jnp.stack([forward.nll(outputs + sign * change, targets) for sign in (1, -1)])
+    weights: Array
+    eigenvalues: Array
+    bases: dict[str, Array]
+    key: Array
+
+
+_Rows = tuple[Array, Any]
+
+
+@functools.partial(jax.jit, static_argnums=2)
+@jax.default_matmul_precision("highest")
+def _pair(features: Array, draws: _Draws, independent: bool, prior: Array, number: Array) -> Array:
+    """Returns the outputs `[2, N, C]` of one pair of opposite draws."""
+    x = jnp.pad(features, ((0, 0), (0, len(draws.weights) - features.shape[1])), constant_values=1)
+    outputs, std = x @ draws.weights, lax.rsqrt(draws.eigenvalues + prior)
+    change = x @ _draw(jax.random.fold_in(draws.key, number), independent, std, **draws.bases)
+    change = jnp.zeros_like(outputs).at[:, : change.shape[1]].set(change)
+    return jnp.stack([outputs + change, outputs - change])
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _nlls(forward: Forward, rows: _Rows, draws: _Draws, independent: bool, priors: Array) -> Array:
+    """Estimates the prediction's NLL under each prior."""
+    features, targets = rows
+
+    def of_pair(prior: Array, number: Array) -> Array:
+        pair = _pair(features, draws, independent, prior, number)
+        return jnp.stack([forward.nll(outputs, targets) for outputs in pair])
 
     def of_prior(prior: Array) -> Array:
-        one = functools.partial(of_pair, lax.rsqrt(values + prior))
-        each = lax.map(one, jax.random.split(key, _NUM_PAIRS))
+        each = lax.map(functools.partial(of_pair, prior), jnp.arange(_NUM_PAIRS))
         return -jax.nn.logsumexp(-each, axis=(0, 1), b=1 / (2 * _NUM_PAIRS)).mean()
 
     return lax.map(of_prior, priors)
+
+
+def _calibrated_nlls(
+    forward: Forward, rows: _Rows, draws: _Draws, independent: bool, priors: Array
+) -> Array:
+    """Does what `_nlls` does, with a calibration of its own for each prior."""
+    step = math.ceil(2 * _NUM_PAIRS * len(rows[0]) * draws.weights.shape[1] / _MOST_OUTPUTS)
+    features, targets = (each[::step] for each in rows)
+
+    def of_prior(prior: Array) -> float:
+        pairs = [_pair(features, draws, independent, prior, n) for n in np.arange(_NUM_PAIRS)]
+        return forward.calibrated_nll(jnp.concatenate(pairs), targets)
+
+    return jnp.array([of_prior(prior) for prior in priors])
 
 
 @jax.jit
@@ -296,12 +327,14 @@ def _most_likely_prior(eigenvalues: Array, weights: Array) -> Array:
     return lax.fori_loop(0, 30, halve, jnp.array([_LEAST_PRIOR, _GREATEST_PRIOR], jnp.float32))[0]
 
 
-def _prior_by_validation(start: Array, nll_of: _NLLOfPriors, *, is_density: bool) -> Array:
+def _prior_by_validation(
+    start: Array, nll_of: _NLLOfPriors, powers: np.ndarray = _POWERS, *, is_density: bool
+) -> Array:
     """Returns the prior nearest to `start` among those that tie for the lowest validation NLL."""
-    nlls = nll_of(priors := start * 10**_POWERS)
+    nlls = nll_of(priors := start * 10**powers)
     # The NLL of a density has no natural zero, so there the share is one of the likelihood.
     ties = nlls <= nlls.min() + _TIE * (1 if is_density else abs(nlls.min()))
-    return priors[jnp.where(ties, abs(_POWERS), jnp.inf).argmin()]
+    return priors[jnp.where(ties, abs(powers), jnp.inf).argmin()]
 
 
 def _prior_by_training(start: Array, nll_of: _NLLOfPriors) -> Array:
@@ -309,5 +342,5 @@ def _prior_by_training(start: Array, nll_of: _NLLOfPriors) -> Array:
 
     What the spread costs on the training rows is about the most that it costs on new ones.
     """
-    nlls = nll_of(priors := start * 10 ** _POWERS[_POWERS >= 0])
+    nlls = nll_of(priors := start * 10**_STRONGER)
     return priors[(nlls <= (1 + _TIE) * nlls[-1] + _TRAINING_SLACK).argmax()]

@@ -129,7 +129,7 @@ def after_training(
         return ensemble
     spec = ensemble.spec
     model = SplitModel(spec.trunk, head, spec.scaling, spec.task, spec.training.augmentation)
-    forward = Forward(model, ensemble.trunk, validation)
+    forward = Forward(model, ensemble.trunk, validation, spec.training.calibrate)
     members = jax.device_get(list(finished))
     for member in map(ensemble.member, range(len(members), ensemble.num_members)):
         final = head.from_flax(method.after_training(head.to_flax(member), forward, data, key))
