@@ -111,6 +111,8 @@ def _against_cost(seeds: Seeds, ax: Any) -> None:
             points = [[(p["plain_passes"], p["nll"]) for p in x["curve"][:count]] for x in each]
             (x, y), std = np.mean(points, axis=0).T, np.std(points, axis=0, ddof=len(each) > 1)
             lines[name] = ax.errorbar(x, y, std[:, 1], marker="o", markersize=4, capsize=2)
+    # Other methods crowd round the baseline's own point.
+    ax.axhline(np.mean([x["nll"] for x in seeds[PLAIN]]), color="C0", linestyle=":", linewidth=1)
     ax.set_xscale("log", base=2)
     ax.xaxis.set_major_formatter("{x:g}")
     legend(ax, lines)
