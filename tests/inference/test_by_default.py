@@ -88,6 +88,19 @@ def test_one_line_says_why_a_model_is_not_calibrated(data, options, reason):
     assert fitted(model) == {}
 
 
+def test_a_run_on_learned_rows_is_told_to_hold_them_out_of_its_init():
+    data, options = tiny.blobs(), {"key": KEY, "feature_scores": False}
+
+    def laplace_after(fraction):
+        first = {"validation_fraction": fraction, "folds": 0, "calibrate": False, "epochs": 1}
+        init = uqjax.fit("deterministic", "mlp", data, **options | first)
+        return uqjax.fit("laplace", None, data, init=init, **options)
+
+    with pytest.warns(UserWarning, match="Train init with folds 0 and a greater"):
+        laplace_after(0.1)
+    assert fitted(laplace_after(0.3))
+
+
 def test_a_fit_on_few_mistakes_hardly_harms_a_calibrated_model():
     random, task = np.random.default_rng(0), Classification(("a", "b"))
     logits = np.c_[np.zeros(20_000), random.normal(0, 40, 20_000)].astype(np.float32)

@@ -73,9 +73,9 @@ class Forward:
         return task.loss(*task.for_loss(outputs, targets))
 
     def calibrated_nll(self, outputs: Array, targets: Any) -> float:
-        """Returns the mean NLL of the average of `outputs` `[S, N, ...]`, after such a fit to it.
+        """Returns the mean NLL of the average of `outputs` `[S, N, ...]`, once it is calibrated.
 
-        It does not work inside `jit`.
+        The temperature or variance scale is fitted on these same rows. This fails inside `jit`.
         """
         task = self.model.task
         samples = task.decode(outputs)

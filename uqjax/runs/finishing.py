@@ -19,7 +19,6 @@ from uqjax.runs import unseen_rows
 from uqjax.tasks.decisions import Decisions
 from uqjax.training.job import Job
 
-_MORE_ROWS = "Hold out more with validation_fraction, or use folds."
 # Up to this many weights, the folds' models stay in memory, so later decisions need no training.
 _MOST_WEIGHTS_TO_HOLD = 2**23
 
@@ -68,6 +67,15 @@ def _validation(model: Ensemble, job: Job) -> Validation:
     if validation is None or count < spec.task.least_rows:
         raise InputError(
             f"That takes {spec.task.least_rows} unseen validation rows, and there are {count}. "
-            + (_MORE_ROWS if has_enough else "Use more data.")
+            + (_how_to_get_rows(job) if has_enough else "Use more data.")
         )
     return validation
+
+
+def _how_to_get_rows(job: Job) -> str:
+    if unseen_rows.can_cross_validate(job.spec, job.data):
+        return "Hold out more with validation_fraction, or use folds."
+    return (
+        "Rows that init has learned do not count. Train init with folds 0 and a greater "
+        "validation_fraction, or give new rows to uqjax.calibrate."
+    )
