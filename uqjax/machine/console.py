@@ -33,13 +33,20 @@ class TellingHandler(logging.Handler):
 
 
 class _WarningHandler(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        # Python forgets what it has shown whenever a library changes the warning filters.
+        self._told: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        tell(f"warning: {_AROUND_MESSAGE.sub('', record.getMessage())}")
+        if (message := _AROUND_MESSAGE.sub("", record.getMessage())) not in self._told:
+            self._told.add(message)
+            tell(f"warning: {message}")
 
 
 @contextlib.contextmanager
 def telling_warnings() -> Iterator[None]:
-    """Prints each warning as `warning: MESSAGE`, without its place in the source."""
+    """Prints each warning once, as `warning: MESSAGE`, without its place in the source."""
     WARNINGS.handlers, WARNINGS.propagate = [_WarningHandler()], False
     logging.captureWarnings(True)
     try:
