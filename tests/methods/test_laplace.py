@@ -154,7 +154,9 @@ def test_among_priors_that_tie_the_nearest_to_the_start_wins(nlls, is_density, e
     def nll_of(priors):
         return jnp.array([nlls.get(round(float(prior), 2), 1.0) for prior in priors])
 
-    found = laplace._prior_by_validation(jnp.float32(2), nll_of, is_density=is_density)
+    found = laplace._prior_by_validation(
+        jnp.float32(2), nll_of, laplace._POWERS, is_density=is_density
+    )
     assert found == pytest.approx(expected)
 
 
@@ -163,7 +165,8 @@ def test_a_prior_stops_short_of_infinity():
         return 0.1 + 0.2 / priors
 
     # The spread may cost 0.0005 on validation rows, and 0.0015 on training rows.
-    assert laplace._prior_by_validation(1.0, nll_of, is_density=False) == pytest.approx(1000)
+    found = laplace._prior_by_validation(1.0, nll_of, laplace._POWERS, is_density=False)
+    assert found == pytest.approx(1000)
     assert laplace._prior_by_training(1.0, nll_of) == pytest.approx(10**2.5)
 
 

@@ -328,7 +328,7 @@ def _most_likely_prior(eigenvalues: Array, weights: Array) -> Array:
 
 
 def _prior_by_validation(
-    start: Array, nll_of: _NLLOfPriors, powers: np.ndarray = _POWERS, *, is_density: bool
+    start: Array, nll_of: _NLLOfPriors, powers: np.ndarray, *, is_density: bool
 ) -> Array:
     """Returns the prior nearest to `start` among those that tie for the lowest validation NLL."""
     nlls = nll_of(priors := start * 10**powers)
